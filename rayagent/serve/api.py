@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 
 from rayagent.core.events import AnyEvent
 from rayagent.errors import RayAgentError
-from rayagent.serve import failures
+from rayagent.serve import console, failures
 from rayagent.serve.access import Access, configured_key
 from rayagent.serve.closing import Closing
 from rayagent.serve.context import Front
@@ -19,7 +19,14 @@ from rayagent.serve.routes import calls, health, listings, sessions, turns
 from rayagent.serve.sse import StreamInterrupted
 from rayagent.session.service import Service
 
-_ROUTERS = (turns.router, sessions.router, calls.router, listings.router, health.router)
+_ROUTERS = (
+    turns.router,
+    sessions.router,
+    calls.router,
+    listings.router,
+    health.router,
+    console.router,
+)
 
 
 class _Api(FastAPI):
