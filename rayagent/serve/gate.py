@@ -8,6 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rayagent.errors import InvalidInput, RayAgentError
 from rayagent.serve.access import Access
+from rayagent.serve.console import is_console_path
 from rayagent.serve.failures import failure
 
 MAX_BODY_BYTES = 32 << 20
@@ -26,7 +27,8 @@ class Gate:
             return await self._app(scope, receive, send)
         # Routes match the path still encoded, or a slash in a session id would split it.
         scope["path"] = quote(scope["raw_path"], safe="/%")
-        if scope["path"].removeprefix(scope.get("root_path", "")) in _OPEN_TO_ALL:
+        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        if path in _OPEN_TO_ALL or is_console_path(path):
             return await self._app(scope, receive, send)
         request = Request(scope, receive)
         try:

@@ -92,7 +92,8 @@ class Launch:
     def _announce_address(self) -> None:
         host = f"[{self.host}]" if ":" in self.host else self.host
         names = ", ".join(agent.name for agent in self.agents)
-        self.announce(f"Serving {names} at http://{host}:{self.port} from {self.store.url}")
+        url = f"http://{host}:{self.port}"
+        self.announce(f"Serving {names} at {url} from {self.store.url}. Console: {url}/console")
 
 
 def _drain_what_is_left() -> None:

@@ -1,7 +1,5 @@
 """The console: a page for watching sessions and unblocking them, on the native HTTP API."""
 
-from fastapi import APIRouter
+from rayagent.serve.console.files import is_console_path, router
 
-router = APIRouter(include_in_schema=False)
-
-__all__ = ["router"]
+__all__ = ["is_console_path", "router"]

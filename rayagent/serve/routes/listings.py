@@ -2,8 +2,9 @@
 
 import asyncio
 import re
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Query, Request
 
 from rayagent.agent import Agent
 from rayagent.core.shapes import SessionStatus
@@ -16,6 +17,13 @@ from rayagent.storage.layout import agent_prefix, folder_name
 router = APIRouter(prefix="/v1/agents", tags=["listings"])
 
 _BATCH = 32
+
+Status = Annotated[
+    Literal["idle", "running", "waiting"] | None, Query(description="Only those with this status.")
+]
+NeedsInput = Annotated[
+    bool, Query(description="Only those with a pending call or an unknown effect.")
+]
 
 
 @router.get("")
@@ -35,9 +43,15 @@ async def list_agents(
 
 @router.get("/{agent}/sessions")
 async def list_sessions(
-    request: Request, front: TheFront, agent: Name, after: After = None, limit: Limit = 100
+    request: Request,
+    front: TheFront,
+    agent: Name,
+    after: After = None,
+    limit: Limit = 100,
+    status: Status = None,
+    needs_input: NeedsInput = False,
 ) -> SessionPage:
-    """From the store alone, so no session is woken."""
+    """From the store alone, so no session is woken. A filter reads on until its page is full."""
     await front.permit(request, agent, None)
     if after and not re.fullmatch(r"[a-z0-9_=-]{1,64}", after):
         raise InvalidInput(f"{after[:80]!r} is no cursor. Pass the `next` of a page as it is.")
@@ -47,12 +61,19 @@ async def list_sessions(
     onward: str | None = after or ""
     while onward is not None and len(shown) <= limit:
         batch, onward = await front.service.sessions(agent_prefix(agent), onward, _BATCH)
+        batch = [each for each in batch if _matches(each, status, needs_input)]
         verdicts = await asyncio.gather(
             *(front.access.allows(request, agent, each.id) for each in batch)
         )
         shown += [each for each, allowed in zip(batch, verdicts, strict=True) if allowed]
     last = folder_name(shown[limit - 1].id) if len(shown) > limit else None
     return SessionPage(sessions=shown[:limit], next=last)
+
+
+def _matches(session: SessionStatus, status: str | None, needs_input: bool) -> bool:
+    if needs_input and not (session.pending or session.unknown_effects):
+        return False
+    return status in (None, session.status)
 
 
 def _describe(agent: Agent) -> AgentInfo:

@@ -1,0 +1,33 @@
+// What a forked session took over. It has messages but no events, so they are retold as events.
+
+import { get, sessionPath } from "./api.js";
+import { Transcript } from "./transcript.js";
+
+export async function inheritedTurns(session) {
+  const transcript = new Transcript();
+  let turn_id = 0;
+  for await (const message of messagesBefore(session)) {
+    if (message.role === "user") turn_id += 1;
+    transcript.apply({ ...message, ...asEvent(message), turn_id: `inherited-${turn_id}` });
+  }
+  return [...transcript.turns.values()].map((turn) => ({ ...turn, status: "inherited" }));
+}
+
+async function* messagesBefore(session) {
+  // Most sessions inherit nothing, and one message is enough to tell.
+  let query = { limit: 1 };
+  do {
+    const page = await get(sessionPath(session, "messages"), query);
+    for (const message of page.messages) {
+      if (new Date(message.at) >= new Date(session.created_at)) return;
+      yield message;
+    }
+    query = { after: page.next, limit: 1000 };
+  } while (query.after);
+}
+
+function asEvent({ role, content }) {
+  if (role === "user") return { type: "turn.queued", input: content };
+  if (role === "assistant") return { type: "model.replied", text: content };
+  return { type: "tool.finished", output: content };
+}

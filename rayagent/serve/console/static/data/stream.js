@@ -1,0 +1,31 @@
+// One response of server-sent events. `EventSource` would do, but it cannot send a key.
+
+import { ApiError, parse, request } from "./api.js";
+
+// The server sends a comment every 10 s, so a longer silence is a connection that died unnoticed.
+const SILENCE_LIMIT = 35_000;
+
+/** Hands over the events of each chunk, even if it has none. Returns once the response ends. */
+export async function readEvents(path, query, signal, onEvents) {
+  const hangUp = new AbortController();
+  const watch = () => setTimeout(() => hangUp.abort(), SILENCE_LIMIT);
+  let watchdog = watch();
+  try {
+    const response = await request(path, { query, signal: AbortSignal.any([signal, hangUp.signal]) });
+    const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+    let unfinished = "";
+    for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
+      clearTimeout(watchdog);
+      watchdog = watch();
+      const lines = (unfinished + chunk.value).split("\n");
+      unfinished = lines.pop();
+      const events = lines.filter((line) => line.startsWith("data:")).map((line) => parse(line.slice(5)));
+      const interruption = events.at(-1)?.type === "stream.interrupted" && events.pop();
+      onEvents(events);
+      if (interruption) throw Object.assign(new ApiError(interruption.error), { resume: interruption.resume });
+    }
+  } finally {
+    clearTimeout(watchdog);
+    hangUp.abort();
+  }
+}

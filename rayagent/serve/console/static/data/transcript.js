@@ -1,0 +1,151 @@
+// Folds a session's events into turns, as the chat shows them. Unknown events are ignored.
+
+export const DELTAS = new Set(["text.delta", "reasoning.delta", "tool.progress"]);
+
+export class Transcript {
+  turns = new Map();
+  calls = new Map();
+
+  apply(event) {
+    if (event.type === "session.deleted") {
+      this.turns.clear();
+      this.calls.clear();
+    }
+    if (!Object.hasOwn(HANDLERS, event.type)) return;
+    // Some news of a call can come after its turn has ended, or during another.
+    const turn = this.calls.get(event.call_id)?.turn ?? this.#turn(event);
+    HANDLERS[event.type](turn, event, this);
+    if (!DELTAS.has(event.type)) turn.events.push(event);
+  }
+
+  /** Made on first mention: no reply announces a sub-agent's calls, or a script's. */
+  call(turn, { call_id, tool, arguments: given, parent_call_id }) {
+    if (!this.calls.has(call_id)) {
+      const call = { kind: "call", id: call_id, turn, tool, arguments: {}, state: "queued", inner: [] };
+      this.calls.set(call_id, call);
+      turn.items.push(call);
+    }
+    const call = this.calls.get(call_id);
+    call.arguments = given ?? call.arguments;
+    const parent = this.calls.get(parent_call_id);
+    if (parent && !parent.inner.includes(call)) {
+      turn.items = turn.items.filter((item) => item !== call);
+      parent.inner.push(call);
+    }
+    return call;
+  }
+
+  #turn({ turn_id: id, at }) {
+    if (!this.turns.has(id)) this.turns.set(id, { id, at, status: "queued", items: [], events: [] });
+    return this.turns.get(id);
+  }
+}
+
+const HANDLERS = {
+  "turn.queued"(turn, { input, images, source }) {
+    Object.assign(turn, { input, images, source });
+  },
+  "turn.started"(turn, { model }, { turns }) {
+    Object.assign(turn, { status: "running", model });
+    // An interruption overtakes the queue, and turns are listed in the order that they ran.
+    const waiting = [...turns.values()].filter(({ status }) => status === "queued");
+    for (const each of [turn, ...waiting]) {
+      turns.delete(each.id);
+      turns.set(each.id, each);
+    }
+  },
+  "model.started"(turn, { purpose }) {
+    turn.status = "running";
+    turn.activity = purpose === "summary" ? "Summarizing earlier messages" : "Thinking";
+    if (purpose === "reply") openReply(turn);
+  },
+  "text.delta"(turn, { text }) {
+    openReply(turn).text += text;
+    turn.activity = "Writing";
+  },
+  "reasoning.delta"(turn, { text }) {
+    openReply(turn).reasoning += text;
+  },
+  "model.retrying"(turn, { discarded, text, attempt, reason }) {
+    const reply = openReply(turn);
+    reply.text = reply.kept += discarded ? "" : text;
+    reply.reasoning = "";
+    turn.activity = `Trying again (attempt ${attempt}, ${reason.replaceAll("_", " ")})`;
+  },
+  "model.replied"(turn, { text, calls }, transcript) {
+    const reply = openReply(turn);
+    reply.text = reply.kept + text;
+    turn.reply = turn.activity = null;
+    for (const call of calls) transcript.call(turn, call);
+  },
+  "tool.started"(turn, event, transcript) {
+    const call = transcript.call(turn, event);
+    Object.assign(call, { state: "running", startedAt: event.at, child: event.child ?? call.child });
+  },
+  "tool.progress"(_, { call_id, text }, { calls }) {
+    if (calls.has(call_id)) calls.get(call_id).progress = text;
+  },
+  "tool.finished": finishCall,
+  "background.finished": finishCall,
+  "input.required"(turn, event, transcript) {
+    const call = transcript.call(turn, event);
+    if (event.kind !== "settlement") call.state = "waiting";
+  },
+  "input.received"(turn, event, { turns, calls }) {
+    if (turn.status === "waiting") turn.status = "running";
+    if (event.kind === "steer") {
+      turn.items.push({ ...turns.get(event.input_id), kind: "steer" });
+      turns.delete(event.input_id);
+    }
+    const call = calls.get(event.call_id);
+    if (!call) return;
+    call.answers = [...(call.answers ?? []), event];
+    if (call.state === "waiting") call.state = "answered";
+    if (event.kind === "settlement") call.state = event.answer ? "applied" : "not_applied";
+  },
+  "turn.waiting"(turn) {
+    turn.status = "waiting";
+  },
+  "context.compacted"(turn, { messages }) {
+    turn.activity = null;
+    turn.items.push({ kind: "note", text: `${messages} earlier messages were summarized for the model` });
+  },
+  "session.recovered"(turn) {
+    turn.items.push({ kind: "note", text: "Recovered from a crash" });
+  },
+  "turn.finished"(turn, event, { calls }) {
+    if (turn.reply) turn.reply.text = unfinishedText(turn, event.output);
+    Object.assign(turn, { status: event.status, end: event, reply: null, activity: null });
+    // A sub-agent's call gets its result in another session.
+    for (const call of calls.values()) {
+      if (call.turn === turn && ["queued", "waiting"].includes(call.state)) call.state = "cancelled";
+    }
+  },
+};
+
+/** The reply being written. It spans attempts, since a retry continues the text that was kept. */
+function openReply(turn) {
+  if (!turn.reply) {
+    turn.reply = { kind: "reply", text: "", kept: "", reasoning: "" };
+    turn.items.push(turn.reply);
+  }
+  return turn.reply;
+}
+
+function finishCall(turn, event, transcript) {
+  const { outcome: state, output, images, at: endedAt } = event;
+  Object.assign(transcript.call(turn, event), { state, output, images, endedAt, progress: null });
+}
+
+/**
+ * No event closes a reply that a cancel or a failure cut short. What stands of it is at the end
+ * of the turn's output, after any earlier replies that the output repeats.
+ */
+function unfinishedText(turn, output) {
+  let rest = output;
+  for (const { kind, text, kept } of turn.items.filter((item) => item !== turn.reply)) {
+    const repeated = kind === "reply" && (kept ? rest.startsWith(text) : rest === text);
+    if (repeated) rest = rest.slice(text.length).trimStart();
+  }
+  return rest;
+}
