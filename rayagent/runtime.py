@@ -1,12 +1,17 @@
 """The runtime: a set of agents, a store, and somewhere to run them."""
 
 import asyncio
+import logging
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
+from functools import partial
 from types import TracebackType
 from typing import Self
 
 from rayagent.agent import Agent
+from rayagent.batches.results import RowResult
+from rayagent.batches.rows import GivenRows, checked
+from rayagent.batches.running import Batch
 from rayagent.core.shapes import SessionStatus
 from rayagent.errors import ConfigError
 from rayagent.handles import Session
@@ -18,6 +23,8 @@ from rayagent.session.service import Service
 from rayagent.session.telemetry import Telemetry
 from rayagent.storage.layout import agent_prefix
 from rayagent.storage.opening import open_store, probe
+
+logger = logging.getLogger(__name__)
 
 DEFAULT_STORE = ".rayagent"
 _PAGE = 32
@@ -87,6 +94,35 @@ class Runtime:
                 page, after = await service.sessions(prefix, after, _PAGE)
                 for status in page:
                     yield status
+
+    def map(
+        self,
+        agent: Agent | str,
+        rows: GivenRows,
+        *,
+        name: str | None = None,
+        concurrency: int = 32,
+        attempts: int = 1,
+    ) -> AsyncGenerator[RowResult]:
+        """Run each row as a session of its own, and give the results as they come.
+
+        A row is a string, or a dict with `input` or `turns`, and perhaps `id`, `metadata` and
+        `context`. One that fails or waits for a person is a result too. Stopping cancels no turn.
+
+        Args:
+            name: Under the same name, the same rows carry on from what the store has of them.
+            concurrency: How many rows are under way, and so how far ahead `rows` is read.
+            attempts: How often a turn that fails is sent, in the same session.
+        """
+        batch = Batch(partial(self.session, self._name_of(agent)), name, concurrency, attempts)
+        if not self._roster.agents:
+            raise ConfigError("This runtime has no agent to run rows with. Use Runtime(agent).")
+        if not self._local and self._scaling.sessions_per_actor == 1:
+            logger.warning(
+                "Each row will take a process of its own, which is slow. Give the Runtime "
+                "scaling=rayagent.batches.BATCH_SCALING."
+            )
+        return batch.run(checked(rows))
 
     @property
     def _service(self) -> Service:

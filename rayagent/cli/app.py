@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from rayagent.cli import sessions
+from rayagent.cli.batch import batch
 from rayagent.cli.chat import chat
 from rayagent.cli.demo import demo
 from rayagent.cli.doctor import doctor
@@ -16,7 +17,7 @@ from rayagent.cli.terminal import errors_reported
 app = typer.Typer(
     name="rayagent", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
 )
-for command in (demo, run, chat, serve, doctor):
+for command in (demo, run, chat, batch, serve, doctor):
     app.command()(command)
 app.add_typer(sessions.app, name="sessions")
 

@@ -1,0 +1,103 @@
+"""One row, from its first input to its result.
+
+Nothing here remembers progress. The session id and request ids follow from the row, so sending it
+again finds the turns that have ended, and wakes the one that has not.
+"""
+
+import asyncio
+import random
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from rayagent.batches.results import RowResult
+from rayagent.batches.rows import Row
+from rayagent.core.shapes import TurnError, TurnState
+from rayagent.errors import ConfigError, RayAgentError, Unavailable
+from rayagent.handles import Session
+
+T = TypeVar("T")
+
+_RESEND_AFTER = 10.0
+"""Waiting wakes nothing, and a session whose runtime was lost may have no sweep to wake it."""
+
+
+class Conversation:
+    def __init__(
+        self,
+        row: Row,
+        session: Callable[[], Session],
+        max_attempts: int,
+        on_refusal: Callable[[Unavailable], None],
+    ) -> None:
+        """`session` is called for each request, and raises once the runtime has closed."""
+        self._row, self._session = row, session
+        self._max_attempts, self._on_refusal = max_attempts, on_refusal
+        self._outputs: list[str] = []
+        self._attempts = 1
+
+    async def result(self, batch: str) -> RowResult:
+        session = self._session()
+        try:
+            ending = await self._converse()
+        except ConfigError:
+            raise  # No other row would fare better.
+        except RayAgentError as error:
+            failure = TurnError(code=error.code, message=error.message, details=error.details)
+            ending = {"status": "failed", "error": failure}
+        return RowResult(
+            batch=batch,
+            id=self._row.id,
+            outputs=self._outputs,
+            attempts=self._attempts,
+            metadata=self._row.metadata,
+            agent=session.agent,
+            session=session.id,
+            **ending,
+        )
+
+    async def _converse(self) -> dict[str, Any]:
+        for index in range(len(self._row.turns)):
+            turn = await self._take_turn(index)
+            self._outputs.append(turn.output)
+            if turn.status != "completed":
+                break
+        status = await self._patiently(Session.status)
+        return {
+            "status": turn.status,
+            "output": turn.output,
+            "stop_reason": turn.stop_reason,
+            "error": turn.error,
+            "pending": turn.pending,
+            "model": turn.model,
+            "unknown_effects": status.unknown_effects,
+            "usage": status.usage,
+        }
+
+    async def _take_turn(self, index: int) -> TurnState:
+        for attempt in range(1, self._max_attempts + 1):
+            self._attempts = attempt
+            turn = await self._patiently(partial(self._send, index))
+            # The session would take another turn for a user's leave to repeat an unknown write.
+            if turn.status != "failed" or (await self._patiently(Session.status)).unknown_effects:
+                break
+        return turn
+
+    async def _send(self, index: int, session: Session) -> TurnState:
+        turn = await session.send(
+            self._row.turns[index],
+            request_id=f"turn-{index + 1}-attempt-{self._attempts}",
+            metadata=self._row.metadata,
+            context=self._row.context,
+        )
+        return await turn.wait(_RESEND_AFTER)
+
+    async def _patiently(self, request: Callable[[Session], Awaitable[T]]) -> T:
+        while True:
+            try:
+                return await request(self._session())
+            except TimeoutError:
+                pass
+            except Unavailable as refusal:
+                self._on_refusal(refusal)
+                await asyncio.sleep(refusal.retry_after * random.uniform(1, 1.5))
