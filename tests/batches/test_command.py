@@ -1,0 +1,134 @@
+import json
+import subprocess
+import threading
+
+import pytest
+
+from rayagent.testing import http_error, say, silence
+from tests.batches.support import COMMAND, RESULTS, asked, column, results, write_rows
+from tests.cli.shell import EXECUTABLE, HOSTILE, assert_inert
+from tests.support.waiting import until
+
+
+def test_a_bad_row_is_named_before_any_work(shell, model):
+    write_rows(shell, "good", {"input": "x", HOSTILE: 1})
+    message = shell.refusal("batch", "desk.py", "rows.jsonl", RAYAGENT_LOCAL="0")
+    assert "rows.jsonl, line 2: " in message
+    assert_inert(message)
+    assert not model.requests and not shell.store.exists()
+    assert not (shell.folder / RESULTS).exists()
+
+
+def test_failed_and_waiting_rows_are_taken_up_again(shell, model):
+    model.add(http_error(400, HOSTILE))
+    write_rows(shell, {"id": HOSTILE, "input": "a"}, {"turns": ["pay", "thanks"]}, "c")
+    stderr = shell.run(*COMMAND, "--concurrency", "1", status=3).stderr
+    assert_inert(stderr)
+    assert "1 completed, 1 failed, 1 waiting" in stderr and "--attempts 2" in stderr
+
+    shell.run(*COMMAND, "--attempts", "2", status=4)
+    assert column(shell, "status") == {HOSTILE: "completed", "2": "waiting", "3": "completed"}
+
+    waiting = results(shell)["2"]
+    shell.run("sessions", "approve", waiting["session"], waiting["pending"][0]["call_id"])
+    shell.run(*COMMAND)
+    assert results(shell)["2"]["outputs"] == ["Done.", "Re: thanks"]
+    assert shell.ledger() == ["Ann"] and asked(model).count("c") == 1
+
+
+def test_a_torn_line_is_made_good_from_the_store(shell, model):
+    write_rows(shell, "é", "é")
+    shell.run(*COMMAND)
+    whole = (shell.folder / RESULTS).read_bytes()
+    inside_a_character = whole.rindex("é".encode()) + 1
+    for torn in (whole[:inside_a_character], whole[:3] + b"\0\0", whole[:-1]):
+        (shell.folder / RESULTS).write_bytes(torn)
+        shell.run(*COMMAND)
+        assert sorted((shell.folder / RESULTS).read_bytes().split(b"\n")) == sorted(
+            whole.split(b"\n")
+        )
+    assert len(model.requests) == 2
+
+
+def test_an_edited_input_costs_only_what_changed(shell, model):
+    write_rows(shell, "a", "b")
+    shell.run(*COMMAND)
+    before = results(shell)
+
+    write_rows(shell, "a", "B", "c")
+    message = shell.refusal(*COMMAND)
+    assert "row '2', which has since been changed" in message
+    assert f"--name {before['1']['batch']}" in message and results(shell) == before
+
+    shell.run(*COMMAND, "-o", "second.jsonl", "--name", before["1"]["batch"])
+    assert column(shell, "output", "second.jsonl") == {"1": "Re: a", "2": "Re: B", "3": "Re: c"}
+    assert sorted(asked(model)) == ["B", "a", "b", "c"]
+
+
+def test_added_rows_run_and_a_deleted_output_starts_afresh(shell, model):
+    command = ("batch", "desk.py", "-", "-o", RESULTS)
+    shell.run(*command, input='"a"')
+    shell.run(*command, input='"a"\n"b"')
+    assert asked(model) == ["a", "b"] and len(results(shell)) == 2
+
+    (shell.folder / RESULTS).unlink()
+    shell.run(*command, input='"a"')
+    assert asked(model) == ["a", "b", "a"]
+
+
+def test_another_file_is_never_taken_for_the_output(shell):
+    (rows := shell.folder / "rows.jsonl").write_text('{"input": "a"}')
+    assert "line 1 is not the result of a batch" in shell.refusal(*COMMAND, "-o", "rows.jsonl")
+    assert rows.read_text() == '{"input": "a"}'
+
+
+def test_ctrl_c_stops_a_batch_that_then_resumes(shell, model):
+    model.add("One.", silence())
+    write_rows(shell, "a", "b", "c")
+    terminal = shell.terminal(*COMMAND, "--concurrency", "1")
+    terminal.expect("1/3")
+    assert "Another batch is writing" in shell.refusal(*COMMAND)
+    terminal.interrupt()
+    terminal.expect("Stopped with 2 rows to do")
+    assert terminal.exit_status() == 130
+
+    shell.run(*COMMAND)
+    assert column(shell, "output") == {"1": "One.", "2": "Re: b", "3": "Re: c"}
+
+
+def start(shell):
+    return subprocess.Popen([EXECUTABLE, *COMMAND], cwd=shell.folder, env=shell.environment)
+
+
+async def kill_when(process, condition):
+    try:
+        await until(condition, timeout=280)
+    finally:
+        process.kill()
+        process.wait()
+
+
+async def test_a_kill_before_the_first_result_keeps_the_turns_that_ended(shell, model):
+    model.add("One.", say(hold=threading.Event()))
+    write_rows(shell, {"turns": ["a", "b"]})
+    await kill_when(start(shell), lambda: len(model.requests) == 2)
+
+    shell.run(*COMMAND)
+    assert column(shell, "outputs") == {"1": ["One.", "Re: b"]}
+    assert asked(model) == ["a", "b", "b"]
+
+
+@pytest.mark.timeout(600)
+async def test_two_thousand_rows_killed_halfway_finish_once_each(shell, model):
+    numbers = [str(number) for number in range(1, 2001)]
+    write_rows(shell, *numbers)
+    await kill_when(start(shell), lambda: len(model.requests) >= 1000)
+    *lines, _ = (shell.folder / RESULTS).read_text().split("\n")
+    finished = {json.loads(line)["id"] for line in lines}
+    assert 900 < len(finished) < 1500
+
+    shell.run(*COMMAND)
+    assert column(shell, "output") == {number: f"Re: {number}" for number in numbers}
+    assert sorted(each for each in asked(model) if each in finished) == sorted(finished)
+    # Only a reply that was on its way at the kill is asked for twice.
+    assert len(model.requests) <= 2000 + 32
