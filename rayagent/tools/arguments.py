@@ -3,15 +3,25 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from pydantic import ValidationError
 
 from rayagent.tools.definition import Tool
-from rayagent.tools.repairs import Repairer, parse, spell
+from rayagent.tools.repairs import Repairer, Schema, parse, spell
 from rayagent.tools.text import describe, shorten
 
 _MAX_LISTED = 8
+
+
+@runtime_checkable
+class OwnSchema(Protocol):
+    """A tool whose schema came from elsewhere, and not from a function's signature."""
+
+    outline: Schema
+    """The types that its arguments are repaired to."""
+
+    def violations(self, arguments: dict[str, Any]) -> list[str]: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,12 +47,14 @@ def check_arguments(tool: Tool[..., Any], raw: str) -> CheckedArguments:
     if not isinstance(given, dict | None):
         return _refuse(tool, ["they must be one JSON object, with a member for each parameter"])
 
-    schema = tool.spec.schema.parameters
-    repairer, defaults, given = Repairer(schema), _defaults(tool), given or {}
+    schema = tool.outline if isinstance(tool, OwnSchema) else tool.spec.schema.parameters
+    repairer, defaults, given = Repairer(schema), _defaults(schema), given or {}
     try:
         arguments = repairer.conform(_without_defaults(given, defaults), schema)
         missing = [name for name in schema.get("required", ()) if name not in given]
         problems = repairer.problems + [f"{spell((name,))} is required" for name in missing]
+        if not problems and isinstance(tool, OwnSchema):
+            problems = tool.violations(arguments)
         if problems:
             return _refuse(tool, problems)
         typed_arguments(tool, arguments)
@@ -62,15 +74,16 @@ def check_arguments(tool: Tool[..., Any], raw: str) -> CheckedArguments:
 
 def typed_arguments(tool: Tool[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
     """Checked arguments as the function takes them, by name."""
+    if isinstance(tool, OwnSchema):
+        return dict(arguments)
     # A default need not survive JSON, or validate (`limit: int = None`), so it is not sent through.
-    given = _without_defaults(arguments, _defaults(tool))
+    given = _without_defaults(arguments, _defaults(tool.spec.schema.parameters))
     model = tool.arguments_model
     validated = model.model_validate_json(json.dumps(given))
     return {str(info.alias): getattr(validated, name) for name, info in model.model_fields.items()}
 
 
-def _defaults(tool: Tool[..., Any]) -> dict[str, Any]:
-    schema = tool.spec.schema.parameters
+def _defaults(schema: Schema) -> dict[str, Any]:
     defaults = {}
     for name, parameter in schema["properties"].items():
         if "default" in parameter:

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from rayagent.core.results import ToolResult
 from rayagent.tools.arguments import typed_arguments
@@ -24,6 +24,15 @@ from rayagent.tools.warm import line_for, warm_up
 logger = logging.getLogger(__name__)
 
 
+@runtime_checkable
+class Remote(Protocol):
+    """A tool that another program runs. It alone knows when it begins, and what a failure means."""
+
+    async def run_remotely(
+        self, arguments: dict[str, Any], context: ToolContext, begin: Callable[[], Awaitable[bool]]
+    ) -> ToolResult | None: ...
+
+
 async def run_tool(
     tool: Tool[..., Any],
     arguments: dict[str, Any],
@@ -35,6 +44,9 @@ async def run_tool(
 
     `report` gets the tool's progress, on this event loop and only until this returns.
     """
+    if isinstance(tool, Remote):
+        with _on_this_loop(report) as progress:
+            return await tool.run_remotely(arguments, replace(context, _report=progress), begin)
     async with _turn_to_run(tool, tool.function):
         try:
             state, thread = await _set_up(tool)

@@ -1,0 +1,141 @@
+"""One connection to a server, from its handshake to its end."""
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import Callable
+from contextvars import Context
+from typing import Any, Self
+
+import anyio
+from mcp import Client, MCPError
+from mcp_types import METHOD_NOT_FOUND, CallToolResult, Tool
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from rayagent.core.results import ToolResult
+from rayagent.mcp import failures, logs, results, transports
+from rayagent.mcp.server import Server, Unreachable
+
+_CLOSE_TIMEOUT = 5.0
+_KEY = "rayagent/idempotency_key"
+
+
+class Connection:
+    """A task of its own holds it open, because the library's scopes must end where they began."""
+
+    def __init__(self, server: Server) -> None:
+        self.tools: list[Tool] = []
+        self._server = server
+        self._client: Client | None = None
+        self._problem = "It was disconnected."
+        self._last_words = deque[str](maxlen=3)
+        self._calls = 0
+        self._retired = False
+        self._settled, self._unused = asyncio.Event(), asyncio.Event()
+        self._holder = asyncio.create_task(self._hold(), context=Context())
+
+    async def opened(self) -> Self:
+        await self._settled.wait()
+        if self._client is None:
+            raise Unreachable(f"The {self._server} cannot be reached. {self._problem}")
+        return self
+
+    async def is_broken(self) -> bool:
+        """Asked before a call, since a failure after it is sent leaves its outcome unknown."""
+        if self._client is None:
+            return self._settled.is_set()
+        logs.guard(self._server)
+        session, version = self._client.session, self._client.protocol_version
+        modern = version in MODERN_PROTOCOL_VERSIONS  # Those versions have no ping.
+        try:
+            async with asyncio.timeout(self._server.connect_timeout):
+                await (session.send_discover(version) if modern else session.send_ping())
+        except Exception as error:
+            return not (isinstance(error, MCPError) and error.code == METHOD_NOT_FOUND)
+        return False
+
+    async def call(
+        self,
+        name: str,
+        arguments: dict[str, Any],
+        *,
+        key: str,
+        report: Callable[[str], None],
+        trim: bool,
+    ) -> ToolResult:
+        """Send the call once."""
+
+        async def relay(progress: float, total: float | None, message: str | None) -> None:
+            report(self._server.redact(results.progress_text(progress, total, message)))
+
+        if self._client is None:
+            return ToolResult(f"The tool did not run. The {self._server} has gone.", "error")
+        logs.guard(self._server)
+        transports.statuses.set(statuses := list[int]())
+        meta: Any = {_KEY: key}
+        self._calls += 1
+        try:
+            # Not `Client.call_tool`, which sends a call again after some answers.
+            answer = await self._client.session.call_tool(
+                name, arguments, progress_callback=relay, meta=meta, allow_input_required=True
+            )
+        except Exception as error:
+            return failures.of_call(self._server, error, statuses)
+        finally:
+            self._calls -= 1
+            self._close_if_unused()
+        if isinstance(answer, CallToolResult):
+            return results.convert(self._server, answer, trim)
+        return ToolResult("The tool asked for more input, which this client cannot give.", "error")
+
+    def retire(self) -> asyncio.Task[None]:
+        """Close once the calls under way have ended."""
+        self._retired = True
+        self._close_if_unused()
+        return self._holder
+
+    def _close_if_unused(self) -> None:
+        if self._retired and not self._calls:
+            self._client = None
+            self._unused.set()
+
+    async def _hold(self) -> None:
+        server = self._server
+        logs.guard(server)
+        transports.statuses.set(statuses := list[int]())
+        try:
+            with anyio.fail_after(server.connect_timeout) as scope:
+                async with self._new_client() as client:
+                    # Also in a worker: the list tells which arguments must be sent as headers.
+                    self.tools = await _list_tools(client)
+                    scope.deadline = math.inf
+                    self._client = client
+                    self._settled.set()
+                    await self._unused.wait()
+                    scope.deadline = anyio.current_time() + _CLOSE_TIMEOUT
+        except Exception as error:
+            self._problem = failures.of_opening(server, error, statuses, self._last_words)
+        finally:
+            self._client = None
+            self._settled.set()
+
+    def _new_client(self) -> Client:
+        server = self._server
+        transport = (
+            transports.http(server) if server.url else transports.stdio(server, self._last_words)
+        )
+        # A result that breaks its own schema is still the only news of a write.
+        return Client(transport, cache=None, validate_tool_results=False)
+
+
+async def _list_tools(client: Client) -> list[Tool]:
+    tools: list[Tool] = []
+    cursors: list[str | None] = [None]
+    while True:
+        page = await client.list_tools(cursor=cursors[-1])
+        tools += page.tools
+        if not page.next_cursor:
+            return tools
+        if page.next_cursor in cursors:
+            raise ValueError("Its pages of tools go round in a circle.")
+        cursors.append(page.next_cursor)

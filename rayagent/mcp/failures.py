@@ -1,0 +1,54 @@
+"""What a failure to talk to a server means, and whether the call may have run regardless."""
+
+from collections.abc import Iterable
+
+import httpx2
+from mcp import MCPError
+from mcp_types import CONNECTION_CLOSED, INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR
+
+from rayagent.core.results import ToolResult
+from rayagent.mcp.server import Server
+from rayagent.tools.text import shorten
+from rayagent.tools.uncertainty import failure_is_uncertain
+
+# The library makes up the last two for an answer that it cannot read.
+_IN_DOUBT = (CONNECTION_CLOSED, INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR)
+
+
+def of_call(server: Server, error: Exception, statuses: list[int]) -> ToolResult:
+    # Later responses are to other requests, such as an attempt to resume the stream.
+    status = statuses[0] if statuses else 0
+    reason = _reason(server, error, status)
+    if not status and isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
+        text = f"The tool did not run. The {server} cannot be reached. {reason}"
+        return ToolResult(text, "error")
+    if status >= 400:
+        in_doubt = status >= 500 or status == 408
+    elif isinstance(error, MCPError):
+        in_doubt = error.code in _IN_DOUBT or failure_is_uncertain(error.message)
+    else:
+        in_doubt = True
+    text = f"The call to the {server} failed. {reason}"
+    return ToolResult(text, "uncertain" if in_doubt else "error")
+
+
+def of_opening(
+    server: Server, error: Exception, statuses: list[int], last_words: Iterable[str]
+) -> str:
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, TimeoutError):
+        reason = f"It gave no answer within its connect_timeout of {server.connect_timeout:g} s."
+    else:
+        reason = _reason(server, error, statuses[-1] if statuses else 0)
+    said = " | ".join(last_words)
+    return f"{reason} Its last words: {said}" if said else reason
+
+
+def _reason(server: Server, error: Exception, status: int) -> str:
+    message = error.message if isinstance(error, MCPError) else f"{type(error).__name__}: {error}"
+    if isinstance(error.__cause__, httpx2.ConnectError):
+        message = f"{message}: {error.__cause__}"
+    # Redacted first, because half of a secret would not be recognized.
+    message = shorten(server.redact(message), 2000).rstrip(".")
+    return f"HTTP {status}: {message}." if status >= 400 else f"{message}."

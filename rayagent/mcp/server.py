@@ -1,0 +1,114 @@
+"""Where an MCP server is, and which parts of its address are secret."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import parse_qsl, quote_plus, unquote, urlsplit
+
+from rayagent.errors import ConfigError
+
+Pairs = tuple[tuple[str, str], ...]
+
+_SHORTEST_SECRET = 8
+"""Shorter values, such as "1" or "true", are settings, and occur in any text."""
+_URL = re.compile(r"https?://[^\s/?#]+\S*")
+_HEADER_VALUE = re.compile(r"([!-~]([ -~]*[!-~])?)?")
+
+
+class Unreachable(Exception):
+    """No connection could be made, so nothing was sent. The message holds no secret."""
+
+
+@dataclass(frozen=True, repr=False)
+class Server:
+    """Equal servers share a connection."""
+
+    command: tuple[str, ...]
+    env: Pairs
+    cwd: str | None
+    url: str
+    headers: Pairs
+    connect_timeout: float
+
+    def __repr__(self) -> str:
+        # Arguments, and the rest of a URL, often hold credentials.
+        host = urlsplit(self.url).netloc.rpartition("@")[2]
+        return f"MCP server {host or Path(self.command[0]).name!r}"
+
+    def redact(self, text: str) -> str:
+        """Servers quote the credentials that they refuse."""
+        secrets = {each for each in self._secrets() if len(each) >= _SHORTEST_SECRET}
+        for secret in sorted(secrets, key=lambda each: (-len(each), each)):
+            text = text.replace(secret, "[redacted]")
+        return text
+
+    def _secrets(self) -> Iterator[str]:
+        url = urlsplit(self.url)
+        yield from (url.query, url.password or "", unquote(url.password or ""))
+        for _, value in (*self.env, *self.headers, *parse_qsl(url.query)):
+            yield from (value, json.dumps(value)[1:-1], quote_plus(value), *value.splitlines())
+        for _, value in self.headers:
+            yield value.partition(" ")[2]  # What follows "Bearer".
+
+
+def locate(
+    command: Sequence[str | os.PathLike[str]] | None,
+    env: Mapping[str, str] | None,
+    cwd: str | os.PathLike[str] | None,
+    url: str | None,
+    headers: Mapping[str, str] | None,
+    connect_timeout: float,
+) -> Server:
+    """A server from what the user gave. No error quotes a value."""
+    if bool(command) == bool(url):
+        raise ConfigError("mcp_tools takes either command=[...] for stdio, or url= for HTTP.")
+    if command and headers:
+        raise ConfigError("headers= goes with url=. Give a command its credentials in env=.")
+    if url and (env or cwd):
+        raise ConfigError("env= and cwd= go with command=. Give a URL its credentials in headers=.")
+    if command and not _is_command(command):
+        raise ConfigError('command= must be a list of strings, such as ["python", "server.py"].')
+    if url and not _is_url(url):
+        raise ConfigError("url= must look like https://host/mcp or http://host:8000/mcp.")
+    if not (isinstance(connect_timeout, int | float) and 0 < connect_timeout < math.inf):
+        raise ConfigError(f"connect_timeout= must be seconds above zero, not {connect_timeout!r}.")
+    server = Server(
+        command=tuple(os.fspath(word) for word in command or ()),
+        env=_pairs("env", env),
+        cwd=os.fspath(cwd) if cwd else None,
+        url=url or "",
+        headers=_pairs("headers", headers),
+        connect_timeout=connect_timeout,
+    )
+    for name, value in server.headers:
+        if not _HEADER_VALUE.fullmatch(value):
+            raise ConfigError(
+                f"headers[{name!r}] must be one line of ASCII with no space around it. Strip it."
+            )
+    return server
+
+
+def _is_command(command: object) -> bool:
+    return isinstance(command, list | tuple) and all(
+        isinstance(word, str | os.PathLike) for word in command
+    )
+
+
+def _is_url(url: str) -> bool:
+    try:
+        return bool(_URL.fullmatch(url)) and urlsplit(url).port != 0
+    except (TypeError, ValueError):
+        return False
+
+
+def _pairs(option: str, values: Mapping[str, str] | None) -> Pairs:
+    if not isinstance(values, Mapping | None):
+        raise ConfigError(f"{option}= must be a dict of names and strings.")
+    for name, value in (values or {}).items():
+        if not isinstance(value, str):
+            raise ConfigError(f"{option}[{name!r}] must be a string, not {type(value).__name__}.")
+    return tuple(sorted((values or {}).items()))

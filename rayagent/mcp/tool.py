@@ -1,0 +1,74 @@
+"""A tool that an MCP server runs."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, Unpack
+
+from rayagent.core.digests import digest
+from rayagent.core.replies import ToolSchema
+from rayagent.core.results import ToolResult, ToolSpec
+from rayagent.errors import ConfigError
+from rayagent.mcp import bridge, schemas
+from rayagent.mcp.server import Server, Unreachable
+from rayagent.tools.context import ToolContext
+from rayagent.tools.definition import Tool
+from rayagent.tools.options import ToolOptions
+from rayagent.tools.repairs import Schema
+from rayagent.tools.signatures import Parameter
+
+
+class MCPTool(Tool[..., Any]):
+    """Plain data, so equal definitions pickle alike. Its connection belongs to the process."""
+
+    def __init__(
+        self, server: Server, remote_name: str, schema: Schema, **options: Unpack[ToolOptions]
+    ) -> None:
+        self.server = server
+        self.remote_name = remote_name
+        self.input_schema = schema
+        self.outline = schemas.outline(schema)
+        super().__init__(_runs_elsewhere, **options)
+
+    def violations(self, arguments: dict[str, Any]) -> list[str]:
+        return schemas.violations(self.input_schema, arguments)
+
+    async def run_remotely(
+        self, arguments: dict[str, Any], context: ToolContext, begin: Callable[[], Awaitable[bool]]
+    ) -> ToolResult | None:
+        # Connecting comes before `begin`, so a crash or a cancel in it has a known outcome.
+        try:
+            connection = await asyncio.wrap_future(bridge.submit(bridge.connect(self.server)))
+        except (Unreachable, ConfigError) as error:
+            return ToolResult(f"The tool did not run. {error}", "error")
+        if not await begin():
+            return None
+        call = connection.call(
+            self.remote_name,
+            arguments,
+            key=context.idempotency_key,
+            report=context.progress,
+            trim=self.trim,
+        )
+        return await asyncio.wrap_future(bridge.submit(call))
+
+    def _describe(self, notes: dict[str, str]) -> ToolSpec:
+        return ToolSpec(
+            schema=ToolSchema(self.name, self.description, schemas.offered(self.input_schema)),
+            effect=self.effect,
+            parallel=self.parallel,
+            final=self.final,
+            client=False,
+            signature=digest(self.remote_name, self.input_schema, self.effect)[:16],
+        )
+
+    def _mistakes(self) -> Iterator[str]:
+        # These are what `verify` may ask for.
+        names = self.outline["properties"]
+        self.parameters = tuple(Parameter(name, Any, None, {}) for name in names)
+        yield from super()._mistakes()
+        if self.client or self.setup:
+            yield "client= and setup= have no use with a tool that an MCP server runs."
+
+
+async def _runs_elsewhere() -> None:
+    raise ConfigError("An MCP tool is not a Python function. Give it to an Agent.")
