@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 
 from rayagent.core.events import AnyEvent
 from rayagent.errors import RayAgentError
-from rayagent.serve import console, failures
+from rayagent.serve import console, failures, protocols
 from rayagent.serve.access import Access, configured_key
 from rayagent.serve.closing import Closing
 from rayagent.serve.context import Front
@@ -25,6 +25,7 @@ _ROUTERS = (
     calls.router,
     listings.router,
     health.router,
+    protocols.router,
     console.router,
 )
 

@@ -1,14 +1,17 @@
-"""Every failure in one shape, with the status that tells a client what to do next."""
+"""Every failure in its protocol's shape, with the status that tells a client what to do next."""
 
 import math
+import re
 from collections.abc import Mapping
 from http import HTTPStatus
+from typing import Any
 
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.types import Receive, Scope, Send
 
 from rayagent.errors import Conflict, InvalidInput, NotFound, RayAgentError, Unavailable
 
@@ -20,6 +23,11 @@ _STATUS_OF_CODE = {
 }
 _PROBLEMS_SHOWN = 5
 
+_OPENAI = re.compile(r"/v1/(chat|completions|conversations|embeddings|models|responses)(/|$)")
+_AG_UI = re.compile(r"/v1/agents/[^/]+/ag-ui$")
+_AI_SDK = re.compile(r"/v1/agents/[^/]+/ai-sdk(/|$)")
+_OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
 
 class Refused(RayAgentError):
     """The caller is not known, or may not do this."""
@@ -27,7 +35,18 @@ class Refused(RayAgentError):
     code = "forbidden"
 
 
-_STATUS_OF_KIND = {InvalidInput: 400, Refused: 403, NotFound: 404, Conflict: 409, Unavailable: 503}
+class TurnFailed(RayAgentError):
+    """For a protocol that can tell of a turn without an answer only by an HTTP error."""
+
+
+_STATUS_OF_KIND = {
+    InvalidInput: 400,
+    Refused: 403,
+    NotFound: 404,
+    Conflict: 409,
+    TurnFailed: 502,
+    Unavailable: 503,
+}
 
 
 class ErrorDetail(BaseModel):
@@ -39,20 +58,72 @@ class ErrorBody(BaseModel):
     error: ErrorDetail
 
 
-async def handle(_: Request, error: Exception) -> JSONResponse:
+class Failure(JSONResponse):
+    """Takes its shape from the path as it is sent, so that what refuses need not know protocols."""
+
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        message: str,
+        headers: Mapping[str, str] | None = None,
+        details: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._error = {"code": code, "message": message}
+        self._given_headers, self._details = dict(headers or {}), details or {}
+        super().__init__({"error": self._error}, status, headers)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        reshaped = self._for_path(scope["path"].removeprefix(scope.get("root_path", "")))
+        await (reshaped or super().__call__)(scope, receive, send)
+
+    def for_openai(self) -> dict[str, Any]:
+        usual = "server_error" if self.status_code >= 500 else "invalid_request_error"
+        kind = _OPENAI_TYPES.get(self.status_code, usual)
+        return {"error": self._error | {"type": kind, "param": self._details.get("param")}}
+
+    def _for_path(self, path: str) -> Response | None:
+        status, headers = self.status_code, self._given_headers
+        if _OPENAI.match(path):
+            # OpenAI's clients repeat a request after any 409 or 5xx, and its tools would run again.
+            retry = status in (429, 503) and not self._details.get("stored")
+            advice = {"x-should-retry": str(retry).lower()}
+            return JSONResponse(self.for_openai(), status, headers | advice)
+        if _AG_UI.match(path):
+            return JSONResponse({"type": "RUN_ERROR", **self._error}, status, headers)
+        if _AI_SDK.match(path):  # Its client shows the body as the error's message.
+            return PlainTextResponse(self._error["message"], status, headers)
+        return None
+
+
+async def handle(_: Request, error: Exception) -> Failure:
     return failure(error)
 
 
-def failure(error: Exception) -> JSONResponse:
+def failure(error: Exception) -> Failure:
     match error:
         case RayAgentError():
-            return _response(_status(error), error.code, error.message, _headers(error))
+            return Failure(
+                _status(error), error.code, error.message, _headers(error), error.details
+            )
         case RequestValidationError():
-            return failure(InvalidInput(_problems(error)))
+            fields = (str(each["loc"][1])[:80] for each in error.errors() if len(each["loc"]) > 1)
+            return failure(InvalidInput(_problems(error), param=next(fields, None)))
         case HTTPException():
             code = HTTPStatus(error.status_code).name.lower()
-            return _response(error.status_code, code, str(error.detail), error.headers)
-    return _response(500, "internal_error", "The server failed. Its log has the cause.", None)
+            return Failure(error.status_code, code, str(error.detail), error.headers)
+    return Failure(500, "internal_error", "The server failed. Its log has the cause.")
+
+
+def once_stored(error: RayAgentError, hint: str = "") -> RayAgentError:
+    """The error, for a request whose turn goes on regardless and must not be started twice."""
+    if not isinstance(error, Unavailable):
+        return error
+    message = (
+        f"The request was stored and its turn goes on, but the answer cannot be given here "
+        f"({error.code}). Repeat it only with the Idempotency-Key that it had. {hint}"
+    )
+    return Unavailable(message.strip(), code=error.code, stored=True)
 
 
 def _status(error: RayAgentError) -> int:
@@ -71,9 +142,3 @@ def _problems(error: RequestValidationError) -> str:
         f"{'.'.join(str(step)[:40] for step in problem['loc'])}: {problem['msg'][:400]}"
         for problem in error.errors()[:_PROBLEMS_SHOWN]
     )
-
-
-def _response(
-    status: int, code: str, message: str, headers: Mapping[str, str] | None
-) -> JSONResponse:
-    return JSONResponse({"error": {"code": code, "message": message}}, status, headers)

@@ -55,8 +55,12 @@ DOCUMENTED: dict[str, Any] = {
 def event_stream(
     events: AsyncIterator[AnyEvent], after: str | None, closing: Closing
 ) -> StreamingResponse:
-    chunks = with_heartbeats(_frames(events, after or "", closing))
-    return StreamingResponse(chunks, headers=_HEADERS, media_type=MEDIA_TYPE)
+    return response(_frames(events, after or "", closing), {})
+
+
+def response(frames: AsyncIterator[bytes], headers: dict[str, str]) -> StreamingResponse:
+    chunks = with_heartbeats(frames)
+    return StreamingResponse(chunks, headers=_HEADERS | headers, media_type=MEDIA_TYPE)
 
 
 async def with_heartbeats(frames: AsyncIterator[bytes]) -> AsyncIterator[bytes]:

@@ -1,0 +1,269 @@
+"""AG-UI 1.0. A thread is a session, and a run is a leg."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from rayagent.core import inputs
+from rayagent.core.context import MAX_VALUE_CHARACTERS
+from rayagent.core.messages import Usage
+from rayagent.core.shapes import Call, Pending
+from rayagent.errors import InvalidInput
+from rayagent.serve.context import Name, TheFront
+from rayagent.serve.protocols import beats as b
+from rayagent.serve.protocols import intake
+from rayagent.serve.protocols.content import INSTRUCTING, Said, parts_of
+from rayagent.serve.protocols.intake import Answer
+from rayagent.serve.protocols.narration import narrate
+from rayagent.serve.protocols.streaming import Chunk, Dialect, as_json
+
+router = APIRouter()
+
+_OUR_RESULT = "result."
+_DECISION_SCHEMA = {
+    "type": "object",
+    "properties": {"approved": {"type": "boolean"}, "reason": {"type": "string"}},
+    "required": ["approved"],
+    "additionalProperties": False,
+}
+
+
+class _Shape(BaseModel):
+    """The protocol's objects are open: a field from a later version is no error."""
+
+    model_config = ConfigDict(alias_generator=to_camel, extra="allow")
+
+
+class _Named(_Shape):
+    name: str
+
+
+class _Identified(_Shape):
+    id: str
+
+
+class _Message(_Identified):
+    role: Literal["developer", "system", "assistant", "user", "tool", "activity", "reasoning"]
+    content: Any = None
+    tool_calls: list[_Identified] | None = None
+    tool_call_id: str = ""
+    error: str | None = None
+
+
+class _Context(_Shape):
+    description: Annotated[str, Field(max_length=MAX_VALUE_CHARACTERS)]
+    value: Annotated[str, Field(max_length=MAX_VALUE_CHARACTERS)]
+
+
+class _Resume(_Shape):
+    interrupt_id: str
+    status: Literal["resolved", "cancelled"]
+    payload: Any = None
+
+
+class RunInput(_Shape):
+    thread_id: str
+    run_id: str
+    parent_run_id: str | None = None
+    state: Any = None
+    messages: list[_Message]
+    tools: list[_Named] = []
+    context: list[_Context] = []
+    forwarded_props: dict[str, Any] | None = None
+    resume: list[_Resume] | None = None
+
+
+@router.post("/v1/agents/{agent}/ag-ui")
+async def run(request: Request, front: TheFront, agent: Name, body: RunInput) -> Response:
+    visit = await front.visit(request, agent, inputs.identifier(body.thread_id, "threadId"))
+    intake.check_tools(visit, (tool.name for tool in body.tools))
+    if body.state:
+        raise _unsupported("state", "An agent shares no state. Send context or forwardedProps.")
+    if body.parent_run_id and not body.resume:
+        raise _unsupported("parentRunId", "A thread does not branch. Start another thread.")
+
+    history = body.messages
+    answers = [*map(_decision, body.resume or []), *_results(history)]
+    # With nothing new, a client is asking again for a run that it lost, and holds a part of.
+    rewinds = not answers and not _unanswered(history)
+    while rewinds and history and history[-1].role != "user":
+        history = history[:-1]
+    messages = intake.new_messages(
+        ((each.id, Said(each.role, parts_of(each.content))) for each in _unanswered(history)),
+        metadata=body.forwarded_props or {},
+        context={each.description: each.value for each in body.context},
+    )
+    leg = await intake.begin(visit, messages, answers, _last_turn(history))
+    dialect = _Run(body, history, rewinds)
+    return dialect.stream(narrate(replace(leg, until_wait=None), front.closing))
+
+
+def _after_last(roles: tuple[str, ...], messages: list[_Message]) -> list[_Message]:
+    ends = (index + 1 for index, each in enumerate(messages) if each.role in roles)
+    return messages[max(ends, default=0) :]
+
+
+def _unanswered(messages: list[_Message]) -> list[_Message]:
+    tail = _after_last(("assistant",), messages)
+    return [each for each in tail if each.role in ("user", *INSTRUCTING)]
+
+
+def _results(messages: list[_Message]) -> Iterator[Answer]:
+    for each in _after_last(("assistant",), messages):
+        if each.role == "tool" and not each.id.startswith(_OUR_RESULT):
+            parts = parts_of(each.content)
+            result = {"error": each.error} if each.error else parts[0] if len(parts) == 1 else parts
+            yield Answer("result", each.tool_call_id, result)
+
+
+def _decision(entry: _Resume) -> Answer:
+    match entry.status, entry.payload:
+        case "cancelled", _:
+            return Answer("approval", entry.interrupt_id, False)
+        case _, {"approved": bool(approved), **rest} if rest.keys() <= {"reason"}:
+            reason = inputs.note(rest.get("reason"), "reason")
+            return Answer("approval", entry.interrupt_id, approved, reason)
+    raise InvalidInput(
+        'Resolve an interrupt with the payload {"approved": true or false}, and a "reason" if you '
+        "like. What runs is exactly what was shown, so its arguments cannot be edited."
+    )
+
+
+def _last_turn(messages: list[_Message]) -> str | None:
+    ids = (each.id for each in reversed(messages) if each.role == "assistant")
+    return next(ids, "").partition(".")[0] or None
+
+
+def _unsupported(field: str, advice: str) -> InvalidInput:
+    return InvalidInput(f"{field} is not supported. {advice}", code="unsupported_parameter")
+
+
+class _Run(Dialect):
+    def __init__(self, body: RunInput, history: list[_Message], rewinds: bool) -> None:
+        self._ids = {"threadId": body.thread_id, "runId": body.run_id}
+        self._rewinds = rewinds
+        self._announced = {call.id for each in history for call in each.tool_calls or []}
+        # The one way to take text back is a snapshot of all else, so we mirror the client's list.
+        # Clients keep their reasoning messages if a snapshot has none.
+        self._messages = {
+            each.id: each.model_dump(by_alias=True, exclude_unset=True, exclude_none=True)
+            for each in history
+            if each.role != "reasoning"
+        }
+        self._step = next((each.id for each in reversed(history) if each.role == "assistant"), "")
+        self._has_text = False
+
+    def opening(self) -> Iterator[Chunk]:
+        yield {"type": "RUN_STARTED", **self._ids, "protocolVersion": "1.0"}
+        if self._rewinds:
+            yield self._snapshot()
+
+    def chunks(self, beat: b.Beat) -> Iterator[Chunk]:
+        text, thought = {"messageId": self._step}, {"messageId": f"{self._step}.reasoning"}
+        match beat:
+            case b.Step():
+                self._step, self._has_text = beat.id, False
+            case b.Opened("text"):
+                self._has_text, self._message["content"] = True, ""
+                yield {"type": "TEXT_MESSAGE_START", **text, "role": "assistant"}
+            case b.Wrote("text"):
+                self._message["content"] += beat.text
+                yield {"type": "TEXT_MESSAGE_CONTENT", **text, "delta": beat.text}
+            case b.Closed("text"):
+                yield {"type": "TEXT_MESSAGE_END", **text}
+            case b.Opened():
+                yield {"type": "REASONING_START", **thought}
+                yield {"type": "REASONING_MESSAGE_START", **thought, "role": "reasoning"}
+            case b.Wrote():
+                yield {"type": "REASONING_MESSAGE_CONTENT", **thought, "delta": beat.text}
+            case b.Closed():
+                yield {"type": "REASONING_MESSAGE_END", **thought}
+                yield {"type": "REASONING_END", **thought}
+            case b.Retracted() if self._has_text:
+                del self._messages[self._step]
+                yield {"type": "TEXT_MESSAGE_END", **text}
+                yield self._snapshot()
+            case b.Called():
+                yield from self._announce(beat.call)
+            case b.Returned():
+                yield from self._announce(beat.call)
+                yield from self._result(beat)
+            case b.Paused():
+                for pending in beat.pending:
+                    yield from self._announce(pending)
+                yield self._finished(_outcome(beat.pending), beat.usage)
+            case b.Finished(turn) if turn.error:
+                yield {"type": "RUN_ERROR", "code": turn.error.code, "message": turn.error.message}
+            case b.Finished(turn):
+                outcome = "cancelled" if turn.status == "cancelled" else "success"
+                yield self._finished({"type": outcome}, beat.usage)
+            case b.Stuck(error) | b.Broken(error):
+                yield {"type": "RUN_ERROR", "code": error.code, "message": error.message}
+
+    @property
+    def _message(self) -> dict[str, Any]:
+        return self._messages.setdefault(self._step, {"id": self._step, "role": "assistant"})
+
+    def _snapshot(self) -> Chunk:
+        return {"type": "MESSAGES_SNAPSHOT", "messages": list(self._messages.values())}
+
+    def _announce(self, call: Call) -> Iterator[Chunk]:
+        if call.call_id in self._announced:
+            return
+        self._announced.add(call.call_id)
+        self._step = self._step or f"{call.call_id}.message"
+        function = {"name": call.tool, "arguments": as_json(call.arguments)}
+        self._message.setdefault("toolCalls", []).append(
+            {"id": call.call_id, "type": "function", "function": function}
+        )
+        named = {"toolCallId": call.call_id}
+        yield {
+            "type": "TOOL_CALL_START",
+            **named,
+            "toolCallName": call.tool,
+            "parentMessageId": self._step,
+        }
+        yield {"type": "TOOL_CALL_ARGS", **named, "delta": function["arguments"]}
+        yield {"type": "TOOL_CALL_END", **named}
+
+    def _result(self, returned: b.Returned) -> Iterator[Chunk]:
+        call_id = returned.call.call_id
+        if returned.by_client and any(
+            each.get("toolCallId") == call_id for each in self._messages.values()
+        ):
+            return
+        message_id = _OUR_RESULT + call_id
+        result = {"role": "tool", "toolCallId": call_id, "content": returned.output}
+        self._messages[message_id] = {"id": message_id, **result}
+        metadata = {"outcome": returned.outcome}
+        yield {"type": "TOOL_CALL_RESULT", "messageId": message_id, **result, "metadata": metadata}
+
+    def _finished(self, outcome: Chunk, usage: Usage) -> Chunk:
+        tokens = {
+            "inputTokens": usage.input_tokens,
+            "outputTokens": usage.output_tokens,
+            "totalTokens": usage.total_tokens,
+            "reasoningTokens": usage.reasoning_tokens,
+            "cachedInputTokens": usage.cached_tokens,
+        }
+        return {"type": "RUN_FINISHED", **self._ids, "outcome": outcome, "usage": [tokens]}
+
+
+def _outcome(pending: list[Pending]) -> Chunk:
+    if approvals := [each for each in pending if each.kind == "approval"]:
+        return {"type": "interrupt", "interrupts": list(map(_interrupt, approvals))}
+    return {"type": "success", "pendingToolCallIds": [each.call_id for each in pending]}
+
+
+def _interrupt(pending: Pending) -> Chunk:
+    return {
+        "id": pending.call_id,
+        "reason": "tool_call",
+        "message": f"Approve the call to {pending.tool}?",
+        "toolCallId": pending.call_id,
+        "responseSchema": _DECISION_SCHEMA,
+    } | ({"expiresAt": pending.expires_at.isoformat()} if pending.expires_at else {})

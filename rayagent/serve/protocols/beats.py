@@ -1,0 +1,100 @@
+"""What a leg comes down to, in the order and at the grain that chat protocols want."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from rayagent.core.messages import Usage
+from rayagent.core.shapes import Call, Pending, TurnState
+from rayagent.errors import RayAgentError
+
+Channel = Literal["text", "reasoning"]
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """What follows belongs to a new assistant message. Its id is the same in every telling."""
+
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Opened:
+    channel: Channel
+
+
+@dataclass(frozen=True, slots=True)
+class Wrote:
+    channel: Channel
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Closed:
+    channel: Channel
+
+
+@dataclass(frozen=True, slots=True)
+class Retracted:
+    """The step's text, if it had any, is void. It is not closed besides."""
+
+
+@dataclass(frozen=True, slots=True)
+class Called:
+    """A call first comes into view, or runs now that it is approved."""
+
+    call: Call
+
+
+@dataclass(frozen=True, slots=True)
+class Returned:
+    call: Call
+    outcome: str
+    output: str
+    by_client: bool
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome not in ("ok", "background")
+
+
+@dataclass(frozen=True, slots=True)
+class Paused:
+    """The leg ends, and the turn waits for the client to answer these."""
+
+    pending: list[Pending]
+    usage: Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    turn: TurnState
+    usage: Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Stuck:
+    """The leg ends, and the turn waits for something that the client cannot give."""
+
+    error: RayAgentError
+
+
+@dataclass(frozen=True, slots=True)
+class Broken:
+    """The leg cannot be read any further. Its turn may well go on."""
+
+    error: RayAgentError
+
+
+Beat = (
+    Step
+    | Opened
+    | Wrote
+    | Closed
+    | Retracted
+    | Called
+    | Returned
+    | Paused
+    | Finished
+    | Stuck
+    | Broken
+)

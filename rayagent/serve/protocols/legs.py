@@ -1,0 +1,53 @@
+"""The part of a turn that one response covers."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from rayagent.core.events import AnyEvent
+from rayagent.core.milestones import Position
+from rayagent.errors import NotFound
+from rayagent.handles import Turn
+from rayagent.serve.context import Visit
+from rayagent.session.feed import Cursor
+
+
+@dataclass(frozen=True, slots=True)
+class Leg:
+    """These protocols end a response when the turn waits for a person, and the answer opens the
+    next. Counting a turn's waits therefore finds a response again, from the journal alone."""
+
+    visit: Visit
+    turn_id: str
+    after_wait: int = 0
+    until_wait: int | None = None
+    """None runs on to wherever the turn now rests."""
+
+    @property
+    def turn(self) -> Turn:
+        return self.visit.session.turn(self.turn_id)
+
+    def session_events(self) -> AsyncIterator[AnyEvent]:
+        """All that has happened so far since the turn's input, in later turns too."""
+        if (start := Position.of_turn(self.turn_id)) is None:
+            raise NotFound(f"The {self.visit.address} has no turn {self.turn_id[:80]!r}.")
+        return self.visit.session.events(str(Cursor(start.previous())), follow=False)
+
+    async def events_so_far(self) -> AsyncIterator[AnyEvent]:
+        async for event in self.session_events():
+            if event.turn_id == self.turn_id:
+                yield event
+                if event.type == "turn.finished":
+                    return
+
+    async def next_input(self) -> str | None:
+        """The text of the first message that was sent after this turn's, if any was."""
+        later: dict[str, str] = {}
+        async for event in self.session_events():
+            if event.type == "turn.queued" and (event.input or event.images):
+                later[event.turn_id] = event.input
+            elif event.type == "input.received" and event.turn_id == self.turn_id:
+                later.pop(event.input_id or "", None)  # A steer is part of this turn.
+            elif event.type == "turn.finished" and event.turn_id in later.keys() - {self.turn_id}:
+                break
+        later.pop(self.turn_id, None)
+        return next(iter(later.values()), None)

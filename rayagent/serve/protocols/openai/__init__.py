@@ -1,0 +1,1 @@
+"""OpenAI's API, with an agent's name as the model."""

@@ -1,0 +1,82 @@
+"""An OpenAI request's messages and answers, and the session that they are meant for."""
+
+import secrets
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from fastapi import Request
+
+from rayagent.core import inputs
+from rayagent.core.digests import digest
+from rayagent.errors import InvalidInput
+from rayagent.serve.context import Front
+from rayagent.serve.protocols import intake
+from rayagent.serve.protocols.content import INSTRUCTING, Part, Said, one_input
+from rayagent.serve.protocols.intake import Answer, Message
+from rayagent.serve.protocols.legs import Leg
+from rayagent.serve.protocols.openai import ids
+from rayagent.serve.protocols.openai.parameters import Parameters
+from rayagent.serve.protocols.streaming import as_json
+
+
+@dataclass
+class Conversation:
+    """Only answers that follow the assistant's last words can be meant for a waiting call."""
+
+    said: list[Said] = field(default_factory=list)
+    answers: list[tuple[ids.CallId, Answer]] = field(default_factory=list)
+    new_from: int = 0
+
+    def say(self, role: str, parts: list[Part]) -> None:
+        self.said.append(Said(role, parts))
+        if role == "assistant":
+            self.answers, self.new_from = [], len(self.said)
+
+    def call(self, tool: object, arguments: object) -> None:
+        self.say("assistant", [f"[calls {tool}({arguments})]"])
+
+    def answer(
+        self, kind: Literal["approval", "result"], id: str, value: Any, reason: str | None = None
+    ) -> None:
+        self.say("tool", value if kind == "result" else [as_json({"approved": value})])
+        if call := ids.call(id):
+            given = value[0] if kind == "result" and len(value) == 1 else value
+            self.answers.append((call, Answer(kind, call.call, given, reason)))
+
+    def whole(self) -> list[Part]:
+        """All of it as one input. Clients put system messages anywhere, even last."""
+        ordered = sorted(self.said, key=lambda each: each.role not in INSTRUCTING)
+        if not ordered or ordered[-1].role != "user":
+            raise InvalidInput(
+                "End with a user message, or with answers to calls that this server made, "
+                "under the ids that it gave them."
+            )
+        return one_input(ordered)
+
+    async def resume(self, request: Request, front: Front, body: Parameters) -> Leg:
+        """Give the answers to the turn that their ids name."""
+        agent, session, turn, _ = self.answers[0][0]
+        if any(call[:3] != (body.model, session, turn) for call, _ in self.answers):
+            raise InvalidInput(
+                f"Not all of these answers belong to one turn of {body.model[:80]!r}. "
+                "Answer the calls of one response, under the same model."
+            )
+        visit = await front.visit(request, agent, session)
+        options = body.turn_options(visit)
+        new = self.said[self.new_from :]
+        parts = [part for each in new if each.role == "user" for part in each.parts]
+        # Its id makes it safe to send twice, as the answers are.
+        request_id = digest(self.answers[0][0].call, Said("user", parts).text)
+        messages = [Message(parts, request_id, **options)] if parts else []
+        return await intake.begin(visit, messages, [each for _, each in self.answers], turn)
+
+
+def idempotency_key(request: Request) -> str | None:
+    return request.headers.get("idempotency-key") or None
+
+
+def new_session_id(request: Request, kind: str, *origin: str) -> str:
+    """The same for a repeated Idempotency-Key. A prefix lets `authorize` tell whose it is."""
+    name = digest(idempotency_key(request) or secrets.token_hex(16), *origin)
+    prefix = request.headers.get("rayagent-session-prefix", "")
+    return inputs.identifier(f"{prefix}{kind}-{name}", "session id")

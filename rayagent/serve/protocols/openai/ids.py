@@ -1,0 +1,62 @@
+"""Ids that carry an address, since OpenAI's requests name no session. They grant nothing."""
+
+import json
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from contextlib import suppress
+from typing import NamedTuple
+
+from rayagent.core import inputs
+from rayagent.errors import InvalidInput, NotFound
+from rayagent.serve.protocols.legs import Leg
+from rayagent.serve.protocols.streaming import as_json
+
+
+class ResponseId(NamedTuple):
+    agent: str
+    session: str
+    turn: str
+    after_wait: int
+    until_wait: int
+
+
+class CallId(NamedTuple):
+    agent: str
+    session: str
+    turn: str
+    call: str
+
+
+def of_response(leg: Leg, prefix: str = "resp") -> str:
+    return _encode(prefix, leg, leg.after_wait, leg.until_wait)
+
+
+def of_call(leg: Leg, call_id: str, prefix: str = "call") -> str:
+    return _encode(prefix, leg, call_id)
+
+
+def response(text: str) -> ResponseId:
+    match _decode(text):
+        case [str(agent), str(session), str(turn), int(after), int(until)] if 0 <= after < until:
+            return ResponseId(agent, session, turn, after, until)
+    raise NotFound(f"There is no response {text[:80]!r}. Pass the id of one as it is.")
+
+
+def call(text: str) -> CallId | None:
+    """None for an id that someone else made, as in a history from another provider."""
+    match _decode(text):
+        case [str(agent), str(session), str(turn), str(call_id)]:
+            return CallId(agent, session, turn, call_id)
+    return None
+
+
+def _encode(prefix: str, leg: Leg, *rest: object) -> str:
+    address = leg.visit.address
+    packed = as_json([address.agent, address.session, leg.turn_id, *rest]).encode()
+    return f"{prefix}_{urlsafe_b64encode(packed).decode().rstrip('=')}"
+
+
+def _decode(text: str) -> object:
+    with suppress(ValueError, TypeError, RecursionError, InvalidInput):
+        fields = json.loads(urlsafe_b64decode(text.partition("_")[2] + "=="))
+        return [inputs.identifier(each, "name") if type(each) is str else each for each in fields]
+    return None

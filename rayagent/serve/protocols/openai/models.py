@@ -1,0 +1,28 @@
+"""The agents that a caller may address, listed as models."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request
+
+from rayagent.serve.context import Name, TheFront
+
+router = APIRouter(prefix="/v1/models")
+
+
+@router.get("")
+async def list_models(request: Request, front: TheFront) -> dict[str, Any]:
+    agents = front.service.roster.agents
+    names = [name for name in sorted(agents) if await front.access.allows(request, name, None)]
+    if not names:
+        await front.permit(request, min(agents), None)  # Raises the hook's own refusal.
+    return {"object": "list", "data": list(map(_model, names))}
+
+
+@router.get("/{agent}")
+async def get_model(request: Request, front: TheFront, agent: Name) -> dict[str, Any]:
+    await front.permit(request, agent, None)
+    return _model(agent)
+
+
+def _model(name: str) -> dict[str, Any]:
+    return {"id": name, "object": "model", "created": 0, "owned_by": "rayagent"}

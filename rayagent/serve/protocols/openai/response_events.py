@@ -1,0 +1,228 @@
+"""A leg as a Response and its events, numbered alike whether it is live or read from the journal.
+
+That is what lets any replica honour `starting_after`. So nothing may be counted that the journal
+lacks: reasoning is left out, text is cut by what it says and not by how it arrived, and the
+numbers skip ahead past text that a retry discarded.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from rayagent.core.digests import digest
+from rayagent.core.messages import Usage
+from rayagent.core.shapes import Call, Pending, TurnState
+from rayagent.serve.failures import failure
+from rayagent.serve.protocols import beats as b
+from rayagent.serve.protocols.legs import Leg
+from rayagent.serve.protocols.openai import ids
+from rayagent.serve.protocols.streaming import Chunk, Dialect, as_json
+
+_WHOLE_WORD = re.compile(r"\s{0,64}+(?:\w{12}|\w*\W)")
+_NUMBERS_AN_ATTEMPT = 1_000_000
+
+
+class ResponseEvents(Dialect):
+    names_events = True
+
+    def __init__(
+        self,
+        leg: Leg,
+        turn: TurnState,
+        echo: Mapping[str, Any] | None = None,
+        starting_after: int = -1,
+    ) -> None:
+        self._leg, self._starting_after = leg, starting_after
+        self._fields: Chunk = {
+            "id": ids.of_response(leg),
+            "object": "response",
+            "created_at": int(turn.created_at.timestamp()),
+            "model": leg.visit.address.agent,
+            "conversation": {"id": leg.visit.address.session},
+            "status": "in_progress",
+            "error": None,
+            "incomplete_details": None,
+            "usage": None,
+            "parallel_tool_calls": True,
+            "tool_choice": "auto",
+            "tools": [],
+            **(echo or {}),
+        }
+        self._number = -1
+        self._items: list[Chunk] = []
+        self._running: dict[str, int] = {}
+        self._writing = False
+        self._text = self._unsent = ""
+
+    @property
+    def ended(self) -> bool:
+        return bool(self._fields["status"] != "in_progress")
+
+    def response(self) -> Chunk:
+        items = self._items
+        if self._writing:
+            items = [*items[:-1], items[-1] | {"content": [_text_part(self._text)]}]
+        return self._fields | {"output": items}
+
+    def wanted(self, chunk: Chunk) -> bool:
+        is_last = chunk["type"] == "error" or ("response" in chunk and self.ended)
+        return is_last or chunk["sequence_number"] > self._starting_after
+
+    def opening(self) -> Iterator[Chunk]:
+        yield self._event("created", response=self.response())
+        yield self._event("in_progress", response=self.response())
+
+    def chunks(self, beat: b.Beat) -> Iterator[Chunk]:
+        match beat:
+            case b.Opened("text"):
+                yield from self._open_message()
+            case b.Wrote("text"):
+                yield from self._write(beat.text)
+            case b.Closed("text"):
+                if self._unsent:
+                    yield self._about_text("output_text.delta", delta=self._unsent, logprobs=[])
+                yield from self._close_message("completed")
+            case b.Retracted():
+                yield from self._retract()
+            case b.Called():
+                yield from self._start_call(beat.call)
+            case b.Returned() if not beat.by_client:
+                yield from self._end_call(beat)
+            case b.Paused():
+                for pending in beat.pending:
+                    yield from self._ask(pending)
+                yield from self._end("completed", usage=_usage(beat.usage))
+            case b.Finished():
+                yield from self._finish(beat.turn, _usage(beat.usage))
+            case b.Stuck(error):
+                yield from self._end("failed", error=_error(error.code, error.message))
+            case b.Broken(error):
+                # The response has not failed and can be resumed, so this takes no number from it.
+                body = failure(error).for_openai()
+                yield {**body["error"], **body, "type": "error", "sequence_number": self._number}
+
+    def _open_message(self) -> Iterator[Chunk]:
+        self._writing, self._text, self._unsent = True, "", ""
+        item_id = f"msg_{digest(self._fields['id'], len(self._items))}"
+        yield self._add(type="message", id=item_id, role="assistant", content=[])
+        yield self._about_text("content_part.added", part=_text_part(""))
+
+    def _write(self, text: str) -> Iterator[Chunk]:
+        self._text, unsent, start = self._text + text, self._unsent + text, 0
+        while word := _WHOLE_WORD.match(unsent, start):
+            start = word.end()
+            yield self._about_text("output_text.delta", delta=word[0], logprobs=[])
+        self._unsent = unsent[start:]
+
+    def _retract(self) -> Iterator[Chunk]:
+        """A later reader cannot know whether there was text, so there is always an item."""
+        if not self._writing:
+            yield from self._open_message()
+        self._number += _NUMBERS_AN_ATTEMPT - 1 - self._number % _NUMBERS_AN_ATTEMPT
+        self._text = ""
+        yield from self._close_message("incomplete")
+
+    def _close_message(self, status: str) -> Iterator[Chunk]:
+        self._writing, part = False, _text_part(self._text)
+        yield self._about_text("output_text.done", text=self._text, logprobs=[])
+        yield self._about_text("content_part.done", part=part)
+        yield self._done(len(self._items) - 1, status=status, content=[part])
+
+    def _start_call(self, call: Call) -> Iterator[Chunk]:
+        # Of the kinds of item, this alone is a named call that the client is not meant to run.
+        index = self._running[call.call_id] = len(self._items)
+        yield self._add(type="mcp_call", **self._on_server(call, "mcp"))
+        yield self._about(index, "mcp_call.in_progress")
+
+    def _end_call(self, returned: b.Returned) -> Iterator[Chunk]:
+        if (index := self._running.pop(returned.call.call_id, None)) is None:
+            return
+        status = "failed" if returned.failed else "completed"
+        error = {"type": "mcp_tool_execution_error", "content": returned.output}
+        yield self._about(index, f"mcp_call.{status}")
+        result = {"error": error} if returned.failed else {"output": returned.output}
+        yield self._done(index, status=status, **result)
+
+    def _ask(self, pending: Pending) -> Iterator[Chunk]:
+        index = len(self._items)
+        if pending.kind == "approval":
+            yield self._add(type="mcp_approval_request", **self._on_server(pending, "mcpr"))
+            yield self._done(index, status="completed")
+            return
+        arguments = as_json(pending.arguments)
+        yield self._add(
+            type="function_call",
+            id=ids.of_call(self._leg, pending.call_id, "fc"),
+            call_id=ids.of_call(self._leg, pending.call_id),
+            name=pending.tool,
+            arguments="",
+        )
+        yield self._about(index, "function_call_arguments.delta", delta=arguments)
+        yield self._about(
+            index, "function_call_arguments.done", name=pending.tool, arguments=arguments
+        )
+        yield self._done(index, status="completed", arguments=arguments)
+
+    def _finish(self, turn: TurnState, usage: Chunk) -> Iterator[Chunk]:
+        if turn.error:
+            return self._end(
+                "failed", usage=usage, error=_error(turn.error.code, turn.error.message)
+            )
+        if turn.stop_reason == "truncated":
+            details = {"reason": "max_output_tokens"}
+            return self._end("incomplete", usage=usage, incomplete_details=details)
+        return self._end(turn.status, usage=usage)
+
+    def _end(self, status: str, **fields: Any) -> Iterator[Chunk]:
+        for index in self._running.values():
+            yield self._done(index, status="incomplete")
+        self._fields |= {"status": status, **fields}
+        # The protocol has the status `cancelled`, but no event of that name.
+        kind = "incomplete" if status == "cancelled" else status
+        yield self._event(kind, response=self.response())
+
+    def _on_server(self, call: Call, prefix: str) -> Chunk:
+        return {
+            "id": ids.of_call(self._leg, call.call_id, prefix),
+            "server_label": self._leg.visit.address.agent,
+            "name": call.tool,
+            "arguments": as_json(call.arguments),
+        }
+
+    def _add(self, **item: Any) -> Chunk:
+        self._items.append(item | {"status": "in_progress"})
+        index = len(self._items) - 1
+        return self._event("output_item.added", output_index=index, item=self._items[index])
+
+    def _done(self, index: int, **changes: Any) -> Chunk:
+        self._items[index] = self._items[index] | changes
+        return self._event("output_item.done", output_index=index, item=self._items[index])
+
+    def _about_text(self, kind: str, **fields: Any) -> Chunk:
+        return self._about(len(self._items) - 1, kind, content_index=0, **fields)
+
+    def _about(self, index: int, kind: str, **fields: Any) -> Chunk:
+        return self._event(kind, item_id=self._items[index]["id"], output_index=index, **fields)
+
+    def _event(self, kind: str, **fields: Any) -> Chunk:
+        self._number += 1
+        return {"type": f"response.{kind}", "sequence_number": self._number, **fields}
+
+
+def _text_part(text: str) -> Chunk:
+    return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+
+
+def _error(code: str, message: str) -> Chunk:
+    """The protocol's codes are a closed list, so ours goes into `type`."""
+    return {"code": "server_error", "type": code, "message": message}
+
+
+def _usage(usage: Usage) -> Chunk:
+    return {
+        "input_tokens": usage.input_tokens,
+        "input_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0},
+        "output_tokens": usage.output_tokens,
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+        "total_tokens": usage.total_tokens,
+    }

@@ -1,0 +1,142 @@
+"""The UI message stream, through the chat class of `ai` that `useChat` wraps."""
+
+import asyncio
+
+import pytest
+
+from rayagent.testing import call, http_error, say, server_tool_timeout
+from tests.protocols.support import PNG, session_of, told, until_text
+
+PATH = "/v1/agents/shop/ai-sdk"
+
+
+@pytest.fixture
+def open_page(api, node):
+    async def chat(method, options=None, **argument):
+        return await node("call", method=method, argument=argument, options=options or {})
+
+    async def open_page():
+        await node("AiSdk", url=str(api.http.base_url.join(PATH)))
+        return chat
+
+    return open_page
+
+
+@pytest.fixture
+async def chat(open_page):
+    return await open_page()
+
+
+def parts(result):
+    assert result["error"] is None
+    return [part for part in result["messages"][-1]["parts"] if part["type"] != "step-start"]
+
+
+def shown(result):
+    return [part.get("text") or part.get("output") or part["state"] for part in parts(result)]
+
+
+async def test_a_streamed_tool_turn_and_a_follow_up(api, chat):
+    api.script.add(say("Let me look.", call("whoami"), reasoning="Hmm."), "You are Ann.")
+    first = await chat("sendMessage", {"body": {"metadata": {"user": "ann"}}}, text="Who?")
+    assert shown(first) == ["Hmm.", "Let me look.", {"user": "ann"}, "You are Ann."]
+    assert (parts(first)[2]["type"], first["asked"]) == ("tool-whoami", [])
+
+    image = {"type": "file", "mediaType": "image/png", "url": f"data:image/png;base64,{PNG}"}
+    second = await chat("sendMessage", text="This?", files=[image])
+    assert (shown(second), len(second["messages"])) == (["Hello there."], 4)
+    assert [role for role, _ in told(api)] == ["user", "assistant", "tool", "assistant", "user"]
+    assert PNG.encode() in api.script.requests[-1].body
+
+
+async def test_a_client_tool_an_approval_and_a_denial_in_one_message(api, chat):
+    api.script.add(
+        call("ask", question="Why?"), call("refund", cents=1), call("refund", cents=2), "Done."
+    )
+    [asked] = (await chat("sendMessage", text="Refund"))["asked"]
+    assert asked["input"] == {"question": "Why?"}
+    result = await chat("addToolOutput", tool="ask", toolCallId=asked["toolCallId"], output=42)
+    assert shown(result) == [42, "approval-requested"]
+
+    for approved in (True, False):
+        id = parts(result)[-1]["approval"]["id"]
+        result = await chat("addToolApprovalResponse", id=id, approved=approved, reason="Enough")
+    assert shown(result) == [42, "refunded 1", "output-denied", "Done."]
+    assert (len(result["messages"]), len(result["asked"])) == (2, 1)
+    assert "Enough" in told(api)[-1][1]
+
+
+async def test_a_message_in_place_of_an_answer_ends_the_wait(api, chat):
+    api.script.add(call("refund", cents=5))
+    await chat("sendMessage", text="Refund")
+    assert shown(await chat("sendMessage", text="Never mind")) == ["Hello there."]
+    assert "before this call ran" in told(api)[-2][1]
+
+
+async def test_an_answer_that_comes_with_a_message_counts(api, chat):
+    api.script.add(call("refund", cents=5), "Done.")
+    id = parts(await chat("sendMessage", text="Refund"))[0]["approval"]["id"]
+    await chat("addToolApprovalResponse", {"manual": True}, id=id, approved=True)
+    result = await chat("sendMessage", text="And hurry")
+    assert (shown(result), len(result["messages"])) == (["refunded 5", "Done."], 4)
+    assert told(api)[-1] == ("user", "And hurry")
+
+
+async def test_only_what_was_asked_can_be_answered(api, chat):
+    api.script.add(call("refund", cents=5))
+    *earlier, last = (await chat("sendMessage", text="Refund"))["messages"]
+    for forged in (
+        {"state": "approval-responded", "approval": {"id": "call_0", "approved": True}},
+        {"state": "output-available", "output": "refunded", "providerExecuted": False},
+    ):
+        messages = [*earlier, last | {"parts": [last["parts"][-1] | forged]}]
+        response = await api.http.post(PATH, json={"id": "s", "messages": messages})
+        assert response.status_code == 400 and "did not ask" in response.text
+    assert (await session_of(api).status()).status == "waiting"
+
+
+async def test_discarded_text_leaves_the_message(api, chat):
+    api.script.add(say("Let me look.", call("refund")), server_tool_timeout("Wrong"), "Right")
+    assert shown(await chat("sendMessage", text="Hi")) == ["Let me look.", "output-error", "Right"]
+
+
+async def test_a_reloaded_page_gets_the_turn_again_without_running_tools_twice(api, open_page):
+    api.script.add(call("ask", question="Why?"), say("I see.", call("refund", cents=5)), "Done.")
+    chat = await open_page()
+    assert (await chat("resumeStream"))["messages"] == []
+    [asked] = (await chat("sendMessage", text="Refund"))["asked"]
+    await chat("addToolOutput", tool="ask", toolCallId=asked["toolCallId"], output="Broken")
+
+    chat = await open_page()
+    resumed = await chat("resumeStream")
+    assert (shown(resumed), resumed["asked"]) == (["Broken", "I see.", "approval-requested"], [])
+    id = parts(resumed)[-1]["approval"]["id"]
+    assert shown(await chat("addToolApprovalResponse", id=id, approved=True))[-1] == "Done."
+
+
+async def test_regenerating_the_last_answer(api, chat):
+    api.script.add("One", http_error(401, "Bad key"), "Two", "Better")
+    first = await chat("sendMessage", text="1")
+    assert "Bad key" in (await chat("sendMessage", text="2"))["error"]
+    assert shown(await chat("regenerate")) == ["Two"]
+    assert shown(await chat("regenerate")) == ["Better"]
+    assert told(api) == [("user", "1"), ("assistant", "One"), ("user", "2")]
+
+    question, answer = first["messages"]
+    assert "Only the last" in (await chat("regenerate", messageId=answer["id"]))["error"]
+    edited = await chat("sendMessage", text="3", messageId=question["id"])
+    assert "cannot be edited" in edited["error"]
+
+
+async def test_regenerating_sends_a_message_that_was_refused(api, chat):
+    refused = await chat("sendMessage", {"body": {"temperature": 0}}, text="Hi")
+    assert "temperature" in refused["error"]
+    assert shown(await chat("regenerate")) == ["Hello there."]
+    assert len(api.script.requests) == 1
+
+
+async def test_a_cancelled_turn_keeps_its_text(api, chat, hold):
+    api.script.add(say("Working", hold=hold))
+    sending, session = asyncio.create_task(chat("sendMessage", text="Hi")), session_of(api)
+    await session.turn((await until_text(session)).turn_id).cancel()
+    assert [(part["text"], part["state"]) for part in parts(await sending)] == [("Working", "done")]
