@@ -59,7 +59,7 @@ async def test_a_client_tool_goes_on_in_the_same_turn(api, client):
 
 
 async def test_the_parameters_that_tools_always_send(api, client):
-    sampling = {"temperature": 0, "top_p": 0.5, "seed": 7, "stop": ["Q:"], "presence_penalty": 1}
+    sampling = {"temperature": 0, "top_p": 0.5, "seed": 7, "stop": ["Q:"], "logit_bias": {"5": 1}}
     usual = {"n": 1, "logprobs": False, "store": False, "frequency_penalty": 0, "tools": []}
     await client.chat.completions.create(
         model="shop", messages=HI, max_tokens=300, **sampling, **usual

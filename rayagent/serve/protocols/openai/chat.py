@@ -28,6 +28,7 @@ router = APIRouter()
 
 _RETRACTION = "\n\n[The reply broke off, and the text above is void. It starts again.]\n\n"
 
+_Stop = Annotated[str, Field(max_length=1024)]
 _Penalty = Annotated[float, Field(ge=-2, le=2)]
 
 
@@ -51,11 +52,11 @@ class NewCompletion(Parameters):
     messages: list[_ChatMessage]
     max_tokens: PositiveInt | None = None
     max_completion_tokens: PositiveInt | None = None
-    stop: str | Annotated[list[str], Field(max_length=16)] | None = None
+    stop: _Stop | Annotated[list[_Stop], Field(max_length=16)] | None = None
     seed: Annotated[int, Field(ge=-(2**63), lt=2**63)] | None = None
     frequency_penalty: _Penalty | None = None
     presence_penalty: _Penalty | None = None
-    logit_bias: dict[str, float] | None = None
+    logit_bias: Annotated[dict[int, float], Field(max_length=1024)] | None = None
     store: bool | None = None
     """Here it only asks for a copy in OpenAI's evaluation products."""
 
@@ -63,9 +64,9 @@ class NewCompletion(Parameters):
         return self.max_completion_tokens or self.max_tokens
 
     def sampling(self) -> dict[str, Any]:
-        more = self.model_dump(include={"seed", "frequency_penalty", "presence_penalty"})
+        more = {"seed", "frequency_penalty", "presence_penalty", "logit_bias"}
         stop = [self.stop] if isinstance(self.stop, str) else self.stop
-        return super().sampling() | more | {"stop": stop, "logit_bias": self.logit_bias}
+        return super().sampling() | self.model_dump(mode="json", include=more) | {"stop": stop}
 
 
 @router.post("/v1/chat/completions")

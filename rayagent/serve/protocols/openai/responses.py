@@ -139,8 +139,9 @@ async def _begin(request: Request, front: Front, body: NewResponse) -> Leg:
 async def _follow(request: Request, front: Front, previous: Leg, message: Message) -> Leg:
     """Go on in the same session if nothing else has, and otherwise in a fork."""
     agent, session = previous.visit.address.agent, previous.visit.address.session
+    text, _ = inputs.content(message.parts)
     successor = await previous.next_input()
-    is_repeat = message.request_id and successor == inputs.content(message.parts)[0]
+    is_repeat = message.request_id and successor == text
     if successor is None or is_repeat:
         # Of two requests that race to follow one response, only one can have this id.
         in_place = replace(message, request_id=digest("after", session, previous.turn_id))
