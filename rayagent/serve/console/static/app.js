@@ -17,10 +17,10 @@ let agents, inbox, error, page;
 let lifetime = new AbortController();
 
 async function connect() {
-  lifetime.abort();
-  lifetime = new AbortController();
   try {
     agents = await listAgents();
+    lifetime.abort();
+    lifetime = new AbortController();
     inbox = watchInbox(agents, lifetime.signal);
     error = page = null;
     credentials.refused = false;
