@@ -12,6 +12,11 @@ async def send(page, text):
     await page.keyboard.press("Enter")
 
 
+async def press(page, *keys):
+    for key in keys:
+        await page.keyboard.press(key)
+
+
 def button(scope, name):
     return scope.get_by_role("button", name=name, exact=True)
 

@@ -6,7 +6,17 @@ from playwright.async_api import expect
 
 from rayagent.serve import sse
 from rayagent.testing import ScriptedModel, Usage, call, cut, http_error, say, server_tool_timeout
-from tests.console.support import CHAT, button, call_of, last_result, link, replies, send, visit
+from tests.console.support import (
+    CHAT,
+    button,
+    call_of,
+    last_result,
+    link,
+    press,
+    replies,
+    send,
+    visit,
+)
 from tests.serve.support import S
 from tests.support.waiting import free_port
 
@@ -44,6 +54,23 @@ async def test_a_whole_conversation(api, page, hold):
     await expect(page.get_by_role("region", name="Output of ask")).to_have_text(MARKUP)
     assert await page.locator("main script, main img").count() == 0
     assert await page.evaluate("window.ran") is None
+
+
+async def test_a_long_chat_opens_at_its_end_and_works_from_the_keyboard(api, page):
+    api.script.add(say("Line\n" * 40, call("refund", cents=5)), "Refunded.")
+    await api.turn()
+    await page.set_viewport_size({"width": 390, "height": 700})
+    await visit(page, api)
+    await expect(button(page, "Approve")).to_be_in_viewport(ratio=1)
+
+    await press(page, "/", "Shift+Tab")
+    await expect(button(page, "Approve")).to_be_focused()
+    await press(page, "Enter")
+    await expect(replies(page).last).to_have_text("Refunded.")
+    await expect(call_of(page, "refund")).to_be_focused()
+    await press(page, "/", "a", "/", "Shift+Enter", "b", "Enter")
+    await expect(replies(page).last).to_have_text("Hello there.")
+    assert api.script.requests[-1].messages[-1]["content"] == "a/\nb"
 
 
 async def test_retries_keep_or_discard_text_and_show_in_the_timeline(api, page, hold, monkeypatch):

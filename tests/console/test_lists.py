@@ -3,7 +3,7 @@ import asyncio
 from playwright.async_api import expect
 
 from rayagent.testing import call
-from tests.console.support import button, last_result, link, visit
+from tests.console.support import button, last_result, link, press, visit
 from tests.serve.support import SESSIONS, S, refusal
 
 
@@ -82,8 +82,3 @@ async def test_the_filters_of_the_listing(api):
     assert await listed(status="idle", after="a-done") == (["c-unsure"], None)
     assert await listed(needs_input=True) == (["b-held", "c-unsure"], None)
     assert refusal(await api.http.get(f"{SESSIONS}?status=busy")) == (400, "invalid_input")
-
-
-async def press(page, *keys):
-    for key in keys:
-        await page.keyboard.press(key)

@@ -33,7 +33,11 @@ async def test_only_the_files_are_open_to_all(tmp_path, monkeypatch):
         assert "default-src 'none'" in page.headers["content-security-policy"]
         again = await api.http.get("/console", headers={"if-none-match": page.headers["etag"]})
         assert again.status_code == 304
-        for path in ("/console/missing.js", "/console/%2E%2E/files.py", "/console/%2E%2E/v1/agents"):
+        for path in (
+            "/console/missing.js",
+            "/console/%2E%2E/files.py",
+            "/console/%2E%2E/v1/agents",
+        ):
             assert refusal(await api.http.get(path)) == (404, "not_found")
         assert refusal(await api.http.get("/consoles")) == (401, "unauthenticated")
 

@@ -67,6 +67,15 @@ function open(route, signal) {
   return { title: "Not found", view: () => blank("search", "Nothing here", advice) };
 }
 
+/** "/" goes to the page's main field, which can be many calls away by Tab. */
+function shortcut(event) {
+  if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.matches("input, textarea")) return;
+  const field = document.querySelector('[aria-keyshortcuts="/"]');
+  if (field) event.preventDefault();
+  field?.focus();
+}
+
+addEventListener("keydown", shortcut);
 addEventListener("hashchange", redraw);
 setInterval(redraw, CLOCK_TICK);
 mount(document.getElementById("app"), view);

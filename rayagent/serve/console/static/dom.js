@@ -4,12 +4,14 @@
 
 const SVG = "http://www.w3.org/2000/svg";
 const drawn = new WeakMap();
+const finishing = [];
 let draw = () => {};
 let scheduled = false;
 
 /**
  * `selector` is a tag with classes, as in "div.card". Props are attributes, but for `on...`
- * handlers, `style`, `key` (identity among siblings) and `after` (called with the drawn element).
+ * handlers, `style`, `key` (identity among siblings) and `after`, which gets the element once the
+ * whole page is drawn, and so can measure it.
  */
 export function h(selector, ...children) {
   const props = isProps(children[0]) ? children.shift() : {};
@@ -17,7 +19,10 @@ export function h(selector, ...children) {
 }
 
 export function mount(root, view) {
-  draw = () => patchChildren(root, [view()]);
+  draw = () => {
+    patchChildren(root, [view()]);
+    for (const finish of finishing.splice(0)) finish();
+  };
   draw();
 }
 
@@ -96,7 +101,7 @@ function patchElement(element, { props, children }) {
     if (props[name] !== before[name]) setProp(element, name, props[name]);
   }
   patchChildren(element, children);
-  props.after?.(element);
+  if (props.after) finishing.push(() => props.after(element));
 }
 
 function setProp(element, name, value) {

@@ -4,6 +4,8 @@ const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFracti
 const relative = new Intl.RelativeTimeFormat("en", { style: "short" });
 const absolute = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
 const UNITS = { day: 86_400_000, hour: 3_600_000, minute: 60_000 };
+const SENDERS = { timer: "Timer", tool: "Background call", parent: "Parent session" };
+const PURPOSES = { regenerate: "Another answer was asked for", compact: "A summary was asked for" };
 
 export const count = (number) => (number < 1e5 ? number.toLocaleString("en") : compact.format(number));
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
@@ -15,6 +17,9 @@ export const dateTime = (at) => absolute.format(new Date(at));
 export function label(name) {
   return name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");
 }
+
+export const sender = (source) => source && source !== "user" && (SENDERS[source] ?? label(source));
+export const purpose = (name) => PURPOSES[name] ?? label(name);
 
 export function duration(milliseconds) {
   const seconds = Math.round(milliseconds / 1000);

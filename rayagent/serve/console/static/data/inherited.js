@@ -4,26 +4,26 @@ import { get, sessionPath } from "./api.js";
 import { Transcript } from "./transcript.js";
 
 export async function inheritedTurns(session) {
+  if (!session.forked_from) return [];
   const transcript = new Transcript();
   let turn_id = 0;
   for await (const message of messagesBefore(session)) {
     if (message.role === "user") turn_id += 1;
     transcript.apply({ ...message, ...asEvent(message), turn_id: `inherited-${turn_id}` });
   }
-  return [...transcript.turns.values()].map((turn) => ({ ...turn, status: "inherited" }));
+  return [...transcript.turns.values()].map((turn) => ({ ...turn, status: "inherited", started: true }));
 }
 
 async function* messagesBefore(session) {
-  // Most sessions inherit nothing, and one message is enough to tell.
-  let query = { limit: 1 };
+  let after;
   do {
-    const page = await get(sessionPath(session, "messages"), query);
+    const page = await get(sessionPath(session, "messages"), { after, limit: 1000 });
     for (const message of page.messages) {
-      if (new Date(message.at) >= new Date(session.created_at)) return;
+      if (message.turn_id) return;
       yield message;
     }
-    query = { after: page.next, limit: 1000 };
-  } while (query.after);
+    after = page.next;
+  } while (after);
 }
 
 function asEvent({ role, content }) {

@@ -1,5 +1,7 @@
 // Folds a session's events into turns, as the chat shows them. Unknown events are ignored.
 
+import { verdict } from "./spans.js";
+
 export const DELTAS = new Set(["text.delta", "reasoning.delta", "tool.progress"]);
 
 export class Transcript {
@@ -11,15 +13,21 @@ export class Transcript {
       this.turns.clear();
       this.calls.clear();
     }
-    if (!Object.hasOwn(HANDLERS, event.type)) return;
+    if (event.type === "turn.queued") {
+      const { turn_id: id, at } = event;
+      this.turns.set(id, { id, at, status: "queued", items: [], events: [] });
+    }
     // Some news of a call can come after its turn has ended, or during another.
-    const turn = this.calls.get(event.call_id)?.turn ?? this.#turn(event);
+    const turn = this.calls.get(event.call_id)?.turn ?? this.turns.get(event.turn_id);
+    // The settlement of a sub-agent's write, or of one from before a fork, names another session's turn.
+    const foreign = event.kind === "settlement" && event.type === "input.received" && !this.calls.has(event.call_id);
+    if (!turn || foreign || !Object.hasOwn(HANDLERS, event.type)) return;
     HANDLERS[event.type](turn, event, this);
     if (!DELTAS.has(event.type)) turn.events.push(event);
   }
 
   /** Made on first mention: no reply announces a sub-agent's calls, or a script's. */
-  call(turn, { call_id, tool, arguments: given, parent_call_id }) {
+  call(turn, { call_id, tool, arguments: given, parent_call_id, via }) {
     if (!this.calls.has(call_id)) {
       const call = { kind: "call", id: call_id, turn, tool, arguments: {}, state: "queued", inner: [] };
       this.calls.set(call_id, call);
@@ -27,26 +35,34 @@ export class Transcript {
     }
     const call = this.calls.get(call_id);
     call.arguments = given ?? call.arguments;
-    const parent = this.calls.get(parent_call_id);
+    const parent = this.calls.get(parent_call_id ?? via);
     if (parent && !parent.inner.includes(call)) {
       turn.items = turn.items.filter((item) => item !== call);
       parent.inner.push(call);
     }
     return call;
   }
+}
 
-  #turn({ turn_id: id, at }) {
-    if (!this.turns.has(id)) this.turns.set(id, { id, at, status: "queued", items: [], events: [] });
-    return this.turns.get(id);
+/** The replies that a regenerated answer has taken the place of. */
+export function replacedReplies(turns) {
+  const replaced = [];
+  let answer = [];
+  for (const { purpose, started, items } of turns) {
+    if (started && purpose === "answer") answer = [];
+    const said = items.filter(({ kind, text }) => kind !== "note" && (kind !== "reply" || text));
+    if (purpose === "regenerate" && said.length) replaced.push(...answer.splice(0));
+    for (const item of said) answer = item.kind === "reply" ? [...answer, item] : [];
   }
+  return new Set(replaced);
 }
 
 const HANDLERS = {
-  "turn.queued"(turn, { input, images, source }) {
-    Object.assign(turn, { input, images, source });
+  "turn.queued"(turn, { input, images, source, purpose = "answer" }) {
+    Object.assign(turn, { input, images, source, purpose });
   },
   "turn.started"(turn, { model }, { turns }) {
-    Object.assign(turn, { status: "running", model });
+    Object.assign(turn, { status: "running", started: true, model });
     // An interruption overtakes the queue, and turns are listed in the order that they ran.
     const waiting = [...turns.values()].filter(({ status }) => status === "queued");
     for (const each of [turn, ...waiting]) {
@@ -100,8 +116,7 @@ const HANDLERS = {
     const call = calls.get(event.call_id);
     if (!call) return;
     call.answers = [...(call.answers ?? []), event];
-    if (call.state === "waiting") call.state = "answered";
-    if (event.kind === "settlement") call.state = event.answer ? "applied" : "not_applied";
+    if (call.state === "waiting" || event.kind === "settlement") call.state = verdict(event);
   },
   "turn.waiting"(turn) {
     turn.status = "waiting";
@@ -111,7 +126,9 @@ const HANDLERS = {
     turn.items.push({ kind: "note", text: `${messages} earlier messages were summarized for the model` });
   },
   "session.recovered"(turn) {
-    turn.items.push({ kind: "note", text: "Recovered from a crash" });
+    // A reply that was being written is written again, after the crash.
+    const place = turn.reply ? turn.items.indexOf(turn.reply) : turn.items.length;
+    turn.items.splice(place, 0, { kind: "note", text: "Recovered from a crash" });
   },
   "turn.finished"(turn, event, { calls }) {
     if (turn.reply) turn.reply.text = unfinishedText(turn, event.output);

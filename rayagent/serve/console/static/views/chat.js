@@ -3,16 +3,16 @@
 import { Action } from "../data/action.js";
 import { post, sessionPath } from "../data/api.js";
 import { asksOf } from "../data/asks.js";
+import { replacedReplies } from "../data/transcript.js";
 import { h, redraw } from "../dom.js";
 import * as format from "../format.js";
 import { callCard } from "./call.js";
 import { composer } from "./composer.js";
 import { icon } from "./icons.js";
-import { blank, button, time } from "./parts.js";
+import { blank, button, sessionLink, time } from "./parts.js";
 
 const TURNS_AT_ONCE = 30;
 const NEAR_THE_END = 48;
-const SOURCES = { timer: "Timer", tool: "Background tool", parent: "Parent session" };
 
 export function chatPane(feed) {
   const commanding = new Action();
@@ -46,11 +46,12 @@ export function chatPane(feed) {
     if (!end) return null;
     const facts = [
       status === "completed" ? end.stop_reason !== "answer" && format.label(end.stop_reason) : format.label(status),
+      end.error?.code,
       end.started_at && format.duration(new Date(end.finished_at) - new Date(end.started_at)),
       format.totalTokens(end.usage) && format.plural(format.totalTokens(end.usage), "token"),
     ];
     return [
-      end.error && h("p.problem", icon("alert"), h("span", end.error.message, " ", h("code", end.error.code))),
+      end.error && h("p.problem", icon("alert"), h("span", end.error.message)),
       h(
         "footer",
         h("span", facts.filter(Boolean).join(" · ")),
@@ -64,15 +65,17 @@ export function chatPane(feed) {
     if (hidden === undefined || hidden >= turns.length) hidden = Math.max(0, turns.length - TURNS_AT_ONCE);
     // Each card takes its own ask out. Those left belong to turns that are not shown.
     const asks = new Map((feed.status.value ? asksOf(feed.status.value) : []).map((ask) => [ask.call_id, ask]));
+    const replaced = replacedReplies(turns);
+    const origin = feed.status.value?.forked_from;
     const shown = turns.slice(hidden).map((turn) => [
       h(
         "article.turn",
         { key: turn.id, tabindex: -1 },
-        input(turn),
-        turn.items.map((each) => item(each, asks)),
+        turn.purpose === "answer" ? input(turn) : note(format.purpose(turn.purpose)),
+        turn.items.map((each) => (replaced.has(each) ? aside("Earlier answer", each.text) : item(each, asks))),
         footer(turn, turn === turns.at(-1)),
       ),
-      turn === feed.inherited.at(-1) && note("Forked here"),
+      origin && turn === feed.inherited.at(-1) && note("Forked from ", sessionLink(origin)),
     ]);
     const strays = [...asks.values()].map((ask) => callCard({ ...ask, id: ask.call_id, inner: [] }, asks));
     return [
@@ -89,7 +92,7 @@ export function chatPane(feed) {
 
 function input({ input: text, images, source, at }) {
   if (!text && !images?.length) return null;
-  const sender = source && source !== "user" && (SOURCES[source] ?? format.label(source));
+  const sender = format.sender(source);
   return h(
     "div.input",
     { "data-automatic": Boolean(sender) },
@@ -105,11 +108,15 @@ function item(each, asks) {
   if (each.kind === "note") return note(each.text);
   return h(
     "div.reply",
-    each.reasoning && h("details.reasoning", h("summary", icon("chevron"), "Reasoning"), h("p.text", each.reasoning)),
+    each.reasoning && aside("Reasoning", each.reasoning),
     each.text && h("p.text", { dir: "auto" }, each.text),
   );
 }
 
-function note(text) {
-  return h("p.note", text);
+function aside(title, text) {
+  return h("details.aside", h("summary", icon("chevron"), title), h("p.text", { dir: "auto" }, text));
+}
+
+function note(...content) {
+  return h("p.note", h("span", content));
 }

@@ -29,6 +29,7 @@ export function composer(feed, cancel, onSent) {
     rows: 1,
     placeholder: `Message ${feed.address.agent}`,
     "aria-label": "Message",
+    "aria-keyshortcuts": "/",
     oninput: ({ target }) => (draft = target.value),
     onkeydown: (event) => {
       if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;

@@ -2,8 +2,7 @@
 
 import { h } from "../dom.js";
 import * as format from "../format.js";
-import { link } from "../routes.js";
-import { argumentList, fields, time } from "./parts.js";
+import { argumentList, fields, sessionLink, time } from "./parts.js";
 
 export function details(agent, feed) {
   const status = feed.status.value;
@@ -28,12 +27,13 @@ function section(title, ...content) {
   return h("section", { key: title }, h("h2.caption", title), content);
 }
 
-function overview({ created_at, updated_at, actor, parent, queue }) {
+function overview({ created_at, updated_at, actor, parent, forked_from, queue }) {
   return fields([
     ["Created", time(created_at)],
     ["Updated", time(updated_at)],
     actor && ["Process", h("span", { title: `Actor ${actor.id} on node ${actor.node}` }, actor.pid)],
-    parent && ["Parent", h("a", { href: link.session(parent) }, `${parent.agent} / ${parent.id}`)],
+    parent && ["Parent", sessionLink(parent)],
+    forked_from && ["Fork of", sessionLink(forked_from)],
     queue.length && ["Queued", format.plural(queue.length, "input")],
   ]);
 }
@@ -47,8 +47,8 @@ function usage({ input_tokens, cached_tokens, output_tokens, reasoning_tokens })
   ]);
 }
 
-function timer({ input, due_at }) {
-  return h("li", h("p", input), h("p.muted", time(due_at)));
+function timer({ input, due_at, cron }) {
+  return h("li", h("p", input), h("p.muted", time(due_at), cron && [" · ", h("code", cron)]));
 }
 
 function names(tools) {

@@ -2,10 +2,9 @@
 
 import { inboxAsks } from "../data/asks.js";
 import { h } from "../dom.js";
-import { link } from "../routes.js";
 import { askControls, NEEDS } from "./ask.js";
 import { icon } from "./icons.js";
-import { argumentList, blank, polled, time } from "./parts.js";
+import { argumentList, blank, polled, sessionLink, time } from "./parts.js";
 
 export function inboxPage(inbox) {
   /** Oldest first, and then as they arrive, so that nothing new slides under the pointer. */
@@ -42,7 +41,7 @@ function card(ask) {
     h(
       "header",
       h("div.emblem", { "data-kind": kind }, icon({ approval: "person", result: "chat", settlement: "alert" }[kind])),
-      h("div", h("h2", h("code", tool)), h("p.muted", h("a", { href: link.session(session) }, `${session.agent} / ${session.id}`), " · ", time(ask.at))),
+      h("div", h("h2", h("code", tool)), h("p.muted", sessionLink(session), ask.via && " · from a sub-agent", " · ", time(ask.at))),
       h("span.pill", { "data-tone": kind === "settlement" ? "bad" : "warning" }, NEEDS[kind]),
     ),
     argumentList(ask.arguments),

@@ -2,6 +2,7 @@
 
 import { h } from "../dom.js";
 import * as format from "../format.js";
+import { link } from "../routes.js";
 import { icon } from "./icons.js";
 
 const TONES = {
@@ -10,7 +11,7 @@ const TONES = {
   warning: ["waiting", "unknown", "reconnecting", "interrupted"],
   bad: ["error", "failed"],
 };
-const WORDS = { ok: "Done", unknown: "Outcome unknown" };
+const WORDS = { ok: "Done", unknown: "Outcome unknown", transient: "Transient error", background: "In the background" };
 
 export function pill(state, tone = Object.keys(TONES).find((each) => TONES[each].includes(state))) {
   return h("span.pill", { "data-tone": tone }, WORDS[state] ?? format.label(state));
@@ -24,6 +25,10 @@ export function button(text, onclick, { symbol, look, busy, ...props } = {}) {
 
 export function tab(href, current, ...content) {
   return h("a", { href, "aria-current": current && "page" }, content);
+}
+
+export function sessionLink(session) {
+  return h("a", { href: link.session(session) }, `${session.agent} / ${session.id}`);
 }
 
 export function time(at) {

@@ -19,7 +19,9 @@ export function sessionPage(agent, id, inbox, signal) {
 
   const fork = () =>
     forking.run(async () => {
-      const copy = await post(sessionPath(address, "fork"), { id: `fork-${randomId(4)}` });
+      // This id leads, so that a rule of access which looks at a prefix covers the fork.
+      const name = `${[...id].slice(0, 400).join("")}-fork-${randomId(3)}`;
+      const copy = await post(sessionPath(address, "fork"), { id: name });
       go(link.session(copy));
     });
 

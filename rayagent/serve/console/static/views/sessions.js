@@ -39,7 +39,7 @@ export function sessionsPage(agent, signal) {
 
   function view({ query }) {
     const filter = (status) => tab(link.sessions(agent.name, { status }), query.status === status, format.label(status ?? "all"));
-    const about = [agent.model, agent.version && `version ${agent.version}`, format.plural(agent.tools.length, "tool")];
+    const about = [agent.model, agent.version && `version ${agent.version}`, agent.tools.length && format.plural(agent.tools.length, "tool")];
     return h(
       "div.page",
       h(
@@ -70,7 +70,8 @@ function opener(agent) {
   const text = "Open a session by id";
   // A browser takes an id of one or two dots for a step in the path.
   const limits = { required: true, maxlength: 512, pattern: "(?!\\.\\.?$).+" };
-  return h("form.opener", { onsubmit, role: "search" }, icon("search"), h("input", { placeholder: text, "aria-label": text, ...limits }));
+  const field = h("input", { placeholder: text, "aria-label": text, "aria-keyshortcuts": "/", ...limits });
+  return h("form.opener", { onsubmit, role: "search" }, icon("search"), field);
 }
 
 function none({ status, after }) {
@@ -102,13 +103,14 @@ function activity(session) {
     const need = { approval: "needs approval", result: "needs a result", settlement: "has an unknown outcome" }[ask.kind];
     return h("span.attention", h("code", ask.tool), ` ${need}`, more.length && `, and ${more.length} more`);
   }
-  const { turn, queue, timers, background, parent } = session;
+  const { turn, queue, timers, background, parent, forked_from } = session;
   const facts = [
     turn && (turn.retry ? `Retrying, attempt ${turn.retry.attempt}` : ["Turn started ", time(turn.started_at)]),
     queue.length && `${queue.length} queued`,
     timers?.length && format.plural(timers.length, "timer"),
     background?.length && `${background.length} in the background`,
     parent && `Sub-agent of ${parent.agent}`,
+    forked_from && `Fork of ${forked_from.id}`,
   ].filter(Boolean);
   return h("span.muted", facts.length ? facts.map((fact, index) => [index && " · ", fact]) : "—");
 }

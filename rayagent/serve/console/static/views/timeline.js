@@ -34,9 +34,9 @@ function turnCard(turn) {
   const now = Date.now();
   const spans = spansOf(turn, now);
   const scale = scaleOf(spans);
-  const title = turn.input || `Turn ${turn.id}`;
+  const title = turn.purpose === "answer" ? turn.input || `Turn ${turn.id}` : format.purpose(turn.purpose);
   const usage = turn.end?.usage ?? usageSoFar(spans);
-  const facts = [turn.id, turn.model, format.duration((turn.end ? Date.parse(turn.end.at) : now) - Date.parse(turn.at)), format.tokens(usage)];
+  const facts = [format.sender(turn.source), turn.id, turn.model, format.duration((turn.end ? Date.parse(turn.end.at) : now) - Date.parse(turn.at)), format.tokens(usage)];
   const head = h("tr", h("th", "Event"), h("th.track", h("span.unseen", "When")), h("th.number", "Duration"), h("th.number.tokens", "Tokens"));
   return h(
     "article.card",
