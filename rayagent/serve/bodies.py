@@ -11,6 +11,7 @@ from rayagent.core.images import Image
 from rayagent.core.limits import Limits
 from rayagent.core.shapes import Message, SessionStatus
 from rayagent.errors import InvalidInput
+from rayagent.tools.output import MAX_OUTPUT_IMAGES
 
 _MAX_PARTS = 1024
 
@@ -75,6 +76,7 @@ class Decision(Body):
 
 class Result(Body):
     result: Any
+    images: Annotated[list[ImageInput], Field(max_length=MAX_OUTPUT_IMAGES)] = []
     by: Note = None
 
 

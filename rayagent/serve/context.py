@@ -36,9 +36,9 @@ class Visit:
     def session(self) -> Session:
         return Session(self.service, self.address.agent, self.address.session)
 
-    async def existing(self) -> SessionStatus:
+    async def existing(self, missing_ok: bool = False) -> SessionStatus:
         status = await self.service.status(self.address)
-        if status.created_at is None:
+        if status.created_at is None and not missing_ok:
             raise NotFound(f"There is no {self.address}. Its first turn creates it.")
         return status
 

@@ -58,6 +58,10 @@ class Served:
     service: Service
     server: LocalServer
 
+    @property
+    def url(self):
+        return str(self.http.base_url)
+
     async def turn(self, text="Hi", session=S, headers=None, **body):
         response = await self.http.post(
             f"{session}/turns?wait=true", json={"input": text, **body}, headers=headers
@@ -71,30 +75,37 @@ class Served:
             return [event async for event in read_events(response)]
 
 
+def shop(script, more_tools=(), **options):
+    tools = [whoami, catalogue, refund, ask, ship, *more_tools]
+    return Agent("shop", model=script.model(), tools=tools, **options)
+
+
 @asynccontextmanager
 async def serving(store, *, access=None, environ=None, **agent_options):
     with ScriptedModel(respond=lambda _: "Hello there.") as script:
-        tools = [whoami, catalogue, refund, ask, ship]
-        agents = [
-            Agent("shop", model=script.model(), tools=tools, **agent_options),
-            Agent("back office", model=script.model()),
-        ]
-        roster, opened = Roster(agents, environ or {}), open_store(store)
-        hosting = Local(opened, roster, Scaling(drain_timeout=1), Telemetry(), sweep=False)
-        service = Service(opened, hosting, roster, max_wait=1)
-        server = LocalServer(service, access or Access())
-        with listen("127.0.0.1", 0) as listener:
-            url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-            running = asyncio.create_task(server.serve([listener]))
-            try:
-                async with httpx.AsyncClient(
-                    base_url=url, timeout=60, trust_env=False, verify=False
-                ) as http:
-                    await http.get("/healthz")
-                    yield Served(http, script, service, server)
-            finally:
-                server.should_exit = True
-                await running
+        agents = [shop(script, **agent_options), Agent("back office", model=script.model())]
+        async with serving_agents(store, script, agents, access=access, environ=environ) as served:
+            yield served
+
+
+@asynccontextmanager
+async def serving_agents(store, script, agents, *, access=None, environ=None, port=0, sweep=False):
+    roster, opened = Roster(agents, environ or {}), open_store(store)
+    hosting = Local(opened, roster, Scaling(drain_timeout=1), Telemetry(), sweep=sweep)
+    service = Service(opened, hosting, roster, max_wait=1)
+    server = LocalServer(service, access or Access())
+    with listen("127.0.0.1", port) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        running = asyncio.create_task(server.serve([listener]))
+        try:
+            async with httpx.AsyncClient(
+                base_url=url, timeout=60, trust_env=False, verify=False
+            ) as http:
+                await http.get("/healthz")
+                yield Served(http, script, service, server)
+        finally:
+            server.should_exit = True
+            await running
 
 
 async def read_events(response):

@@ -1,11 +1,15 @@
 """Answering the calls that wait. A repeated answer changes nothing; a contrary one is a 409."""
 
+from dataclasses import replace
+
 from fastapi import APIRouter
 
+from rayagent.core import commands, inputs
 from rayagent.core.shapes import SessionStatus
 from rayagent.serve.bodies import Decision, Result, Settlement
 from rayagent.serve.context import Authorized, Name
 from rayagent.serve.routes.parameters import SESSION
+from rayagent.tools.output import to_result
 
 router = APIRouter(prefix=SESSION + "/calls/{call}", tags=["calls"])
 
@@ -21,7 +25,9 @@ async def decide(visit: Authorized, call: Name, body: Decision) -> SessionStatus
 @router.post("/result")
 async def respond(visit: Authorized, call: Name, body: Result) -> SessionStatus:
     """Give a client-side tool its result."""
-    await visit.session.respond(call, body.result, by=visit.signer(body.by))
+    result = replace(to_result(body.result), images=tuple(each.decoded() for each in body.images))
+    by = inputs.note(visit.signer(body.by), "by")
+    await visit.service.obey(visit.address, commands.Respond(call, result, by))
     return await visit.session.status()
 
 

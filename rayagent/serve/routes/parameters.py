@@ -9,6 +9,9 @@ from rayagent.session.feed import Cursor
 SESSION = "/v1/agents/{agent}/sessions/{session}"
 
 Wait = Annotated[bool, Query(description="Answer once the turn ends or waits for a person.")]
+MissingOk = Annotated[
+    bool, Query(description="Read a session that does not exist as an empty one, and not as a 404.")
+]
 RequestId = Annotated[
     str | None,
     Header(alias="Idempotency-Key", description="Sending it again returns the first turn."),

@@ -8,7 +8,7 @@ from rayagent.core.shapes import SessionStatus
 from rayagent.serve import sse
 from rayagent.serve.bodies import MessagePage
 from rayagent.serve.context import Authorized, Name, TheFront
-from rayagent.serve.routes.parameters import SESSION, After, Limit, ResumePoint
+from rayagent.serve.routes.parameters import SESSION, After, Limit, MissingOk, ResumePoint
 
 router = APIRouter(prefix=SESSION, tags=["sessions"])
 
@@ -16,8 +16,8 @@ _BYTES = "application/octet-stream"
 
 
 @router.get("")
-async def get_session(visit: Authorized) -> SessionStatus:
-    return await visit.existing()
+async def get_session(visit: Authorized, missing_ok: MissingOk = False) -> SessionStatus:
+    return await visit.existing(missing_ok)
 
 
 @router.delete("", status_code=204)
@@ -32,17 +32,20 @@ async def session_events(
     front: TheFront,
     after: ResumePoint,
     follow: Annotated[bool, Query(description="False stops at the last event so far.")] = True,
+    missing_ok: MissingOk = False,
 ) -> Response:
-    await visit.existing()
+    await visit.existing(missing_ok)
     return sse.event_stream(visit.session.events(after, follow=follow), after, front.closing)
 
 
 @router.get("/messages")
-async def messages(visit: Authorized, after: After = None, limit: Limit = 100) -> MessagePage:
+async def messages(
+    visit: Authorized, after: After = None, limit: Limit = 100, missing_ok: MissingOk = False
+) -> MessagePage:
     """The full history, oldest first. A page runs past `limit` so as not to split a step."""
     found, onward = await visit.service.messages(visit.address, after, limit)
     if not found:
-        await visit.existing()
+        await visit.existing(missing_ok)
     return MessagePage(messages=found, next=onward)
 
 

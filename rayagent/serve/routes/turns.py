@@ -1,9 +1,10 @@
 """Starting, watching and cancelling turns."""
 
+import math
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from rayagent.core import commands, inputs
 from rayagent.core.shapes import TurnState
@@ -19,6 +20,9 @@ from rayagent.session.world import random_token
 router = APIRouter(prefix=SESSION, tags=["turns"])
 
 _AT_REST: dict[str, Any] = {"model": TurnState, "description": "It has ended, or is waiting."}
+_Timeout = Annotated[
+    float | None, Query(ge=0, description="After so many seconds of `wait`, answer as it is.")
+]
 
 
 @router.post(
@@ -74,12 +78,15 @@ async def compact(
 
 
 @router.get("/turns/{turn}")
-async def get_turn(visit: Authorized, front: TheFront, turn: Name, wait: Wait = False) -> TurnState:
-    handle = visit.session.turn(turn)
+async def get_turn(
+    visit: Authorized, front: TheFront, turn: Name, wait: Wait = False, timeout: _Timeout = None
+) -> TurnState:
     if not wait:
-        return await handle.state()
+        return await visit.session.turn(turn).state()
     async with front.closing.interrupts():
-        return await handle.wait()
+        return await visit.service.turn(
+            visit.address, turn, math.inf if timeout is None else timeout
+        )
 
 
 @router.get("/turns/{turn}/events", response_class=Response, responses={200: sse.DOCUMENTED})

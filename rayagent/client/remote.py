@@ -1,0 +1,113 @@
+"""Sessions on a server, answering the handles as a runtime's own `Service` does."""
+
+import json
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+from rayagent.client import routes, streams
+from rayagent.client.connection import Connection
+from rayagent.client.decoding import shape
+from rayagent.client.failures import not_our_api
+from rayagent.core import commands, inputs
+from rayagent.core.commands import Address
+from rayagent.core.events import AnyEvent
+from rayagent.core.shapes import Message, SessionStatus, TurnState
+from rayagent.errors import InvalidInput
+from rayagent.models.model import Model
+
+_LONG_POLL = 20.0
+"""Short enough that no proxy takes the silence for a dead request."""
+_MISSING_OK = {"missing_ok": True}
+"""A handle on a session that has had no input reads as empty."""
+
+
+class Remote:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    async def storable(self, agent: str, model: Model | str) -> dict[str, Any]:
+        if isinstance(model, Model) and model != Model(model.name):
+            raise InvalidInput(
+                "A server takes only the name of a model, and none of its settings. Pass a string.",
+                code="model_not_allowed",
+            )
+        return {"name": (model if isinstance(model, Model) else Model(model)).name}
+
+    async def obey(self, address: Address, command: commands.Command) -> str:
+        if isinstance(command, commands.Resume):
+            return ""  # A server sweeps, so it resumes its sessions unasked.
+        method, path, options = routes.request_for(address, command)
+        answer = await self._ask(method, path, **options)
+        return str(answer["id"]) if isinstance(command, commands.Send) else ""
+
+    async def status(self, address: Address) -> SessionStatus:
+        answer = await self._ask("GET", routes.of_session(address), params=_MISSING_OK)
+        return shape(SessionStatus, answer)
+
+    async def turn(self, address: Address, turn_id: str, wait: float = 0) -> TurnState:
+        path, give_up_at = routes.of_session(address, "turns", turn_id), time.monotonic() + wait
+        while True:
+            left = max(0, give_up_at - time.monotonic())
+            params = {"wait": True, "timeout": min(left, _LONG_POLL)} if left else {}
+            max_wait = min(left, self._connection.max_wait) if wait else None
+            state = shape(TurnState, await self._ask("GET", path, params=params, max_wait=max_wait))
+            if state.at_rest or time.monotonic() >= give_up_at:
+                return state
+
+    def events(self, address: Address, after: str | None, follow: bool) -> AsyncIterator[AnyEvent]:
+        async def is_over(last: str | None) -> bool:
+            return not follow and last is None
+
+        path, query = routes.of_session(address, "events"), _MISSING_OK | {"follow": follow}
+        return streams.resuming(self._connection, path, query, after, is_over)
+
+    def turn_events(
+        self, address: Address, turn_id: str, after: str | None
+    ) -> AsyncIterator[AnyEvent]:
+        at_rest = False
+
+        async def is_over(last: str | None) -> bool:
+            nonlocal at_rest
+            # An empty response proves something only if the turn had come to rest before it.
+            if last in ("turn.finished", "turn.waiting") or (at_rest and last is None):
+                return True
+            at_rest = (await self.turn(address, turn_id)).at_rest
+            return False
+
+        path = routes.of_session(address, "turns", turn_id, "events")
+        return streams.resuming(self._connection, path, {}, after, is_over)
+
+    async def messages(self, address: Address) -> tuple[list[Message], None]:
+        found = self._listed(routes.of_session(address, "messages"), "messages", **_MISSING_OK)
+        return [shape(Message, each) async for each in found], None
+
+    async def file(self, address: Address, path: str) -> bytes:
+        where = routes.of_session(address, "files", inputs.identifier(path, "path"))
+        return await self._connection.request("GET", where)
+
+    async def agents(self) -> AsyncIterator[str]:
+        async for agent in self._listed("/v1/agents", "agents"):
+            yield agent["name"]
+
+    async def sessions(self, agent: str) -> AsyncIterator[SessionStatus]:
+        async for status in self._listed(f"{routes.of_agent(agent)}/sessions", "sessions"):
+            yield shape(SessionStatus, status)
+
+    async def _listed(self, path: str, field: str, **params: Any) -> AsyncIterator[Any]:
+        while True:
+            page = await self._ask("GET", path, params=params)
+            if field not in page:
+                raise not_our_api(self._connection.url, f"no {field}")
+            for item in page[field]:
+                yield item
+            if not page.get("next"):
+                return
+            params["after"] = page["next"]
+
+    async def _ask(self, method: str, path: str, **options: Any) -> Any:
+        body = await self._connection.request(method, path, **options)
+        try:
+            return json.loads(body or "{}")
+        except ValueError:
+            raise not_our_api(self._connection.url, "something other than JSON") from None

@@ -1,0 +1,81 @@
+"""Where things are in the HTTP API, and the request that carries each command."""
+
+import re
+from base64 import b64encode
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from rayagent.core import commands, inputs
+from rayagent.core.commands import Address
+from rayagent.core.digests import digest
+from rayagent.core.images import Image
+
+
+class Request(NamedTuple):
+    method: str
+    path: str
+    options: dict[str, Any]
+
+
+def of_agent(agent: str) -> str:
+    return f"/v1/agents/{_segment(inputs.identifier(agent, 'name of an agent'))}"
+
+
+def of_session(address: Address, *rest: str) -> str:
+    return "/".join([of_agent(address.agent), "sessions", *map(_segment, [address.session, *rest])])
+
+
+def request_for(address: Address, command: commands.Command) -> Request:
+    def post(*path: str, request_id: str = "", **body: Any) -> Request:
+        headers = {"idempotency-key": _as_header(request_id)} if request_id else {}
+        return Request("POST", of_session(address, *path), {"json": body, "headers": headers})
+
+    match command:
+        case commands.Send(purpose="compact"):
+            return post("compact", request_id=command.request_id)
+        case commands.Send():
+            return post(
+                "turns",
+                input=[command.text, *_images(command.images)],
+                when_busy=command.when_busy,
+                context=command.context,
+                **_turn_options(command),
+            )
+        case commands.Cancel():
+            return post("turns", command.turn, "cancel")
+        case commands.Decide(call, approve, by, reason):
+            return post("calls", call, "decision", approve=approve, by=by, reason=reason)
+        case commands.Respond(call, result, by):
+            images = _images(result.images)
+            return post("calls", call, "result", result=result.text, images=images, by=by)
+        case commands.Settle(call, applied, by, reason):
+            return post("calls", call, "settlement", applied=applied, by=by, reason=reason)
+        case commands.Delete():
+            return Request("DELETE", of_session(address), {})
+    raise TypeError(f"No route takes a {type(command).__name__}.")
+
+
+def _turn_options(command: commands.Send) -> dict[str, Any]:
+    return {
+        "request_id": command.request_id,
+        "metadata": command.metadata,
+        "model": command.model and command.model["name"],
+        "limits": command.limits,
+    }
+
+
+def _images(images: Iterable[Image]) -> list[dict[str, str]]:
+    return [
+        {"data": b64encode(each.data).decode(), "url": each.url, "media_type": each.media_type}
+        for each in images
+    ]
+
+
+def _segment(name: str) -> str:
+    # As they are, "." and ".." would be resolved away before the request is sent.
+    return quote(name, safe="") if name.strip(".") else "%2E" * len(name)
+
+
+def _as_header(request_id: str) -> str:
+    return request_id if re.fullmatch(r"[!-~]([ -~]*[!-~])?", request_id) else digest(request_id)
