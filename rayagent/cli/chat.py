@@ -11,27 +11,27 @@ from rayagent.errors import Conflict, InvalidInput, Unavailable
 
 
 def chat(
-    target: options.Target,
+    target: options.TargetOrName,
     session_id: options.SessionId = None,
     store: options.Store = options.DEFAULT_STORE,
     model: options.ModelName = None,
     local: options.Local = False,
+    url: options.Url = None,
     by: options.By = None,
 ) -> None:
     """Talk with an agent, and answer its requests for approval."""
     from rayagent.cli import endings
-    from rayagent.cli.background import running
     from rayagent.cli.conversation import Conversation
+    from rayagent.cli.partner import choose
     from rayagent.cli.questions import ask_about, read_line
-    from rayagent.cli.target import load_agent, with_model
 
-    agent = with_model(load_agent(target), model)
-    with running(agent, store, local) as background:
+    agent = choose(target, url, store, model, local)
+    with agent.reach() as background:
         chosen_id = secrets.token_hex(4) if session_id is None else session_id
-        session = background.runtime.session(agent, chosen_id)
+        session = background.runtime.session(agent.name, chosen_id)
         answer = partial(ask_about, background=background, session=session, by=by)
         conversation = Conversation(background, session, answer=answer)
-        note(f"{agent.name} on {agent.model.name}, session {session.id}", "bold")
+        note(f"{agent.name} {agent.whereabouts}, session {session.id}", "bold")
         note("Ctrl-C cancels a turn, and Ctrl-D leaves.")
         with suppress(EOFError):
             while True:
@@ -43,9 +43,8 @@ def chat(
                 except KeyboardInterrupt:
                     continue
                 try:
-                    endings.report(conversation.send(line))
+                    endings.report(conversation.send(line, agent.turn_model))
                 except (Conflict, InvalidInput, Unavailable) as refusal:
                     complain(refusal.message)
-        flags = options.flags(run=target, store=store, model=model, local=local)
-        endings.explain_questions(background.wait(session.status()), flags)
+        endings.explain_questions(background.wait(session.status()), agent.flags)
         note(f"Continue with --session {shlex.quote(session.id)}")

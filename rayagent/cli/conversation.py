@@ -31,8 +31,8 @@ class Conversation:
         self._background, self._session = background, session
         self._answer, self._quiet = answer, quiet
 
-    def send(self, input: Input) -> TurnState:
-        return self._follow(self._session.send(input))
+    def send(self, input: Input, model: str | None = None) -> TurnState:
+        return self._follow(self._session.send(input, model=model))
 
     def catch_up(self, status: SessionStatus) -> Iterator[TurnState]:
         """Show the turns that were unfinished, and take them over if whoever ran them has gone."""

@@ -43,7 +43,7 @@ class Display:
             case events.ToolProgress():
                 self._note(one_line(f"… {self._tools.get(event.call_id, 'waiting')}: {event.text}"))
             case events.ToolFinished():
-                mark, style = _OUTCOMES[event.outcome]
+                mark, style = _OUTCOMES.get(event.outcome, ("…", "dim"))
                 outcome = "" if event.outcome == "ok" else f" ({event.outcome})"
                 self._note(one_line(f"{mark} {event.tool}{outcome}: {event.output}"), style)
             case events.ContextCompacted():

@@ -13,17 +13,59 @@ Target = Annotated[
         help="Where the agent is defined: file.py, file.py:name or module:name.",
     ),
 ]
+TargetOrName = Annotated[
+    str,
+    typer.Argument(
+        metavar="TARGET",
+        envvar="RAYAGENT_TARGET",
+        help="file.py, file.py:name or module:name. With --url, the name of a served agent.",
+    ),
+]
 Store = Annotated[
     str,
     typer.Option(
-        "--store", envvar="RAYAGENT_STORE", metavar="URL", help="A folder, or s3://bucket/prefix."
+        "--store",
+        envvar="RAYAGENT_STORE",
+        metavar="URL",
+        is_eager=True,
+        help="A folder, or s3://bucket/prefix.",
     ),
 ]
 DEFAULT_STORE = ".rayagent"
 
 Local = Annotated[
     bool,
-    typer.Option("--local", envvar="RAYAGENT_LOCAL", help="Run in this process, without Ray."),
+    typer.Option(
+        "--local", envvar="RAYAGENT_LOCAL", is_eager=True, help="Run in this process, without Ray."
+    ),
+]
+
+
+def _unless_overruled(context: typer.Context, url: str | None) -> str | None:
+    """A typed option beats a variable, or `delete --store` could erase a session on the server.
+
+    Its rivals are eager, so that they have been read by now.
+    """
+
+    def is_typed(name: str) -> bool:
+        source = context.get_parameter_source(name)
+        return source is not None and source.name == "COMMANDLINE"
+
+    rival = next(filter(is_typed, ("store", "local", "run")), None)
+    if rival and url and is_typed("url"):
+        raise typer.BadParameter(f"The server runs and stores its sessions. Leave --{rival} out.")
+    return None if rival else url or None
+
+
+Url = Annotated[
+    str | None,
+    typer.Option(
+        "--url",
+        envvar="RAYAGENT_URL",
+        metavar="URL",
+        callback=_unless_overruled,
+        help="Use the sessions of this `rayagent serve`. Its key is read from RAYAGENT_API_KEY.",
+    ),
 ]
 ModelName = Annotated[
     str | None,
@@ -66,6 +108,8 @@ By = Annotated[
 
 def flags(**settings: str | bool | None) -> list[str]:
     """Settings as they would be typed again, for a command that we suggest."""
+    if settings.get("url"):
+        settings = {name: settings.get(name) for name in ("agent", "url")}
     words = []
     for name, value in settings.items():
         if value and (name, value) != ("store", DEFAULT_STORE):

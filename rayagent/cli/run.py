@@ -14,7 +14,7 @@ from rayagent.errors import Conflict, InvalidInput
 
 
 def run(
-    target: options.Target,
+    target: options.TargetOrName,
     input: Annotated[
         str, typer.Argument(metavar="INPUT", help="What to send, or - for standard input.")
     ],
@@ -22,6 +22,7 @@ def run(
     store: options.Store = options.DEFAULT_STORE,
     model: options.ModelName = None,
     local: options.Local = False,
+    url: options.Url = None,
     images: Annotated[
         list[str] | None,
         typer.Option("--image", metavar="FILE|URL", help="A picture to send. May be repeated."),
@@ -30,30 +31,28 @@ def run(
 ) -> None:
     """Send one input to an agent and stream its answer. Ctrl-C cancels the turn."""
     from rayagent.cli import endings
-    from rayagent.cli.background import running
     from rayagent.cli.conversation import Conversation
-    from rayagent.cli.target import load_agent, with_model
+    from rayagent.cli.partner import choose
 
     # First, because the agent's file may print as it is imported.
     json_output = reserve_stdout() if json else None
-    agent = with_model(load_agent(target), model)
+    agent = choose(target, url, store, model, local)
     parts: list[str | Image] = [options.text_or_stdin(input), *map(_read_image, images or ())]
     # Refused now, and not after Ray has started.
     content(parts)
     chosen_id = secrets.token_hex(4) if session_id is None else identifier(session_id, "session id")
 
-    with running(agent, store, local) as background:
-        session = background.runtime.session(agent, chosen_id)
-        flags = options.flags(run=target, store=store, model=model, local=local)
+    with agent.reach() as background:
+        session = background.runtime.session(agent.name, chosen_id)
         try:
-            turn = Conversation(background, session, quiet=json).send(parts)
+            turn = Conversation(background, session, quiet=json).send(parts, agent.turn_model)
         except Conflict:
-            endings.explain_questions(background.wait(session.status()), flags)
+            endings.explain_questions(background.wait(session.status()), agent.flags)
             raise
         if json_output:
             print(as_json(turn.model_dump(mode="json")), file=json_output, flush=True)
         endings.report(turn)
-        endings.explain_questions(background.wait(session.status()), flags)
+        endings.explain_questions(background.wait(session.status()), agent.flags)
         if session_id is None:
             note(f"Continue with --session {session.id}")
     raise typer.Exit(endings.EXIT_STATUS[turn.status])

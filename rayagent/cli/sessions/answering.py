@@ -23,6 +23,7 @@ Run = Annotated[
         "--run",
         envvar="RAYAGENT_RUN",
         metavar="TARGET",
+        is_eager=True,
         help="Carry the turn on here, with this agent, and stream it.",
     ),
 ]
@@ -35,12 +36,13 @@ def approve(
     by: options.By = None,
     agent: options.AgentName = None,
     store: options.Store = options.DEFAULT_STORE,
+    url: options.Url = None,
     run: Run = None,
     model: options.ModelName = None,
     local: options.Local = False,
 ) -> None:
     """Let a waiting call run."""
-    _Delivery(session_id, agent, store, run, model, local).deliver(
+    _Delivery(session_id, agent, store, url, run, model, local).deliver(
         lambda session: session.approve(call_id, by=by, reason=reason)
     )
 
@@ -52,12 +54,13 @@ def deny(
     by: options.By = None,
     agent: options.AgentName = None,
     store: options.Store = options.DEFAULT_STORE,
+    url: options.Url = None,
     run: Run = None,
     model: options.ModelName = None,
     local: options.Local = False,
 ) -> None:
     """Refuse a waiting call. The model is given the reason."""
-    _Delivery(session_id, agent, store, run, model, local).deliver(
+    _Delivery(session_id, agent, store, url, run, model, local).deliver(
         lambda session: session.deny(call_id, by=by, reason=reason)
     )
 
@@ -69,13 +72,14 @@ def respond(
     by: options.By = None,
     agent: options.AgentName = None,
     store: options.Store = options.DEFAULT_STORE,
+    url: options.Url = None,
     run: Run = None,
     model: options.ModelName = None,
     local: options.Local = False,
 ) -> None:
     """Give a client-side tool its result."""
     text = options.text_or_stdin(result)
-    _Delivery(session_id, agent, store, run, model, local).deliver(
+    _Delivery(session_id, agent, store, url, run, model, local).deliver(
         lambda session: session.respond(call_id, text, by=by)
     )
 
@@ -90,12 +94,13 @@ def settle(
     by: options.By = None,
     agent: options.AgentName = None,
     store: options.Store = options.DEFAULT_STORE,
+    url: options.Url = None,
     run: Run = None,
     model: options.ModelName = None,
     local: options.Local = False,
 ) -> None:
     """Say whether a write with an unknown outcome took effect."""
-    _Delivery(session_id, agent, store, run, model, local).deliver(
+    _Delivery(session_id, agent, store, url, run, model, local).deliver(
         lambda session: session.settle(call_id, applied, by=by, reason=reason)
     )
 
@@ -107,20 +112,24 @@ class _Delivery:
     session_id: str
     agent: str | None
     store: str
+    url: str | None
     target: str | None
     model: str | None
     local: bool
 
     def deliver(self, answer: Answer) -> None:
-        from rayagent.cli.sessions.stored import Stored
+        from rayagent.cli.sessions.stored import sessions_at
 
-        stored = Stored(self.store)
+        stored = sessions_at(self.store, self.url)
         address = stored.find(self.session_id, self.agent)
-        if self.target:
+        if self.target and not self.url:
             raise typer.Exit(self._carry_on(self.target, address, answer))
         stored.ask(address, answer)
         note("Recorded.")
-        if stored.ask(address, lambda session: session.status()).status == "running":
+        if (
+            not self.url
+            and stored.ask(address, lambda session: session.status()).status == "running"
+        ):
             note(
                 f"A runtime that serves {address.agent} resumes the turn within seconds. "
                 "If there is none, repeat this command with --run TARGET."

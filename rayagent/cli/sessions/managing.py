@@ -13,13 +13,14 @@ from rayagent.errors import JournalError
 def list_sessions(
     agent: options.AgentName = None,
     store: options.Store = options.DEFAULT_STORE,
+    url: options.Url = None,
     json: options.Json = False,
 ) -> None:
     """List sessions, the latest first."""
     from rayagent.cli.sessions.reports import print_table
-    from rayagent.cli.sessions.stored import Stored
+    from rayagent.cli.sessions.stored import sessions_at
 
-    stored = Stored(store)
+    stored = sessions_at(store, url)
     statuses = sorted(stored.statuses(agent), key=lambda each: str(each.updated_at), reverse=True)
     if json:
         for status in statuses:
@@ -27,21 +28,22 @@ def list_sessions(
     elif statuses:
         print_table(statuses)
     else:
-        note(f"There are no sessions{f' of {agent!r}' if agent else ''} in {stored.store.url}.")
+        note(f"There are no sessions{f' of {agent!r}' if agent else ''} {stored.place}.")
 
 
 def show(
     session_id: options.StoredSession,
     agent: options.AgentName = None,
     store: options.Store = options.DEFAULT_STORE,
+    url: options.Url = None,
     json: options.Json = False,
 ) -> None:
     """Show a session's history, and what it waits for."""
     from rayagent.cli.endings import explain_questions
     from rayagent.cli.sessions.reports import print_session
-    from rayagent.cli.sessions.stored import Stored
+    from rayagent.cli.sessions.stored import sessions_at
 
-    stored = Stored(store)
+    stored = sessions_at(store, url)
     address = stored.find(session_id, agent)
     status = stored.ask(address, lambda session: session.status())
     messages = stored.ask(address, lambda session: session.messages())
@@ -50,7 +52,7 @@ def show(
         print(as_json(status.model_dump(mode="json") | {"messages": history}))
     else:
         print_session(status, messages)
-        explain_questions(status, options.flags(agent=agent, store=store))
+        explain_questions(status, options.flags(agent=agent, store=store, url=url))
 
 
 def export(
@@ -59,32 +61,33 @@ def export(
     ] = None,
     agent: options.AgentName = None,
     store: options.Store = options.DEFAULT_STORE,
+    url: options.Url = None,
 ) -> None:
     """Print transcripts as JSON Lines: a session a line, with Chat Completions messages."""
-    from rayagent.cli.sessions.stored import Stored
-    from rayagent.cli.sessions.transcripts import transcript
+    from rayagent.cli.sessions.stored import sessions_at
     from rayagent.core.commands import Address
 
-    stored = Stored(store)
+    stored = sessions_at(store, url)
     if session_ids:
         addresses = [stored.find(session_id, agent) for session_id in session_ids]
     else:
         addresses = [Address(status.agent, status.id) for status in stored.statuses(agent)]
     for address in addresses:
-        print(as_json(stored.ask(address, lambda session: transcript(session, stored.store))))
+        print(as_json(stored.ask(address, stored.transcript)))
 
 
 def delete(
     session_id: options.StoredSession,
     agent: options.AgentName = None,
     store: options.Store = options.DEFAULT_STORE,
+    url: options.Url = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
 ) -> None:
     """Stop a session and erase its contents."""
-    from rayagent.cli.sessions.stored import Stored
+    from rayagent.cli.sessions.stored import sessions_at
     from rayagent.core.commands import Address
 
-    stored = Stored(store)
+    stored = sessions_at(store, url)
     try:
         address = stored.find(session_id, agent)
     except JournalError as error:

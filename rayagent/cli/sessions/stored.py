@@ -1,32 +1,35 @@
-"""Finding sessions in a store, and using them through a runtime that serves no agent."""
+"""Finding and using sessions: in a store, through a runtime with no agent, or on a server."""
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
+from rayagent.cli.background import served_agents
+from rayagent.cli.sessions.transcripts import transcript
+from rayagent.cli.terminal import note
+from rayagent.client import Client
 from rayagent.core.commands import Address
 from rayagent.core.inputs import identifier
 from rayagent.core.shapes import SessionStatus
-from rayagent.errors import InvalidInput, NotFound
+from rayagent.errors import InvalidInput, NotFound, RayAgentError
 from rayagent.handles import Session
 from rayagent.runtime import Runtime
 from rayagent.storage.folder import FolderStore
 from rayagent.storage.journal import Journal
 from rayagent.storage.layout import SESSIONS, folder_name
 from rayagent.storage.opening import open_store
+from rayagent.storage.store import Store
 
 T = TypeVar("T")
 
 
-class Stored:
-    def __init__(self, url: str) -> None:
-        self._url = url
-        self.store = open_store(url)
-        if isinstance(self.store, FolderStore) and not self.store.path.is_dir():
-            raise NotFound(
-                f"There is no store at {self.store.url}. Name one with --store, or run an agent "
-                "here first."
-            )
+def sessions_at(store: str, url: str | None) -> "Stored":
+    return _OnServer(url) if url else _InStore(store)
+
+
+class Stored(ABC):
+    place: str
 
     def find(self, session_id: str, agent: str | None) -> Address:
         """The session with this id. The agent's name is needed only if several have one."""
@@ -34,7 +37,7 @@ class Stored:
         if not agents:
             whose = f" of the agent {agent!r}" if agent else ""
             raise NotFound(
-                f"There is no session {session_id!r}{whose} in {self.store.url}. "
+                f"There is no session {session_id!r}{whose} {self.place}. "
                 "`rayagent sessions list` shows those there are."
             )
         if len(agents) > 1:
@@ -45,26 +48,83 @@ class Stored:
         return Address(agents[0], session_id)
 
     def statuses(self, agent: str | None) -> list[SessionStatus]:
-        async def collect(runtime: Runtime) -> list[SessionStatus]:
-            return [status async for status in runtime.sessions(agent)]
+        async def collect() -> list[SessionStatus]:
+            async with self._open() as sessions:
+                return [status async for status in sessions.sessions(agent)]
 
-        return self._with_runtime(collect)
+        return asyncio.run(collect())
 
     def ask(self, address: Address, request: Callable[[Session], Awaitable[T]]) -> T:
-        return self._with_runtime(
-            lambda each: request(each.session(address.agent, address.session))
-        )
-
-    def _with_runtime(self, use: Callable[[Runtime], Awaitable[T]]) -> T:
         async def work() -> T:
-            async with Runtime(store=self._url) as runtime:
-                return await use(runtime)
+            async with self._open() as sessions:
+                return await request(sessions.session(address.agent, address.session))
 
         return asyncio.run(work())
 
+    @abstractmethod
+    async def transcript(self, session: Session) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def _open(self) -> Runtime | Client: ...
+
+    @abstractmethod
+    async def _agents_with(self, session_id: str, agent: str | None) -> list[str]: ...
+
+
+class _InStore(Stored):
+    def __init__(self, url: str) -> None:
+        self._url, self._store = url, open_store(url)
+        self.place = f"in {self._store.url}"
+        if isinstance(self._store, FolderStore) and not self._store.path.is_dir():
+            raise NotFound(
+                f"There is no store at {self._store.url}. Name one with --store, or run an agent "
+                "here first."
+            )
+
+    async def transcript(self, session: Session) -> dict[str, Any]:
+        return await transcript(session, self._store)
+
+    def _open(self) -> Runtime:
+        return Runtime(store=self._url)
+
     async def _agents_with(self, session_id: str, agent: str | None) -> list[str]:
         # One look for each agent, where a listing would load every session.
-        folders = [folder_name(agent)] if agent else await self.store.folders(SESSIONS)
+        folders = [folder_name(agent)] if agent else await self._store.folders(SESSIONS)
         prefixes = (f"{SESSIONS}{folder}/{folder_name(session_id)}/" for folder in folders)
-        found = await asyncio.gather(*(Journal(self.store, prefix).load() for prefix in prefixes))
+        found = await asyncio.gather(*(Journal(self._store, prefix).load() for prefix in prefixes))
         return [each.state.agent for each in found if each.state.session]
+
+
+class _OnServer(Stored):
+    def __init__(self, url: str) -> None:
+        self._client, self._agents = Client(url), served_agents(url)
+        self.place = f"at {self._client.url}"
+
+    async def transcript(self, session: Session) -> dict[str, Any]:
+        return await transcript(session, cast(Store, _WithoutImages(session)))
+
+    def _open(self) -> Client:
+        return self._client
+
+    async def _agents_with(self, session_id: str, agent: str | None) -> list[str]:
+        found = []
+        async with self._client as client:
+            for name in [agent] if agent else self._agents:
+                try:
+                    if (await client.session(name, session_id).status()).created_at:
+                        found.append(name)
+                except RayAgentError as error:
+                    # The id may be ours under one agent and someone else's under another.
+                    if agent or error.code != "forbidden":
+                        raise
+        return found
+
+
+class _WithoutImages:
+    """Stands in for the store from which a transcript reads images. No route gives those."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    async def get(self, key: str) -> None:
+        note(f"An image of {self._session.id!r} is left out. Only --store exports it.", "yellow")

@@ -1,0 +1,32 @@
+"""The agent that `run` and `chat` talk to: one that is loaded here, or one on a server."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+
+from rayagent.cli import options
+from rayagent.cli.background import Background, connected, running
+from rayagent.cli.target import load_agent, with_model
+
+
+@dataclass(frozen=True)
+class Partner:
+    name: str
+    whereabouts: str
+    reach: Callable[[], AbstractContextManager[Background]]
+    flags: list[str]
+    """Those by which `rayagent sessions` finds it again."""
+    turn_model: str | None = None
+    """A served agent cannot be changed, so `--model` goes with each input."""
+
+
+def choose(target: str, url: str | None, store: str, model: str | None, local: bool) -> Partner:
+    if url:
+        reach = partial(connected, url, target)
+        return Partner(target, f"at {url}", reach, options.flags(agent=target, url=url), model)
+    agent = with_model(load_agent(target), model)
+    flags = options.flags(run=target, store=store, model=model, local=local)
+    return Partner(
+        agent.name, f"on {agent.model.name}", partial(running, agent, store, local), flags
+    )
