@@ -11,10 +11,13 @@ if TYPE_CHECKING:
     from rayagent.core.limits import Limits
     from rayagent.core.messages import Usage
     from rayagent.core.shapes import (
+        BackgroundCall,
         Call,
+        File,
         Message,
         Pending,
         SessionStatus,
+        Timer,
         TurnError,
         TurnState,
         UnknownEffect,
@@ -33,15 +36,22 @@ if TYPE_CHECKING:
     from rayagent.models.model import Model
     from rayagent.runtime import Runtime
     from rayagent.session.scaling import Scaling
+    from rayagent.tools.builtin.code import code_tool
+    from rayagent.tools.builtin.timers import timer_tools
+    from rayagent.tools.builtin.workspace import workspace_tools
     from rayagent.tools.context import ToolContext
     from rayagent.tools.definition import Tool, tool
+    from rayagent.tools.output import Deferred
 
 __all__ = [
     "Agent",
+    "BackgroundCall",
     "Call",
     "ConfigError",
     "Conflict",
+    "Deferred",
     "Event",
+    "File",
     "Image",
     "InvalidInput",
     "JournalError",
@@ -56,6 +66,7 @@ __all__ = [
     "Scaling",
     "Session",
     "SessionStatus",
+    "Timer",
     "Tool",
     "ToolContext",
     "Turn",
@@ -64,8 +75,11 @@ __all__ = [
     "Unavailable",
     "UnknownEffect",
     "Usage",
+    "code_tool",
     "run",
+    "timer_tools",
     "tool",
+    "workspace_tools",
 ]
 
 # Lightest first. A name is imported when it is first used, so that `rayagent --help` is instant
@@ -77,8 +91,12 @@ _MODULES = (
     "models.model",
     "tools.context",
     "tools.definition",
+    "tools.output",
+    "tools.builtin.code",
     "core.limits",
     "core.shapes",
+    "tools.builtin.workspace",
+    "tools.builtin.timers",
     "agent",
     "session.scaling",
     "core.events",

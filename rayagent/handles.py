@@ -4,13 +4,15 @@ import math
 import secrets
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import replace
+from datetime import datetime
 from typing import Any, get_args
 
 from rayagent.core import commands, inputs
 from rayagent.core.commands import Address, WhenBusy
 from rayagent.core.events import AnyEvent
 from rayagent.core.limits import Limits
-from rayagent.core.shapes import Message, SessionStatus, TurnState
+from rayagent.core.rules import files, timers
+from rayagent.core.shapes import File, Message, SessionStatus, Timer, TurnState
 from rayagent.errors import InvalidInput
 from rayagent.models.model import Model
 from rayagent.session.service import Service
@@ -89,8 +91,6 @@ class Session:
         """
         if when_busy not in get_args(WhenBusy):
             raise InvalidInput("when_busy must be 'queue', 'steer', 'interrupt' or 'reject'.")
-        if not isinstance(limits, Limits | None):
-            raise InvalidInput(f"limits is a Limits(...), not a {type(limits).__name__}.")
         text, images = inputs.content(input)
         command = commands.Send(
             request_id=_request_id(request_id),
@@ -99,11 +99,71 @@ class Session:
             when_busy=when_busy,
             metadata=inputs.metadata(metadata),
             context=inputs.context(context),
-            limits=limits.model_dump(exclude_unset=True) if limits else {},
         )
-        if model:
-            command = replace(command, model=await self._service.storable(self.agent, model))
-        return self.turn(await self._obey(command))
+        return await self._send(command, model, limits)
+
+    async def regenerate(
+        self,
+        *,
+        request_id: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        model: Model | str | None = None,
+        limits: Limits | None = None,
+    ) -> Turn:
+        """Ask again for the last answer. Tool results stand, and the new turn may only read."""
+        command = commands.Send(
+            _request_id(request_id),
+            purpose="regenerate",
+            when_busy="reject",
+            metadata=inputs.metadata(metadata),
+        )
+        return await self._send(command, model, limits)
+
+    async def fork(
+        self,
+        id: str | None = None,
+        *,
+        turn: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> "Session":
+        """A new session that is this one as it was when a turn ended, by default the last.
+
+        It has the conversation, the files and the unknown effects, and no timer. Making the same
+        fork again returns it as it is.
+        """
+        fork = Session(self._service, self.agent, secrets.token_hex(8) if id is None else id)
+        turn_id = None if turn is None else inputs.identifier(turn, "turn id")
+        await self._service.fork(self._address, turn_id, fork._address, inputs.metadata(metadata))
+        return fork
+
+    async def schedule(
+        self,
+        input: str,
+        *,
+        at: datetime | None = None,
+        delay: float | None = None,
+        cron: str | None = None,
+        timezone: str | None = None,
+        request_id: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> str:
+        """Have text sent `at` a time, after a `delay` in seconds, or on a `cron` schedule.
+
+        Returns the id of the timer. `timezone`, such as "Europe/Paris", applies to `cron` and to
+        an `at` that has none.
+        """
+        text, images = inputs.content(input)
+        if images:
+            raise InvalidInput("A timer's input is text, without images.")
+        command = timers.request(_request_id(request_id), text, at, delay, cron, timezone)
+        return await self._obey(replace(command, metadata=inputs.metadata(metadata)))
+
+    async def timers(self) -> list[Timer]:
+        """Those that are set, soonest first."""
+        return (await self.status()).timers
+
+    async def cancel_timer(self, id: str) -> None:
+        await self._obey(commands.Unschedule(inputs.identifier(id, "timer id")))
 
     def turn(self, id: str) -> Turn:
         return Turn(self._service, self._address, inputs.identifier(id, "turn id"))
@@ -119,9 +179,24 @@ class Session:
     async def status(self) -> SessionStatus:
         return await self._service.status(self._address)
 
+    async def files(self) -> list[File]:
+        """The workspace, with any tool output that was too long to show the model."""
+        return await self._service.files(self._address)
+
     async def file(self, path: str) -> bytes:
-        """A stored file, such as a tool output that was too long to show the model."""
-        return await self._service.file(self._address, path)
+        return await self._service.file(self._address, files.canonical_path(path))
+
+    async def put_file(
+        self, path: str, data: bytes | str, *, metadata: Mapping[str, Any] | None = None
+    ) -> None:
+        """Store a file in the workspace. If that creates the session, it gets the `metadata`."""
+        command = commands.PutFile(
+            files.canonical_path(path), files.content(data), inputs.metadata(metadata)
+        )
+        await self._obey(command)
+
+    async def delete_file(self, path: str) -> None:
+        await self._obey(commands.DeleteFile(files.canonical_path(path)))
 
     async def approve(
         self, call_id: str, *, by: str | None = None, reason: str | None = None
@@ -134,7 +209,7 @@ class Session:
         await self._obey(commands.Decide(_call_id(call_id), False, *_signed(by, reason)))
 
     async def respond(self, call_id: str, result: Any, *, by: str | None = None) -> None:
-        """Give a client-side tool its result: anything that a tool may return."""
+        """Give a client-side tool or a deferred job its result: anything a tool may return."""
         await self._obey(
             commands.Respond(_call_id(call_id), to_result(result), inputs.note(by, "by"))
         )
@@ -146,6 +221,14 @@ class Session:
         if not isinstance(applied, bool):
             raise InvalidInput("applied must be True or False.")
         await self._obey(commands.Settle(_call_id(call_id), applied, *_signed(by, reason)))
+
+    async def background(self, call_id: str) -> None:
+        """Let the model carry on without a running call. Its result arrives later, as input."""
+        await self._obey(commands.Detach(_call_id(call_id)))
+
+    async def cancel_call(self, call_id: str) -> None:
+        """Stop a call that is in the background, or stop waiting for its outside job."""
+        await self._obey(commands.Halt(_call_id(call_id)))
 
     async def compact(self) -> TurnState:
         """Summarize the older messages now. This takes its place in the queue like any turn."""
@@ -159,6 +242,17 @@ class Session:
     async def delete(self) -> None:
         """Stop the session and erase its contents. Its id can then start a new one."""
         await self._obey(commands.Delete())
+
+    async def _send(
+        self, command: commands.Send, model: Model | str | None, limits: Limits | None
+    ) -> Turn:
+        if not isinstance(limits, Limits | None):
+            raise InvalidInput(f"limits is a Limits(...), not a {type(limits).__name__}.")
+        if limits:
+            command = replace(command, limits=limits.model_dump(exclude_unset=True))
+        if model:
+            command = replace(command, model=await self._service.storable(self.agent, model))
+        return self.turn(await self._obey(command))
 
     async def _obey(self, command: commands.Command) -> str:
         return await self._service.obey(self._address, command)

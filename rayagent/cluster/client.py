@@ -59,7 +59,11 @@ async def join(
     deployment = Deployment(
         name=name_for(*identity),
         agents=tuple(roster.agents),
-        writes=any(tool.effect != "read" for each in roster.agents.values() for tool in each.tools),
+        writes=any(
+            tool.effect != "read" and tool.place == "worker"
+            for agent in roster.agents.values()
+            for tool in agent.tools
+        ),
         store=store,
         scaling=scaling,
         witness=witness,

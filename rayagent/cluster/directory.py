@@ -91,6 +91,15 @@ class Directory(Switchboard):
         self._lease.want()
         return member.name
 
+    async def place_at_once(self, address: Address) -> str | None:
+        await self._rebuilt.wait()
+        member = await self._pool.place_at_once(address)
+        return member.name if member else None
+
+    async def summon(self, address: Address) -> None:
+        """Wake the session once there is a place, if it has work."""
+        self._pool.spawn(self._rescue(address))
+
     async def find(self, address: Address, timeout: float) -> str | None:
         """The actor in which the session is awake, waiting a while for there to be one."""
         await self._rebuilt.wait()
@@ -159,7 +168,7 @@ class Directory(Switchboard):
                     self._pool.spawn(self._rescue(address))
 
     async def _rescue(self, address: Address) -> None:
-        """Wake a session whose actor died, without waiting for a sweep that may never come."""
+        """Wake a session that has work and no actor. A sweep may be late, or never come."""
         journal = Journal(self._deployment.store, session_prefix(address))
         while not self._pool.closed:
             try:

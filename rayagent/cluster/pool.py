@@ -108,6 +108,17 @@ class Pool:
                 return member
             await asyncio.sleep(0.01)
 
+    async def place_at_once(self, address: Address) -> Member | None:
+        """For a session's letter. To wait for a place could be to wait for the sender's own."""
+        member = self.bound.get(address)
+        if member is None and not (self.closed or self._waiting):
+            member = self._with_room_for(address)
+        if member:
+            self._bind(address, member)
+            with suppress(LinkLost):
+                await asyncio.shield(member.link.call("admit", address))
+        return member
+
     def acquit(self, address: Address) -> None:
         """The session was idle when its actor died."""
         self._crashes.pop(address, None)

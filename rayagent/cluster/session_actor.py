@@ -11,6 +11,7 @@ from rayagent.cluster.deployment import Deployment
 from rayagent.cluster.keepers import Keepers
 from rayagent.cluster.lookup import DirectoryLink
 from rayagent.cluster.metrics import Metered
+from rayagent.cluster.post import post
 from rayagent.cluster.runners import RayRunner
 from rayagent.cluster.slots import Slots
 from rayagent.cluster.switchboard import Switchboard
@@ -32,30 +33,31 @@ Report = tuple[News, list[Address]]
 class RayCalls:
     def __init__(self, deployment: Deployment, name: str) -> None:
         calls_per_worker = deployment.scaling.calls_per_worker
-        self._directory = DirectoryLink(deployment.name)
-        self.runner = RayRunner(deployment.name, name, self._directory, calls_per_worker)
+        self.directory = DirectoryLink(deployment.name)
+        self.runner = RayRunner(deployment.name, name, self.directory, calls_per_worker)
         self.keeper = Keepers(deployment.name, calls_per_worker)
 
     async def ask(self, work: ModelWork, emit: Emit) -> Reply:
         if (limit := work.model.max_concurrency) is None:
             return await ask_model(self.runner, work, emit)
-        async with self._directory.slot(Slots(work.model.identity, limit)):
+        async with self.directory.slot(Slots(work.model.identity, limit)):
             return await ask_model(self.runner, work, emit)
 
     async def run(self, work: ToolWork, emit: Emit) -> Ending:
         return await run_timed(self.runner, work, emit)
 
     async def capacity(self, model: Model) -> Capacity:
-        listed: Capacity = await self._directory.call("capacity", model)
+        listed: Capacity = await self.directory.call("capacity", model)
         return listed
 
     async def key(self, key_id: str) -> str | None:
-        key: str | None = await self._directory.call("key", key_id)
+        key: str | None = await self.directory.call("key", key_id)
         return key
 
 
 class SessionActor(Switchboard):
     _host: Host
+    _world: World
 
     def __init__(self, deployment: Deployment, name: str) -> None:
         super().__init__()
@@ -105,6 +107,9 @@ class SessionActor(Switchboard):
     async def status(self, address: Address) -> SessionStatus:
         return (await self._host.status(address)).model_copy(update={"actor": self._info})
 
+    async def _post(self, address: Address, command: Command) -> None:
+        await post(self._world, self._calls.directory, address, command)
+
     async def _start(self) -> None:
         """Pay now for all that the first session would otherwise wait for."""
         deployment, calls = self._deployment, self._calls
@@ -115,9 +120,11 @@ class SessionActor(Switchboard):
         crew = Crew(deployment.load_roster(), calls)
         codec.warm_up()
         await deployment.check_store(ray.util.get_node_ip_address())
-        world = World(deployment.store, deployment.name, crew, observer=Metered())
+        self._world = World(
+            deployment.store, deployment.name, crew, observer=Metered(), post=self._post
+        )
         self._host = Host(
-            world,
+            self._world,
             deployment.scaling.idle_timeout,
             lambda address, news: self._listener((news, [address])),
         )

@@ -6,10 +6,11 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from rayagent.core import milestones as m
+from rayagent.core.commands import Purpose
 from rayagent.core.messages import ImageRef, Outcome, Usage
 from rayagent.core.replies import Delta
-from rayagent.core.shapes import Call, Pending, Shape, TurnState
-from rayagent.core.views import calls_of, ended_turn, moment
+from rayagent.core.shapes import Call, Pending, SessionRef, Shape, Source, TurnState
+from rayagent.core.views import calls_of, ended_turn, moment, reference
 
 
 class Event(Shape):
@@ -24,6 +25,8 @@ class TurnQueued(Event):
     type: Literal["turn.queued"] = "turn.queued"
     input: str
     images: tuple[ImageRef, ...]
+    source: Source = "user"
+    purpose: Purpose = "answer"
 
 
 class TurnStarted(Event):
@@ -73,6 +76,10 @@ class ToolStarted(Event):
     tool: str
     arguments: dict[str, Any]
     attempt: int
+    parent_call_id: str | None = None
+    """The call whose script makes this one."""
+    child: SessionRef | None = None
+    """The session of the sub-agent that takes it."""
 
 
 class ToolProgress(Event):
@@ -88,6 +95,14 @@ class ToolFinished(Event):
     outcome: Outcome
     output: str
     images: tuple[ImageRef, ...]
+    parent_call_id: str | None = None
+
+
+class BackgroundFinished(Event):
+    type: Literal["background.finished"] = "background.finished"
+    call_id: str
+    tool: str
+    outcome: Outcome
 
 
 class InputRequired(Event, Pending):
@@ -139,6 +154,7 @@ AnyEvent = Annotated[
     | ToolStarted
     | ToolProgress
     | ToolFinished
+    | BackgroundFinished
     | InputRequired
     | InputReceived
     | TurnWaiting
@@ -166,7 +182,13 @@ def milestone_event(record: m.Record, cursor: str) -> AnyEvent | None:
 
     match fact:
         case m.InputAccepted():
-            return TurnQueued(**head(record.position.turn_id), input=fact.text, images=fact.images)
+            return TurnQueued(
+                **head(record.position.turn_id),
+                input=fact.text,
+                images=fact.images,
+                source=fact.source,
+                purpose=fact.purpose,
+            )
         case m.TurnStarted():
             return TurnStarted(**head(fact.turn), model=fact.model, version=fact.version)
         case m.AttemptStarted():
@@ -195,6 +217,8 @@ def milestone_event(record: m.Record, cursor: str) -> AnyEvent | None:
                 tool=fact.tool,
                 arguments=fact.arguments,
                 attempt=fact.attempt,
+                parent_call_id=fact.script or None,
+                child=reference(fact.child) if fact.child else None,
             )
         case m.CallWaiting() if fact.message:
             return ToolProgress(**head(fact.turn), call_id=fact.call, text=fact.message)
@@ -206,6 +230,11 @@ def milestone_event(record: m.Record, cursor: str) -> AnyEvent | None:
                 outcome=fact.outcome,
                 output=fact.text,
                 images=fact.images,
+                parent_call_id=fact.script or None,
+            )
+        case m.BackgroundEnded():
+            return BackgroundFinished(
+                **head(fact.turn), call_id=fact.call, tool=fact.tool, outcome=fact.outcome
             )
         case m.CallHeld():
             return InputRequired(**head(fact.turn), **dict(fact.pending))
@@ -220,7 +249,7 @@ def milestone_event(record: m.Record, cursor: str) -> AnyEvent | None:
             )
         case m.Steered():
             return InputReceived(**head(fact.turn), kind="steer", input_id=fact.input)
-        case m.TurnParked():
+        case m.TurnParked() if not fact.for_children:
             return TurnWaiting(**head(fact.turn))
         case m.Compacted():
             return ContextCompacted(**head(fact.turn), messages=fact.cut, usage=fact.usage)

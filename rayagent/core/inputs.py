@@ -22,20 +22,20 @@ Input = str | Image | Sequence[str | Image]
 def identifier(value: object, what: str) -> str:
     if not isinstance(value, str) or not 0 < len(value) <= MAX_ID_CHARACTERS:
         raise InvalidInput(f"A {what} is a string of 1 to {MAX_ID_CHARACTERS} characters.")
-    return _encodable(value, what)
+    return encodable(value, what)
 
 
 def note(value: object, what: str) -> str | None:
     if value is not None and (not isinstance(value, str) or len(value) > MAX_NOTE_CHARACTERS):
         raise InvalidInput(f"{what} is a string of at most {MAX_NOTE_CHARACTERS:,} characters.")
-    return value and _encodable(value, what)
+    return value and encodable(value, what)
 
 
 def content(value: Input) -> tuple[str, tuple[Image, ...]]:
     parts = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(part, str | Image) for part in parts):
         raise InvalidInput("Input is a string, an Image, or a list of those.")
-    text = _encodable("\n".join(part for part in parts if isinstance(part, str)), "input")
+    text = encodable("\n".join(part for part in parts if isinstance(part, str)), "input")
     images = tuple(part for part in parts if isinstance(part, Image))
     if not text.strip() and not images:
         raise InvalidInput("The input is empty. Send some text or an image.")
@@ -63,7 +63,7 @@ def metadata(value: Mapping[str, Any] | None) -> dict[str, Any]:
             )
         match item:
             case str():
-                return _encodable(item, "metadata")
+                return encodable(item, "metadata")
             case None | bool():
                 return item
             case int() if item.bit_length() <= 256:
@@ -96,7 +96,7 @@ def _mapping(value: object, what: str) -> Mapping[str, Any]:
     return value or {}
 
 
-def _encodable(text: str, what: str) -> str:
+def encodable(text: str, what: str) -> str:
     try:
         text.encode()
     except UnicodeEncodeError:

@@ -49,6 +49,8 @@ class Limits(Settings):
     transient_attempts: PositiveInt = 5
     server_tool_attempts: PositiveInt = 2
     truncation_attempts: PositiveInt = 3
+    output_attempts: PositiveInt = 3
+    """How many answers may fail the agent's `output_type`."""
 
     turn_timeout: PositiveFloat = 600
     """Working time only: not time queued, down, or waiting for a person or a resource."""
@@ -60,7 +62,12 @@ class Limits(Settings):
 
     tool_timeout: PositiveFloat = 300
     """For tools that state no timeout of their own."""
+    background_after: NonNegativeFloat | None = None
+    """A call that runs for longer moves to the background, unless its tool states otherwise."""
     max_parallel_tools: PositiveInt = 8
+    max_parallel_agents: PositiveInt = 4
+    max_depth: NonNegativeInt = 3
+    """How many levels of sub-agents there may be below this one."""
     max_identical_failures: PositiveInt = 3
     max_tool_failures: PositiveInt = 8
     max_repeats: PositiveInt = 3

@@ -6,7 +6,7 @@ The classes have no slots: every request pickles them all, and slots more than d
 from dataclasses import dataclass
 from typing import Any, Literal
 
-Outcome = Literal["ok", "error", "denied", "cancelled", "unknown"]
+Outcome = Literal["ok", "error", "denied", "cancelled", "unknown", "background"]
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,18 @@
 A milestone holds all that its event shows, so a reader can start anywhere in a journal.
 """
 
+import json
 import re
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from rayagent.core.commands import Address, ErrandEnding, Purpose
+from rayagent.core.doubts import Doubt
+from rayagent.core.heritage import Heritage
 from rayagent.core.messages import ImageRef, Outcome, ToolCall, Usage
 from rayagent.core.replies import Capacity
-from rayagent.core.results import Effect
-from rayagent.core.shapes import FinalStatus, Pending, PendingKind, TurnError
+from rayagent.core.results import Effect, Place
+from rayagent.core.shapes import FinalStatus, Pending, PendingKind, Source, TurnError
 
 # The session
 
@@ -21,6 +25,11 @@ class SessionOpened:
     session: str
     provider_session: str
     metadata: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Forked:
+    heritage: Heritage
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +50,11 @@ class Released:
 class SessionDeleted:
     """A tombstone. Whatever follows is a new session under the same id."""
 
+    children: tuple[Address, ...] = ()
+    """To be deleted with it."""
+    errands: tuple["ErrandBegan", ...] = ()
+    """Whose parents must hear that no answer will come."""
+
 
 @dataclass(frozen=True, slots=True)
 class SessionScrubbed:
@@ -54,17 +68,26 @@ class SessionScrubbed:
 class InputAccepted:
     """Its position in the journal is the id of its turn."""
 
-    request: str
+    request: str = ""
     """Digests of the request id and of the input, by which a repeat is known."""
     text: str = ""
     images: tuple[ImageRef, ...] = ()
-    purpose: Literal["answer", "compact"] = "answer"
+    purpose: Purpose = "answer"
     urgent: bool = False
     steers: str = ""
     metadata: dict[str, Any] = field(default_factory=dict)
     context: dict[str, str] = field(default_factory=dict)
     model: dict[str, Any] | None = None
     limits: dict[str, Any] = field(default_factory=dict)
+    source: Source = "user"
+    timer: str = ""
+    call: str = ""
+    """The background call whose result this is."""
+
+    @property
+    def terms(self) -> "InputAccepted":
+        """What carries over to the turn that takes the result of a background call."""
+        return InputAccepted(metadata=self.metadata, model=self.model, limits=self.limits)
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,9 +119,11 @@ class WrapUpBegan:
 
 @dataclass(frozen=True, slots=True)
 class TurnParked:
-    """Nothing can go on until someone answers."""
+    """Nothing can go on until someone answers, or a sub-agent reports."""
 
     turn: str
+    for_children: bool = False
+    """No person is needed, so callers see the turn as running."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,12 +201,15 @@ class Check:
     effect: Effect = "read"
     serial: bool = False
     final: bool = False
-    client: bool = False
+    place: Place = "worker"
     approval: bool = False
     arguments: dict[str, Any] | None = None
     """The canonical arguments, if they are not what the model wrote."""
     repairs: str = ""
     problem: str = ""
+
+    def arguments_of(self, call: ToolCall) -> dict[str, Any]:
+        return json.loads(call.arguments) if self.arguments is None else self.arguments
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,6 +222,10 @@ class ModelReplied:
     native: Any = None
     finish: Literal["stop", "length", "pause", "refusal"] = "stop"
     usage: Usage = field(default_factory=Usage)
+    output: str | None = None
+    """The answer as the JSON of the agent's output type."""
+    flaw: str = ""
+    """Why the answer is not of that type."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -232,6 +264,19 @@ class CallAnswered:
     """Approved, applied, or the digest of the result."""
     by: str | None = None
     reason: str | None = None
+    result: str = ""
+    """A client-side result that is to be passed on to a sub-agent."""
+    failed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ScriptCalled:
+    """A script asks for a call. From here on it is like one that the model asked for."""
+
+    turn: str
+    script: str
+    call: ToolCall
+    check: Check
 
 
 @dataclass(frozen=True, slots=True)
@@ -244,6 +289,11 @@ class CallStarted:
     arguments: dict[str, Any]
     attempt: int = 1
     ticket: str = ""
+    script: str = ""
+    """The call whose script makes this one."""
+    child: Address | None = None
+    limits: dict[str, Any] = field(default_factory=dict)
+    """The child's share of this turn's budgets."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -276,6 +326,101 @@ class CallEnded:
     images: tuple[ImageRef, ...] = ()
     duplicate_of: str = ""
     """The unknown write on whose account this one was refused."""
+    script: str = ""
+    blob: str = ""
+    """For a script, the whole of a text that was too long to keep here."""
+    structured: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class CallDeferred:
+    """The tool has started an outside job, whose result the application will deliver."""
+
+    turn: str
+    call: str
+    handle: str
+
+
+@dataclass(frozen=True, slots=True)
+class CallHalted:
+    """Someone wants a background call stopped."""
+
+    call: str
+
+
+@dataclass(frozen=True, slots=True)
+class BackgroundEnded:
+    """The result follows as input, unless the call was stopped: that is only worth a `notice`."""
+
+    turn: str
+    call: str
+    tool: str
+    outcome: Outcome
+    notice: str = ""
+
+
+# Sub-agents
+
+
+@dataclass(frozen=True, slots=True)
+class ErrandBegan:
+    """This session is the sub-agent behind a call of its parent's."""
+
+    parent: Address
+    call: str
+
+
+@dataclass(frozen=True, slots=True)
+class ErrandStopped:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class ChildReported:
+    turn: str
+    call: str
+    number: int
+    pending: tuple[str, ...] = ()
+    waiting: bool = False
+    ending: ErrandEnding | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class DoubtShared:
+    doubt: Doubt
+    from_below: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class LetterDelivered:
+    call: str
+    """The call to the child that got it. Empty if it went to the parent."""
+    number: int
+
+
+# Timers and files
+
+
+@dataclass(frozen=True, slots=True)
+class TimerSet:
+    timer: str
+    text: str
+    due: float
+    cron: str = ""
+    timezone: str = ""
+    metadata: dict[str, Any] = field(default_factory=dict)
+    request: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class TimerFired:
+    timer: str
+    next_due: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class TimerCancelled:
+    timer: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -283,6 +428,11 @@ class FileWritten:
     path: str
     blob: str
     size: int
+
+
+@dataclass(frozen=True, slots=True)
+class FileDeleted:
+    path: str
 
 
 TurnMilestone = (
@@ -298,16 +448,28 @@ TurnMilestone = (
     | Compacted
     | CompactionFailed
     | CallHeld
-    | CallStarted
-    | CallWaiting
-    | CallInterrupted
-    | CallEnded
+    | ScriptCalled
+    | ChildReported
 )
 """Those that only ever concern the active turn."""
 
+CallMilestone = (
+    CallAnswered
+    | CallStarted
+    | CallWaiting
+    | CallInterrupted
+    | CallDeferred
+    | CallHalted
+    | CallEnded
+    | BackgroundEnded
+    | DoubtShared
+)
+
 Milestone = (
     TurnMilestone
+    | CallMilestone
     | SessionOpened
+    | Forked
     | Claimed
     | Released
     | SessionDeleted
@@ -316,8 +478,14 @@ Milestone = (
     | TurnStarted
     | TurnEnded
     | ModelDescribed
-    | CallAnswered
+    | ErrandBegan
+    | ErrandStopped
+    | LetterDelivered
+    | TimerSet
+    | TimerFired
+    | TimerCancelled
     | FileWritten
+    | FileDeleted
 )
 
 

@@ -1,6 +1,6 @@
 """How a tool's output and a user's images are split between the journal and blobs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 
 from rayagent.core.images import Image
@@ -22,6 +22,7 @@ class Output:
     images: tuple[ImageRef, ...] = ()
     files: tuple[FileWritten, ...] = ()
     blobs: dict[str, bytes] = field(default_factory=dict)
+    structured: bool = False
 
 
 def blob_name(state: State, data: bytes) -> str:
@@ -42,7 +43,8 @@ def attach(state: State, text: str, images: tuple[Image, ...]) -> Output:
 
 def fit(state: State, call_id: str, result: ToolResult) -> Output:
     """Spill oversized text to a file of the session."""
-    whole, data = attach(state, result.text, result.images), result.text.encode()
+    whole = replace(attach(state, result.text, result.images), structured=result.structured)
+    data = result.text.encode()
     if len(data) <= INLINE_BYTES:
         return whole
     new = FileWritten(f"outputs/{call_id}.txt", blob_name(state, data), len(data))
@@ -55,4 +57,4 @@ def fit(state: State, call_id: str, result: ToolResult) -> Output:
         f"Page through it with {READ_FILE}. Here follows {what}.]\n"
         f"{result.trimmed or result.text[:shown]}"
     )
-    return Output(text, whole.images, (file,), {**whole.blobs, file.blob: data})
+    return replace(whole, text=text, files=(file,), blobs={**whole.blobs, file.blob: data})

@@ -7,6 +7,9 @@ from rayagent.core.images import Image
 from rayagent.core.replies import ToolSchema
 
 Effect = Literal["read", "idempotent", "write"]
+Place = Literal["worker", "client", "session", "agent", "script"]
+"""Where a call is carried out: on a worker, by the application, beside the journal, by a child
+session, or in the sandbox."""
 
 INLINE_BYTES = 32 << 10
 """The most text of one result that a model is shown at once."""
@@ -20,10 +23,10 @@ class ToolSpec:
     effect: Effect
     parallel: bool
     final: bool
-    client: bool
-    """The application supplies the result; the function never runs."""
+    place: Place
+    background_after: float | None
     signature: str
-    """A short digest of what a person approves: the parameters, the effect, and `client`."""
+    """A short digest of what a person approves: the parameters, the effect and the place."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +39,10 @@ class ToolResult:
     images: tuple[Image, ...] = ()
     trimmed: str | None = None
     """What the model gets in place of an oversized `text`, if the tool asked for trimming."""
+    structured: bool = False
+    """The text is JSON that stands for a value, which is what a script gets."""
+    deferred: bool = False
+    """The text is the handle of an outside job, whose result will be delivered."""
 
 
 @dataclass(frozen=True, slots=True)

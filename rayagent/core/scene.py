@@ -35,6 +35,9 @@ class Policy:
     on_unknown: OnUnknown
     model: ModelSpec
     summary_model: ModelSpec
+    has_workspace: bool = False
+    typed: bool = False
+    """Whether an answer must be of an output type."""
 
 
 @dataclass(frozen=True, slots=True)

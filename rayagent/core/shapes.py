@@ -1,14 +1,17 @@
 """What callers see of a session. The same fields travel as JSON."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
 from rayagent.core.messages import ImageRef, Outcome, Usage
+from rayagent.errors import Conflict
 
 FinalStatus = Literal["completed", "failed", "cancelled"]
 PendingKind = Literal["approval", "result", "settlement"]
+Source = Literal["user", "timer", "tool", "parent"]
+Output = TypeVar("Output", bound=BaseModel)
 
 
 class Shape(BaseModel):
@@ -32,6 +35,16 @@ class Pending(Call):
 
     kind: PendingKind
     expires_at: datetime | None = None
+    via: str | None = None
+    """If a sub-agent made the call, the id of this session's call to that sub-agent."""
+
+
+class BackgroundCall(Call):
+    """A call whose result will arrive as input."""
+
+    turn_id: str
+    handle: str | None = None
+    """Of the outside job whose result the application has yet to deliver."""
 
 
 class UnknownEffect(Call):
@@ -70,11 +83,40 @@ class TurnState(Shape):
         """Whether it has ended or waits for a person."""
         return self.status not in ("queued", "running")
 
+    def output_as(self, output_type: type[Output]) -> Output:
+        """The answer of an agent that has this `output_type`."""
+        if self.stop_reason == "refusal" or self.status != "completed":
+            why = self.error.message if self.error else self.stop_reason or self.status
+            raise Conflict(f"Turn {self.id} has no typed answer: {why}", code="no_answer")
+        return output_type.model_validate_json(self.output)
+
 
 class ActorInfo(Shape):
     id: str
     node: str
     pid: int
+
+
+class SessionRef(Shape):
+    agent: str
+    id: str
+
+
+class ForkPoint(SessionRef):
+    turn_id: str
+
+
+class Timer(Shape):
+    id: str
+    input: str
+    due_at: datetime
+    cron: str | None = None
+    timezone: str | None = None
+
+
+class File(Shape):
+    path: str
+    size: int
 
 
 class SessionStatus(Shape):
@@ -86,6 +128,11 @@ class SessionStatus(Shape):
     queue: list[TurnState] = []
     pending: list[Pending] = []
     unknown_effects: list[UnknownEffect] = []
+    background: list[BackgroundCall] = []
+    timers: list[Timer] = []
+    parent: SessionRef | None = None
+    """The session whose sub-agent this is. Its calls are answered and settled there."""
+    forked_from: ForkPoint | None = None
     usage: Usage = Usage()
     metadata: dict[str, Any] = {}
     """As sent with the session's first input."""
@@ -100,7 +147,10 @@ class Message(Shape):
     role: Literal["user", "assistant", "tool"]
     content: str
     turn_id: str
+    """Empty for what a fork inherited."""
     at: datetime
+    source: Source | None = None
+    """Who sent a message with the role `user`."""
     images: list[ImageRef] = []
     calls: list[Call] = []
     call_id: str | None = None

@@ -3,10 +3,15 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from rayagent.core.messages import ModelMessage, ToolMessage, Usage
-from rayagent.core.milestones import Check, FileWritten, InputAccepted, TurnStopping
+from rayagent.core import milestones as m
+from rayagent.core.commands import Address, ErrandEnding
+from rayagent.core.doubts import Doubt
+from rayagent.core.messages import ModelMessage, Usage
 from rayagent.core.replies import Capacity
-from rayagent.core.shapes import Pending, UnknownEffect
+from rayagent.core.shapes import ForkPoint, Pending
+
+REPEAT_WINDOW = 1000
+"""How many of its latest request ids, and of its latest answers, a session knows again."""
 
 
 @dataclass(slots=True)
@@ -15,20 +20,50 @@ class Input:
     number: int
     """Its place among all the session's inputs."""
     at: float
-    accepted: InputAccepted
+    accepted: m.InputAccepted
+
+
+@dataclass(slots=True)
+class Correspondence:
+    """Only the latest letter matters, and it is made from the state when it is sent."""
+
+    gist: str = ""
+    written: int = 0
+    delivered: int = 0
+
+    @property
+    def owed(self) -> bool:
+        return self.delivered < self.written
+
+
+@dataclass(slots=True)
+class Child:
+    address: Address
+    limits: dict[str, Any]
+    worked_before: float
+    """The parent's working time when the child was sent off."""
+    letters: Correspondence = field(default_factory=Correspondence)
+    answers: list[m.CallAnswered] = field(default_factory=list)
+    heard: int = 0
+    needs_answer: bool = False
+    ending: ErrandEnding | None = None
 
 
 @dataclass(slots=True)
 class CallState:
     id: str
+    turn: str
     tool: str
     arguments: dict[str, Any]
     digest: str
     number: int
     """Its place among the turn's calls."""
-    check: Check
+    check: m.Check
+    script: str = ""
+    """The call whose script made this one."""
     approved: bool = False
     running: bool = False
+    started_at: float = 0
     attempts: int = 0
     interruptions: int = 0
     losses: int = 0
@@ -36,7 +71,18 @@ class CallState:
     waiting: bool = False
     tainted: bool = False
     """An earlier attempt began, and nobody knows how it ended."""
-    result: ToolMessage | None = None
+    child: Child | None = None
+    ended: m.CallEnded | None = None
+
+    terms: m.InputAccepted | None = None
+    """Set once it is in the background, where it may outlive its turn."""
+    handle: str | None = None
+    halted: bool = False
+    crashes: int = 0
+
+    @property
+    def is_with_child(self) -> bool:
+        return self.child is not None and self.child.ending is None
 
 
 @dataclass(slots=True)
@@ -87,7 +133,7 @@ class Turn:
     step: Step = field(default_factory=Step)
     attempt: Attempt | None = None
     pending: dict[str, Pending] = field(default_factory=dict)
-    parked: bool = False
+    parked: Literal["answer", "children"] | None = None
 
     failures: dict[str, int] = field(default_factory=dict)
     """By call digest."""
@@ -102,9 +148,16 @@ class Turn:
     kept: str = ""
     """Text from attempts that broke off. It belongs to the output."""
     text: str = ""
+    flaw: str = ""
+    """What is wrong with the last answer, until the model has been told."""
+    flaws: int = 0
+    typed: bool = False
+    """Whether `text` is the JSON of an output type."""
+    replaces: list[ModelMessage] = field(default_factory=list)
+    """The answer that is being regenerated, until the new one begins."""
     answered: str = ""
     """Why the turn is complete, once it is."""
-    stopping: TurnStopping | None = None
+    stopping: m.TurnStopping | None = None
 
     @property
     def id(self) -> str:
@@ -112,21 +165,23 @@ class Turn:
 
     @property
     def open_calls(self) -> list[CallState]:
-        return [call for call in self.step.calls if call.result is None]
+        return [call for call in self.step.calls if call.ended is None]
 
     def call(self, call_id: str) -> CallState:
         return next(call for call in self.step.calls if call.id == call_id)
 
 
 @dataclass(slots=True)
-class Doubt:
-    """An unknown effect, and what has become of it."""
+class Errand:
+    """What a sub-agent's session keeps for its parent."""
 
-    effect: UnknownEffect
-    digest: str
-    status: Literal["unknown", "applied", "not applied", "superseded"] = "unknown"
-    warned_after: int | None = None
-    """How many inputs there had been when the user was warned. Later ones know of it."""
+    began: m.ErrandBegan
+    letters: Correspondence = field(default_factory=Correspondence)
+    stopped: bool = False
+    last_turn: m.TurnEnded | None = None
+    typed: bool = False
+    calls: int = 0
+    worked: float = 0
 
 
 @dataclass(slots=True)
@@ -140,11 +195,17 @@ class State:
     owner: str = ""
     origin: int = 0
     """The entry that holds the last tombstone."""
-    scrubbed: bool = True
+    deletion: m.SessionDeleted | None = None
+    """The tombstone, until all before it has been scrubbed."""
+    forked_from: ForkPoint | None = None
+    errand: Errand | None = None
+    children: list[Address] = field(default_factory=list)
 
     inputs: int = 0
     queue: list[Input] = field(default_factory=list)
     turn: Turn | None = None
+    background: dict[str, CallState] = field(default_factory=dict)
+    timers: dict[str, m.TimerSet] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
 
     provider_session: str = ""
@@ -161,18 +222,66 @@ class State:
     """For the model, at the next step boundary."""
 
     requests: dict[str, str] = field(default_factory=dict)
-    """Request id digest -> input digest and turn id, oldest first."""
+    """Request id digest -> input digest and turn or timer id, oldest first."""
     answers: dict[str, bool | str] = field(default_factory=dict)
     """Kind and call id -> the answer given, oldest first."""
     doubts: dict[str, Doubt] = field(default_factory=dict)
-    files: dict[str, FileWritten] = field(default_factory=dict)
+    files: dict[str, m.FileWritten] = field(default_factory=dict)
+
+    @property
+    def working(self) -> bool:
+        """Whether there is work that a change of owner would interrupt."""
+        has_turn = not self.turn.parked if self.turn else self.queue
+        return bool(has_turn or self.deletion or self.running_in_background)
 
     @property
     def busy(self) -> bool:
-        """Whether there is work that needs nobody's answer."""
-        return not self.scrubbed or (not self.turn.parked if self.turn else bool(self.queue))
+        """Whether there is anything to do that needs nobody's answer."""
+        halting = any(call.halted for call in self.background.values())
+        return self.working or halting or bool(self.letters_owed)
+
+    @property
+    def running_in_background(self) -> list[CallState]:
+        return [call for call in self.background.values() if call.handle is None]
+
+    @property
+    def letters_owed(self) -> dict[str, int]:
+        """The number of each, by the call to the child that it is for, or "" for the parent."""
+        calls = self.turn.open_calls if self.turn else ()
+        readers = {call.id: call.child.letters for call in calls if call.child}
+        readers |= {"": self.errand.letters} if self.errand else {}
+        return {key: each.written for key, each in readers.items() if each.owed}
+
+    @property
+    def errand_is_over(self) -> bool:
+        begun = self.errand is not None and (self.errand.stopped or self.inputs > 0)
+        return begun and not (self.turn or self.queue or self.background)
 
     @property
     def current_input(self) -> Input | None:
         """That of the active turn, or else of the one about to start."""
         return self.turn.input if self.turn else next(iter(self.queue), None)
+
+    def call(self, call_id: str) -> CallState:
+        if call_id in self.background:
+            return self.background[call_id]
+        assert self.turn
+        return self.turn.call(call_id)
+
+    def has(self, call: CallState) -> bool:
+        in_step = self.turn.step.calls if self.turn else ()
+        return any(each is call for each in (*in_step, *self.background.values()))
+
+    def remember_request(self, request: str, answer: str) -> None:
+        if request:
+            request_id, _, content = request.partition(":")
+            _remember(self.requests, request_id, f"{content}:{answer}")
+
+    def remember_answer(self, answered: m.CallAnswered) -> None:
+        _remember(self.answers, f"{answered.kind}:{answered.call}", answered.answer)
+
+
+def _remember(window: dict[str, Any], key: str, value: object) -> None:
+    window[key] = value
+    if len(window) > REPEAT_WINDOW:
+        del window[next(iter(window))]

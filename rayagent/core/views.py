@@ -5,9 +5,16 @@ from datetime import UTC, datetime
 
 from rayagent.core import milestones as m
 from rayagent.core.commands import Address
-from rayagent.core.fold import arguments_of
-from rayagent.core.shapes import Call, RetryState, SessionStatus, TurnState
-from rayagent.core.state import Input, State, Turn
+from rayagent.core.shapes import (
+    BackgroundCall,
+    Call,
+    RetryState,
+    SessionRef,
+    SessionStatus,
+    Timer,
+    TurnState,
+)
+from rayagent.core.state import CallState, Input, State, Turn
 
 
 def moment(at: float) -> datetime:
@@ -17,14 +24,21 @@ def moment(at: float) -> datetime:
 def session_status(state: State, address: Address) -> SessionStatus:
     turn = _active_turn(state.turn) if state.turn else None
     waiting = turn is not None and turn.status == "waiting"
+    running = turn or state.queue or state.running_in_background
+    # A sub-agent's doubts are its parent's too, and are listed there alone.
+    doubts = () if state.errand else state.doubts.values()
     return SessionStatus(
         agent=address.agent,
         id=address.session,
-        status="waiting" if waiting else "running" if turn or state.queue else "idle",
+        status="waiting" if waiting else "running" if running else "idle",
         turn=turn,
         queue=[_queued_turn(each) for each in state.queue],
         pending=turn.pending if turn else [],
-        unknown_effects=[each.effect for each in state.doubts.values() if each.status == "unknown"],
+        unknown_effects=[each.effect for each in doubts if each.status == "unknown"],
+        background=list(map(_background_call, state.background.values())),
+        timers=sorted(map(timer, state.timers.values()), key=lambda each: each.due_at),
+        parent=reference(state.errand.began.parent) if state.errand else None,
+        forked_from=state.forked_from,
         usage=state.usage,
         metadata=state.metadata,
         created_at=_moment_if(state.created_at),
@@ -75,9 +89,33 @@ def ended_turn(ended: m.TurnEnded, at: float) -> TurnState:
 
 def calls_of(reply: m.ModelReplied) -> list[Call]:
     return [
-        Call(call_id=call.id, tool=call.name, arguments=arguments_of(call, check))
+        Call(call_id=call.id, tool=call.name, arguments=check.arguments_of(call))
         for call, check in zip(reply.calls, reply.checks, strict=True)
     ]
+
+
+def reference(address: Address) -> SessionRef:
+    return SessionRef(agent=address.agent, id=address.session)
+
+
+def timer(timer_set: m.TimerSet) -> Timer:
+    return Timer(
+        id=timer_set.timer,
+        input=timer_set.text,
+        due_at=moment(timer_set.due),
+        cron=timer_set.cron or None,
+        timezone=timer_set.timezone or None,
+    )
+
+
+def _background_call(call: CallState) -> BackgroundCall:
+    return BackgroundCall(
+        call_id=call.id,
+        tool=call.tool,
+        arguments=call.arguments,
+        turn_id=call.turn,
+        handle=call.handle,
+    )
 
 
 def _active_turn(turn: Turn) -> TurnState:
@@ -88,7 +126,7 @@ def _active_turn(turn: Turn) -> TurnState:
         )
     return TurnState(
         id=turn.id,
-        status="waiting" if turn.parked else "running",
+        status="waiting" if turn.parked == "answer" else "running",
         output=turn.kept + turn.text,
         pending=list(turn.pending.values()),
         retry=retry,

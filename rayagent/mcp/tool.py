@@ -57,7 +57,8 @@ class MCPTool(Tool[..., Any]):
             effect=self.effect,
             parallel=self.parallel,
             final=self.final,
-            client=False,
+            place=self.place,
+            background_after=self.background_after,
             signature=digest(self.remote_name, self.input_schema, self.effect)[:16],
         )
 

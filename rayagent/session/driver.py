@@ -3,28 +3,32 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
-from typing import Any, assert_never
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
-from rayagent.core import commands, output
+from rayagent.core import commands
 from rayagent.core import milestones as m
 from rayagent.core.commands import Address, Command
 from rayagent.core.fold import apply
 from rayagent.core.limits import Limits
 from rayagent.core.replies import Delta
-from rayagent.core.rules import ownership, requests, turns
+from rayagent.core.rules import obeying, ownership, requests, turns
 from rayagent.core.scene import Scene
 from rayagent.errors import RayAgentError, Unavailable
-from rayagent.session import model_jobs, tool_jobs
+from rayagent.session import jobs
 from rayagent.session.bell import Bell
 from rayagent.session.committer import Committer
 from rayagent.session.feed import Feed, Live
 from rayagent.session.hosting import NotHere
+from rayagent.session.jobs.family import resume_children
 from rayagent.session.roster import Role
 from rayagent.session.world import Crew, World
 from rayagent.storage import leases
 from rayagent.storage.journal import Fenced, Journal, Loaded
 from rayagent.storage.layout import session_prefix
 from rayagent.storage.markers import Marker
+from rayagent.storage.retrying import persist
 
 _STORE_PATIENCE = 8.0
 _NO_BLOBS: Mapping[str, bytes] = {}
@@ -60,12 +64,16 @@ class Driver:
         One who has just been `deposed` does not take it back from its own runtime, where no lease
         would keep the two from taking turns.
         """
+        if world.crew and address.agent not in world.crew.roster.agents:
+            world = replace(world, crew=None)
         journal = Journal(world.store, session_prefix(address))
         loaded = await journal.load()
         runtime = loaded.state.owner.partition(":")[0]
-        if loaded.state.busy and runtime == world.runtime and deposed:
+        # A letter alone does not hold a session, or two that write to each other would both wait.
+        held = loaded.state.busy if deposed else loaded.state.working
+        if held and runtime == world.runtime and deposed:
             raise NotHere
-        if loaded.state.busy and runtime not in ("", world.runtime):
+        if held and runtime not in ("", world.runtime):
             left = await leases.seconds_left(world.store, runtime, world.now())
             if left and not by_force():
                 raise Unavailable(
@@ -93,24 +101,30 @@ class Driver:
     # What callers ask
 
     async def obey(self, command: Command) -> str:
-        """Return once the command is stored; for input, with the id of its turn."""
+        """Return once the command is stored; with the id of the turn or timer that it made."""
         since = self._committer.writing_since
         if since is not None and self.world.now() - since > _STORE_PATIENCE:
             raise self._store_is_down("The request was not taken")
+        world, crew = self.world, self.world.crew
+        limits = crew.roster.role(self.address.agent).policy.limits if crew else Limits()
         try:
-            milestones, blobs = self._consider(command)
+            change = obeying.consider(
+                self.state, self.address, command, limits, world.now(), world.token
+            )
         except RayAgentError:
             await self.confirm()  # An idle session may have moved on elsewhere.
             raise
-        self.record(milestones, blobs)
-        turn_id = requests.turn_of(self.state, command)
+        self.record(*change)
+        receipt = requests.receipt(self.state, command)
         await self.confirm()
-        while isinstance(command, commands.Delete) and not self.state.scrubbed:
+        while isinstance(command, commands.Delete) and self.state.deletion:
             if self.failure:
                 raise self.failure
             await self.changed.wait()
             await self.stored()
-        return turn_id
+        if isinstance(command, commands.Send | commands.Resume):
+            await resume_children(self)
+        return receipt
 
     async def confirm(self) -> None:
         """Return once the state as it is now is known to be stored, and the latest."""
@@ -175,7 +189,8 @@ class Driver:
     @property
     def role(self) -> Role:
         current = self.state.current_input
-        assert current
+        if current is None:
+            return self.crew.roster.role(self.address.agent)
         if self._role is None or self._role[0] != current.id:
             self._role = current.id, self.crew.roster.role(self.address.agent, current.accepted)
         return self._role[1]
@@ -191,9 +206,7 @@ class Driver:
         """Add milestones and all that follows from them, then bring the jobs into line."""
         try:
             self._append(milestones, blobs)
-            while self.world.crew and self.state.current_input:
-                if not (following := turns.advance(self.scene)):
-                    break
+            while self.world.crew and (following := turns.advance(self.scene)):
                 self._append(following)
             self._reconcile()
         except Exception as error:
@@ -201,43 +214,23 @@ class Driver:
             raise
         self.changed.ring()
 
-    def show(self, delta: Delta, call_id: str = "") -> None:
-        assert self.state.turn
-        self._committer.show(Live(self.state.turn.id, call_id, self.world.now(), delta))
+    def record_and_go_on(self, milestones: list[m.Milestone]) -> None:
+        """For a job that has more to do. It ends here if it is no longer wanted."""
+        self.record(milestones)
+        if asyncio.current_task() not in self._jobs.values():
+            raise asyncio.CancelledError
+
+    def show(self, delta: Delta, turn_id: str, call_id: str = "") -> None:
+        self._committer.show(Live(turn_id, call_id, self.world.now(), delta))
+
+    async def blob(self, name: str) -> bytes | None:
+        await self.stored()  # It may still be on its way.
+        return await persist(partial(self.journal.blob, name))
 
     async def stored(self) -> None:
         await self._committer.stored()
 
     # The loop
-
-    def _consider(self, command: Command) -> tuple[list[m.Milestone], Mapping[str, bytes]]:
-        state = self.state
-        match command:
-            case commands.Send():
-                crew, content = self.world.crew, output.attach(state, command.text, command.images)
-                limits = crew.roster.role(self.address.agent).policy.limits if crew else Limits()
-                max_queued = command.limits.get("max_queued", limits.max_queued)
-                return (
-                    requests.send(
-                        state, self.address, command, content, max_queued, self.world.token
-                    ),
-                    content.blobs,
-                )
-            case commands.Respond():
-                content = output.fit(state, command.call, command.result)
-                return requests.respond(state, command, content, self.world.now()), content.blobs
-            case commands.Cancel():
-                return requests.cancel(state, command), _NO_BLOBS
-            case commands.Decide():
-                return requests.decide(state, command, self.world.now()), _NO_BLOBS
-            case commands.Settle():
-                return requests.settle(state, command), _NO_BLOBS
-            case commands.Delete():
-                return requests.delete(state), _NO_BLOBS
-            case commands.Resume():
-                return [], _NO_BLOBS
-            case _:
-                assert_never(command)
 
     def _append(
         self, milestones: list[m.Milestone], blobs: Mapping[str, bytes] = _NO_BLOBS
@@ -262,9 +255,8 @@ class Driver:
         self._append(ownership.claim(self.state, self._owner))
 
     def _reconcile(self) -> None:
-        wanted: list[turns.Job] = [] if self.state.scrubbed else [turns.Scrub(self.state.origin)]
-        alarm = None
-        if self.world.crew and self.state.turn:
+        wanted, alarm = turns.chores(self.state), None
+        if self.world.crew:
             scene = self.scene
             wanted, alarm = wanted + turns.jobs(scene), turns.alarm(scene)
         for job in [job for job in self._jobs if job not in wanted]:
@@ -272,25 +264,12 @@ class Driver:
                 task.cancel()
         for job in wanted:
             if job not in self._jobs and not self._leaving:
-                self._jobs[job] = self._spawn(self._do(job))
+                self._jobs[job] = self._spawn(jobs.do(self, job))
         if self._alarm:
             self._alarm.cancel()
         if alarm is not None and not self._leaving:
             delay = max(alarm - self.world.now(), 0.001)
             self._alarm = asyncio.get_running_loop().call_later(delay, self.record, [])
-
-    async def _do(self, job: turns.Job) -> None:
-        match job:
-            case turns.LookUp():
-                await model_jobs.look_up(self, job.model)
-            case turns.Ask():
-                await model_jobs.ask(self)
-            case turns.Run():
-                await tool_jobs.run(self, job.call, job.halt)
-            case turns.Scrub():
-                await self.stored()
-                await self.journal.scrub(job.origin)
-                self.record([m.SessionScrubbed()])
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         def check(task: asyncio.Task[None]) -> None:
@@ -308,9 +287,7 @@ class Driver:
             self._alarm.cancel()
 
     def _is_writing(self) -> bool:
-        calls = self.state.turn.open_calls if self.state.turn else []
-        followed = {job.call for job in self._jobs if isinstance(job, turns.Run)}
-        return any(call.ticket and call.id in followed for call in calls)
+        return any(self.state.call(j.call).ticket for j in self._jobs if isinstance(j, turns.Run))
 
     def _text(self) -> str:
         return "".join(self.streamed)

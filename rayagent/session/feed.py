@@ -99,7 +99,7 @@ class Feed:
 
     def _sources_ended_by(self, milestone: m.Milestone) -> list[str]:
         match milestone:
-            case m.CallEnded() | m.CallInterrupted():
+            case m.CallEnded() | m.CallInterrupted() | m.CallDeferred() | m.BackgroundEnded():
                 return [milestone.call]
             case m.ModelReplied() | m.AttemptFailed() | m.AttemptAbandoned():
                 return [""]

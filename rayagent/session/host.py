@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
 from rayagent.core import views
-from rayagent.core.commands import Address, Cancel, Command, Delete
+from rayagent.core.commands import Address, Command, stops_work
 from rayagent.core.shapes import SessionStatus, TurnState
 from rayagent.errors import RayAgentError, Unavailable
 from rayagent.session.bell import Bell
@@ -115,8 +115,7 @@ class Host:
                 logger.warning("The %s could not be handed over, and is left to a sweep.", address)
 
     async def obey(self, address: Address, command: Command) -> str:
-        # Stopping work cannot wait until the runtime that does it has finished.
-        with self._request(address, force=isinstance(command, Cancel | Delete)):
+        with self._request(address, force=stops_work(command)):
             return await self._with_driver(address, lambda driver: driver.obey(command))
 
     async def wake(self, address: Address, markers: list[Marker]) -> None:
@@ -236,11 +235,13 @@ class Host:
         self, address: Address, resident: _Resident, driver: Driver
     ) -> None:
         loop = asyncio.get_running_loop()
-        leave_at = loop.time() + self._idle_timeout
+        # With no agent to run it, the session is wanted back by a runtime that has one.
+        timeout = self._idle_timeout if driver.world.crew else 0
+        leave_at = loop.time() + timeout
         while not driver.failure and resident.patience is None:
             if not resident.idle:
                 await driver.feed.stored_change.wait()
-                leave_at = loop.time() + self._idle_timeout
+                leave_at = loop.time() + timeout
             elif loop.time() >= leave_at:
                 return
             else:

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Awaitable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from rayagent.core.commands import Address, Command
@@ -67,7 +68,7 @@ class InProcess:
 
     def __init__(self, world: World, scaling: Scaling, *, sweep: bool, pid: int | None) -> None:
         self._scaling = scaling
-        self._host = Host(world, scaling.idle_timeout, report=lambda *_: None)
+        self._host = Host(replace(world, post=self.post), scaling.idle_timeout, lambda *_: None)
         self._admitted = Bell()
         self._lease = Lease(world.store, world.runtime, world.now, pid)
         self._chores = []
@@ -86,6 +87,9 @@ class InProcess:
             self._admit(address)
             with suppress(NotHere):
                 return await self._host.obey(address, command)
+
+    async def post(self, address: Address, command: Command) -> None:
+        await self.obey(address, command)  # One process has a place for every session.
 
     async def read(self, address: Address, cursor: Cursor, wait: float) -> Page | None:
         return await _if_awake(self._host.read(address, cursor, wait))

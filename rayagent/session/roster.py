@@ -5,16 +5,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from rayagent.agent import Agent
+from rayagent.agent import Agent, AgentTool
 from rayagent.core.digests import digest
 from rayagent.core.limits import Limits
 from rayagent.core.milestones import InputAccepted
 from rayagent.core.replies import Capacity
 from rayagent.core.scene import ModelSpec, Policy
 from rayagent.core.tokens import text_tokens
-from rayagent.errors import ConfigError, NotFound
+from rayagent.errors import ConfigError, Conflict, NotFound
 from rayagent.models.model import PROVIDER_VARIABLES, Model
-from rayagent.session.workspace import read_file
+from rayagent.tools import answers
+from rayagent.tools.builtin.workspace import read_file
 from rayagent.tools.definition import Tool
 
 
@@ -36,13 +37,8 @@ class Role:
 class Roster:
     def __init__(self, agents: Iterable[Agent], environ: Mapping[str, str]) -> None:
         self.agents: dict[str, Agent] = {}
-        for agent in agents:
-            if not isinstance(agent, Agent):
-                raise ConfigError(
-                    f"Expected an Agent, not {type(agent).__name__}. Pass each alone."
-                )
-            if self.agents.setdefault(agent.name, agent) is not agent:
-                raise ConfigError(f"Two agents are named {agent.name!r}. Rename one.")
+        self.public = {self._enlist(agent): agent for agent in agents}
+        """Those that take input. The others are here only as their sub-agents."""
         self._environ = {name: environ[name] for name in PROVIDER_VARIABLES if name in environ}
         self._roles = {
             name: self._role(agent, agent.model, agent.limits)
@@ -53,7 +49,7 @@ class Roster:
         }
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Roster, (list(self.agents.values()), self._environ)
+        return Roster, (list(self.public.values()), self._environ)
 
     @property
     def models(self) -> list[Model]:
@@ -79,6 +75,14 @@ class Roster:
         except ConfigError as problem:
             return replace(usual, problem=problem)
 
+    def check_is_public(self, agent: str) -> None:
+        if agent in self.agents and agent not in self.public:
+            raise Conflict(
+                f"{agent!r} is only a sub-agent here. To send it input, serve it too, as in "
+                "Runtime(parent, child).",
+                code="sub_agent",
+            )
+
     def storable(self, agent: str, model: Model | str) -> dict[str, Any]:
         """A turn's own model as the journal keeps it: its key is named, and never included."""
         model = model if isinstance(model, Model) else Model(model)
@@ -86,6 +90,18 @@ class Roster:
         usual = self.role(agent)
         self._role_on(usual, stored, usual.policy.limits)
         return stored
+
+    def _enlist(self, agent: Agent) -> str:
+        if not isinstance(agent, Agent):
+            raise ConfigError(f"Expected an Agent, not {type(agent).__name__}. Pass each alone.")
+        if agent.name not in self.agents:
+            self.agents[agent.name] = agent
+            for tool in agent.tools:
+                if isinstance(tool, AgentTool):
+                    self._enlist(tool.agent)
+        elif self.agents[agent.name] is not agent:
+            raise ConfigError(f"Two agents are named {agent.name!r}. Rename one.")
+        return agent.name
 
     def _role_on(self, usual: Role, stored: dict[str, Any], limits: Limits) -> Role:
         settings = dict(stored)
@@ -107,15 +123,18 @@ class Roster:
         summary_model = (agent.summary_model or model).resolved(self._environ)
         tools: dict[str, Tool[..., Any]] = {tool.name: tool for tool in (*agent.tools, read_file)}
         schemas = json.dumps([asdict(tool.spec.schema) for tool in agent.tools])
+        instructions = answers.instructions(agent.instructions, agent.output_type)
         policy = Policy(
             version=agent.version,
-            instructions=agent.instructions,
+            instructions=instructions,
             tools={name: tool.spec for name, tool in tools.items()},
-            fixed_tokens=text_tokens(agent.instructions + schemas),
+            fixed_tokens=text_tokens(instructions + schemas),
             limits=limits,
             on_unknown=agent.on_unknown,
             model=_spec(model),
             summary_model=_spec(summary_model),
+            has_workspace=read_file in agent.tools,
+            typed=agent.output_type is not None,
         )
         return Role(agent, policy, tools, model, summary_model)
 

@@ -9,11 +9,12 @@ from typing import Any, TypeVar
 
 from rayagent.core import events, views
 from rayagent.core import milestones as m
-from rayagent.core.commands import Address, Command, Delete
+from rayagent.core.commands import Address, Command, Delete, Opening
 from rayagent.core.events import AnyEvent
-from rayagent.core.shapes import Message, SessionStatus, TurnState
+from rayagent.core.shapes import File, Message, SessionStatus, TurnState
 from rayagent.errors import JournalError, NotFound, Unavailable
 from rayagent.models.model import Model
+from rayagent.session import forking
 from rayagent.session.feed import Cursor, Live, Page
 from rayagent.session.history import find_input, read_messages
 from rayagent.session.hosting import Hosting
@@ -29,7 +30,7 @@ T = TypeVar("T")
 _LONG_POLL = 5.0
 _STORE_POLL = 1.0
 """How often a reader looks for what another runtime may have added."""
-_WORTH_WAITING = ("owned_elsewhere", "shutting_down")
+_WORTH_WAITING = ("owned_elsewhere", "shutting_down", "call_running")
 
 
 class Service:
@@ -44,6 +45,8 @@ class Service:
         return stored
 
     async def obey(self, address: Address, command: Command) -> str:
+        if isinstance(command, Opening):
+            self.roster.check_is_public(address.agent)
         try:
             return await self._obey(address, command)
         except JournalError as error:
@@ -52,6 +55,13 @@ class Service:
                 raise
         await self._journal(address).scrap(random_token(), time.time())
         return await self._obey(address, command)
+
+    async def fork(
+        self, source: Address, turn_id: str | None, target: Address, metadata: dict[str, Any]
+    ) -> None:
+        self.roster.check_is_public(target.agent)
+        if command := await forking.prepare(self.store, source, turn_id, target, metadata):
+            await self.obey(target, command)
 
     async def status(self, address: Address) -> SessionStatus:
         if status := await self._ask_host(self.hosting.status(address)):
@@ -132,6 +142,10 @@ class Service:
         folders = await self.store.folders(prefix, after=after or "", limit=limit)
         found = await asyncio.gather(*(self._stored_status(f"{prefix}{each}/") for each in folders))
         return list(filter(None, found)), folders[-1] if len(folders) == limit else None
+
+    async def files(self, address: Address) -> list[File]:
+        files = (await self._journal(address).load()).state.files
+        return [File(path=path, size=files[path].size) for path in sorted(files)]
 
     async def file(self, address: Address, path: str) -> bytes:
         journal = self._journal(address)

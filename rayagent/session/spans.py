@@ -38,6 +38,7 @@ class SessionSpans:
             case m.Steered():
                 self._inputs.pop(fact.input, None)
             case m.TurnStarted():
+                self._end_turn(at, {})  # One that a background call opened, with no turn at work.
                 self._model = fact.model
                 said = self._message("input", self._inputs.pop(fact.turn, ""))
                 self._turn_span(fact.turn, at).set_attributes(said)
@@ -65,7 +66,8 @@ class SessionSpans:
                 self._begin(fact.call, fact.turn, at, "execute_tool", fact.tool, called)
             case m.CallEnded():
                 result = self._content("gen_ai.tool.call.result", fact.text)
-                self._end(fact.call, at, result, "" if fact.outcome == "ok" else fact.outcome)
+                error = "" if fact.outcome in ("ok", "background") else fact.outcome
+                self._end(fact.call, at, result, error)
             case m.TurnParked():
                 self._end_turn(at, {"rayagent.turn.status": "waiting"})
             case m.TurnEnded():

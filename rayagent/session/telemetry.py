@@ -78,10 +78,10 @@ def _log(address: Address, fact: m.Milestone) -> None:
             say(fact.turn, "started on %s", fact.model)
         case m.AttemptFailed() if fact.next_attempt:
             say(fact.turn, "asks the model again: %s", fact.reason)
-        case m.CallEnded() if fact.outcome == "unknown":
+        case m.CallEnded() | m.BackgroundEnded() if fact.outcome == "unknown":
             text = "call %s of %r has an unknown effect"
             say(fact.turn, text, fact.call, fact.tool, level=logging.WARNING)
-        case m.CallEnded():
+        case m.CallEnded() | m.BackgroundEnded():
             say(fact.turn, "call %s of %r ended: %s", fact.call, fact.tool, fact.outcome)
         case m.CallHeld():
             say(fact.turn, "call %s waits for its %s", fact.pending.call_id, fact.pending.kind)

@@ -2,10 +2,10 @@
 
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
-from rayagent.core.commands import Address
+from rayagent.core.commands import Address, Command
 from rayagent.core.milestones import Record
 from rayagent.core.replies import Capacity
 from rayagent.session.calls import Calls
@@ -27,6 +27,10 @@ class Observer:
     def slept(self, address: Address) -> None: ...
 
 
+async def _undeliverable(address: Address, command: Command) -> None:
+    raise NotImplementedError("Whoever hosts sessions gives their world a `post`.")
+
+
 @dataclass(frozen=True, slots=True)
 class Crew:
     """What it takes to run turns."""
@@ -46,3 +50,5 @@ class World:
     now: Callable[[], float] = time.time
     token: Callable[[], str] = random_token
     observer: Observer = field(default_factory=Observer)
+    post: Callable[[Address, Command], Awaitable[object]] = _undeliverable
+    """Has another session store a command. It must not wait for a place that its caller holds."""

@@ -11,12 +11,13 @@ import orjson
 from pydantic import TypeAdapter
 
 from rayagent.core.milestones import Milestone, Position, Record
+from rayagent.core.shapes import Message
 from rayagent.core.state import State
 from rayagent.errors import JournalError
 from rayagent.storage.layout import FORMAT
 
 _MILESTONES = {kind.__name__: kind for kind in get_args(Milestone)}
-_SNAPSHOT_SHAPE = 1
+_SNAPSHOT_SHAPE = 2
 """Raise this with any change to `State`. Older snapshots are then ignored, and rebuilt."""
 
 
@@ -88,6 +89,18 @@ def decode_snapshot(data: bytes) -> Snapshot | None:
     except (OSError, EOFError, ValueError, zlib.error):
         return None
     return snapshot
+
+
+def encode_page(messages: list[Message]) -> bytes:
+    return gzip.compress(_adapter(list[Message]).dump_json(messages), mtime=0)
+
+
+def decode_page(data: bytes | None, name: str) -> list[Message]:
+    try:
+        page: list[Message] = _adapter(list[Message]).validate_json(gzip.decompress(data or b""))
+    except (OSError, EOFError, ValueError, zlib.error) as error:
+        raise damaged(f"The blob {name} of a fork's history", "cannot be read") from error
+    return page
 
 
 def _seal(unclosed: bytes) -> bytes:

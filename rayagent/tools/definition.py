@@ -14,7 +14,7 @@ from typing import Any, Generic, ParamSpec, SupportsIndex, TypeVar, Unpack, over
 from pydantic import BaseModel
 
 from rayagent.core.replies import ToolSchema
-from rayagent.core.results import Effect, ToolSpec
+from rayagent.core.results import Effect, Place, ToolSpec
 from rayagent.errors import ConfigError
 from rayagent.tools import signatures
 from rayagent.tools.options import Approval, ToolOptions, option_mistakes
@@ -30,6 +30,7 @@ class Tool(Generic[P, R]):
     """A function that a model may call. `ToolOptions` explains the attributes."""
 
     __qualname__: str
+    place: Place = "worker"
 
     def __init__(self, function: Callable[P, R], **options: Unpack[ToolOptions]) -> None:
         if not callable(function) or isinstance(function, Tool):
@@ -43,11 +44,14 @@ class Tool(Generic[P, R]):
         self.is_async = is_async(function)
         self.name: str = options.get("name") or getattr(function, "__name__", source.__name__)
         self.client = options.get("client", False)
+        if self.client:
+            self.place = "client"
         self.effect: Effect = options.get("effect", "read" if self.client else "write")
         parallel = options.get("parallel")
         self.parallel = self.effect == "read" if parallel is None else parallel
         self.approval: Approval = options.get("approval", False)
         self.timeout = options.get("timeout")
+        self.background_after = options.get("background_after")
         self.verify = options.get("verify")
         self.final = options.get("final", False)
         self.trim = options.get("trim", False)
@@ -108,7 +112,7 @@ class Tool(Generic[P, R]):
     def _describe(self, notes: dict[str, str]) -> ToolSpec:
         parameters = signatures.json_schema(self.arguments_model)
         # Taken before the notes go in, so that editing a docstring voids no approval.
-        approved = json.dumps([parameters, self.effect, self.client], sort_keys=True)
+        approved = json.dumps([parameters, self.effect, self.place], sort_keys=True)
         for name, schema in parameters["properties"].items():
             if name in notes:
                 schema.setdefault("description", notes[name])
@@ -117,7 +121,8 @@ class Tool(Generic[P, R]):
             effect=self.effect,
             parallel=self.parallel,
             final=self.final,
-            client=self.client,
+            place=self.place,
+            background_after=self.background_after,
             signature=hashlib.sha256(approved.encode()).hexdigest()[:16],
         )
 

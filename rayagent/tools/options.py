@@ -18,6 +18,8 @@ class ToolOptions(TypedDict, total=False):
     """Whether a person must approve a call: always, or when `(ctx, arguments)` says so."""
     timeout: float | None
     """Seconds from the start of the function."""
+    background_after: float | None
+    """Seconds after which the model carries on, and gets the result later as input."""
     verify: Callable[..., Any] | None
     """Looks for the effect of a call whose outcome is unknown, and returns its result or None."""
     parallel: bool | None
@@ -48,6 +50,8 @@ def option_mistakes(options: Mapping[str, Any]) -> Iterator[str]:
         accepts, expectation = _RULES[option]
         if not accepts(value):
             yield f"{option}= must be {expectation}, not {value!r}."
+    if options.get("final") and options.get("background_after") is not None:
+        yield "background_after= has no use with final=True, where the turn needs the result."
     if options.get("client"):
         for option in _FOR_RUNNING:
             if options.get(option):
@@ -92,6 +96,7 @@ _RULES: dict[str, _Rule] = {
         "True, False or a function of (ctx, arguments)",
     ),
     "timeout": _optional(lambda value: _is_amount(value) and value > 0, "seconds above zero"),
+    "background_after": _AMOUNT,
     "verify": _optional(callable, "a function"),
     "parallel": _optional(*_FLAG),
     "final": _FLAG,
@@ -107,6 +112,6 @@ _RULES: dict[str, _Rule] = {
     "description": _TEXT,
 }
 _FOR_RUNNING = (
-    *("timeout", "verify", "trim", "setup", "replicas"),
+    *("timeout", "background_after", "verify", "trim", "setup", "replicas"),
     *("num_cpus", "num_gpus", "resources", "runtime_env"),
 )

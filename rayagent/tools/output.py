@@ -21,6 +21,7 @@ from rayagent.tools.uncertainty import failure_is_uncertain
 MAX_OUTPUT_BYTES = 32 << 20
 MAX_OUTPUT_IMAGES = 64
 _MAX_DEPTH = 100
+_MAX_HANDLE_CHARACTERS = 512
 _FAILURE_TEXT = re.compile(r"\s*(error|failed)(?![\w-]|\.\w)", re.IGNORECASE)
 
 
@@ -28,8 +29,22 @@ class _Unusable(Exception):
     """Completes the sentence "Its output ..."."""
 
 
+@dataclasses.dataclass(frozen=True, slots=True)
+class Deferred:
+    """Return this from a tool that has started an outside job.
+
+    The model carries on. Whenever the job ends, give its result to `session.respond`, with the
+    `ctx.call_id` of this call.
+    """
+
+    handle: str
+    """Names the job to the model and to operators."""
+
+
 def to_result(value: Any, *, trim: bool = False) -> ToolResult:
     """Text as it is, anything else as compact JSON, and images apart. Never raises."""
+    if isinstance(value, Deferred):
+        return ToolResult(valid_utf8(str(value.handle))[:_MAX_HANDLE_CHARACTERS], deferred=True)
     converter = _Converter()
     try:
         plain = converter.convert(value)
@@ -47,6 +62,7 @@ def to_result(value: Any, *, trim: bool = False) -> ToolResult:
         _status(content),
         tuple(converter.images),
         trimming.trim(content, INLINE_BYTES) if trim and size > INLINE_BYTES else None,
+        structured=not isinstance(plain, str),
     )
 
 

@@ -54,7 +54,7 @@ def database_row():
     ],
 )
 def test_values_become_text(value, text):
-    assert to_result(value) == ToolResult(text)
+    assert to_result(value) == ToolResult(text, structured=not isinstance(value, str | bytes))
 
 
 def test_images_are_taken_out_and_never_cut():

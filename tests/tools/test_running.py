@@ -45,7 +45,9 @@ async def test_setup_then_begin_then_the_function(kind):
         order.append((text, threading.current_thread()))
 
     made = as_tool(function, kind, setup=lambda: order.append("setup"))
-    assert await run_tool(made, {}, CONTEXT, report, begin) == ToolResult('{"tenant":"acme"}')
+    assert await run_tool(made, {}, CONTEXT, report, begin) == ToolResult(
+        '{"tenant":"acme"}', structured=True
+    )
     assert order == ["setup", "begin", ("halfway", threading.current_thread())]
 
 
@@ -197,7 +199,7 @@ async def test_a_hung_call_does_not_hold_its_setup_for_ever():
     await until(lambda: started)
     assert begun == []
     hung.cancel()
-    assert await waiting == ToolResult("false")
+    assert await waiting == ToolResult("false", structured=True)
     started[0].progress("too late")
     assert reports == []
     release.set()
@@ -226,7 +228,7 @@ async def test_verify(verify, text):
     def refund(order_id: str, cents: int): ...
 
     result = await run_verify(refund, {"order_id": "7", "cents": 5}, CONTEXT)
-    assert result == (text and ToolResult(text))
+    assert (result and (result.text, result.status)) == (text and (text, "ok"))
 
 
 async def test_call_user():

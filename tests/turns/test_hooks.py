@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from rayagent import Agent, ConfigError, Limits, tool
-from rayagent.session import tool_jobs
+from rayagent.session.jobs import steps
 from rayagent.testing import call
 from tests.support.waiting import until
 from tests.turns.support import PICTURE, forever
@@ -91,7 +91,7 @@ async def test_a_hanging_after_tool_cannot_hold_up_a_cancel(start, pay, ledger, 
         ledger.append("hook")
         await forever()
 
-    monkeypatch.setattr(tool_jobs, "_PATIENCE_WHILE_STOPPING", 0.01)
+    monkeypatch.setattr(steps, "PATIENCE_WHILE_STOPPING", 0.01)
     rig = await start(call("pay"), tools=[pay], after_tool=hang)
     turn = await rig.session.send("Go.")
     await until(lambda: "hook" in ledger)

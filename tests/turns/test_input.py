@@ -7,7 +7,6 @@ from threading import Event
 import pytest
 
 from rayagent import Conflict, Image, InvalidInput, Limits, ToolContext, Unavailable, tool
-from rayagent.core import fold
 from rayagent.testing import call, say, stall
 from tests.turns.support import PICTURE
 
@@ -126,7 +125,7 @@ async def test_a_repeated_request_id_gives_the_first_turn(start):
 
 
 async def test_request_ids_are_remembered_for_a_window(start, monkeypatch):
-    monkeypatch.setattr(fold, "REPEAT_WINDOW", 2)
+    monkeypatch.setattr("rayagent.core.state.REPEAT_WINDOW", 2)
     rig = await start(respond=lambda _: "Done.")
     ids = [(await rig.ask(request_id=name)).id for name in "abcba"]
     assert ids[3] == ids[1]

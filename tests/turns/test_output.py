@@ -51,10 +51,8 @@ async def test_more_is_spilled_and_can_be_paged_through(run):
 
 async def test_the_pager_reads_only_the_sessions_files(run):
     steps = iter([call("workspace_read", path="../journal/0000000000/01.json"), "Done."])
-    rig, spilled = await run("x" * 40_000, respond=lambda _: next(steps))
-    assert (
-        rig.last_words() == f"There is no such file. The latest are: outputs/{spilled.call_id}.txt."
-    )
+    rig, _ = await run("x" * 40_000, respond=lambda _: next(steps))
+    assert "is not a path inside the workspace" in rig.last_words()
 
 
 async def test_trimming_keeps_the_newest_items_and_the_original(run):

@@ -1,8 +1,10 @@
 """What a model's attempt comes to: a reply, another attempt, or the end of the turn."""
 
 from dataclasses import replace
+from itertools import takewhile
 
 from rayagent.core import milestones as m
+from rayagent.core.messages import AssistantMessage
 from rayagent.core.replies import Failure, Reply
 from rayagent.core.rules.endings import fail
 from rayagent.core.rules.prompts import output_limit
@@ -31,6 +33,15 @@ def failure_of(scene: Scene, reply: Reply) -> Failure | None:
     what = "in the middle of a tool call" if reply.broken_call else "before it said anything"
     message = f"{model.name} hit its output limit of {limit:,} tokens (from {source}) {what}."
     return Failure("truncated", "truncated", message)
+
+
+def whole_answer(scene: Scene, reply: Reply) -> str:
+    """The reply's text, after that of the attempts which it continues."""
+    pieces = takewhile(
+        lambda each: isinstance(each, AssistantMessage) and each.partial,
+        reversed(scene.state.messages),
+    )
+    return "".join(each.text for each in reversed(list(pieces))) + reply.text
 
 
 def accept(scene: Scene, reply: Reply, checks: tuple[m.Check, ...]) -> m.ModelReplied:

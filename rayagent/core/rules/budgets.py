@@ -3,6 +3,7 @@
 from rayagent.core import milestones as m
 from rayagent.core.rules.endings import fail
 from rayagent.core.scene import Scene
+from rayagent.core.state import CallState
 
 WRAP_UP_STEPS = 2
 _REPEATS_AFTER_WARNING = 2
@@ -10,7 +11,7 @@ _REPEATS_AFTER_WARNING = 2
 
 def exhausted(scene: Scene) -> m.TurnStopping | None:
     turn, limits = scene.turn, scene.limits
-    if in_crash_loop(scene):
+    if turn.crashes >= limits.max_crashes:
         return fail(
             turn,
             "crash_loop",
@@ -30,8 +31,22 @@ def exhausted(scene: Scene) -> m.TurnStopping | None:
     return None
 
 
-def in_crash_loop(scene: Scene) -> bool:
-    return scene.turn.crashes >= scene.limits.max_crashes
+def may_cause_crashes(scene: Scene, call: CallState) -> bool:
+    return (call.crashes if call.terms else scene.turn.crashes) >= scene.limits.max_crashes
+
+
+def correct_answer(scene: Scene) -> m.Milestone:
+    """Send an answer that is not of the output type back, or give up."""
+    turn = scene.turn
+    if turn.flaws < scene.limits.output_attempts:
+        return m.Noted(turn.id, f"{turn.flaw} Answer again, with the corrected JSON alone.")
+    return fail(
+        turn,
+        "invalid_output",
+        f"{turn.model} gave {turn.flaws} answers that do not fit the output type. The last: "
+        f"{turn.flaw} Describe its fields better, or raise Limits(output_attempts=).",
+        attempts=turn.flaws,
+    )
 
 
 def warn_or_wrap_up(scene: Scene) -> list[m.Milestone]:

@@ -5,10 +5,11 @@ from datetime import UTC, datetime
 
 from rayagent.core import milestones as m
 from rayagent.core.output import Output
+from rayagent.core.rules import background, doubting
 from rayagent.core.rules.outcomes import end_call
 from rayagent.core.scene import Scene
 from rayagent.core.shapes import Pending, PendingKind
-from rayagent.core.state import CallState, Doubt
+from rayagent.core.state import CallState
 
 _INVALID_CALLS_BEFORE_SCHEMA = 2
 
@@ -16,11 +17,13 @@ _INVALID_CALLS_BEFORE_SCHEMA = 2
 def advance(scene: Scene) -> list[m.Milestone]:
     turn = scene.turn
     for pending in turn.pending.values():
-        if pending.expires_at and scene.now >= pending.expires_at.timestamp():
+        if pending.expires_at and scene.now >= pending.expires_at.timestamp() and not pending.via:
             return _expire(scene, pending)
     wave = {call.id for call in _wave(scene)}
     for call in turn.open_calls:
-        if call.id in turn.pending or call.ticket:
+        if (moment := background.moves_at(scene, call)) is not None and scene.now >= moment:
+            return background.move(call)
+        if call.id in turn.pending or call.ticket or call.child:
             continue
         # People are asked about the whole step at once, though its calls then run in order.
         awaited = _awaited(call)
@@ -30,43 +33,66 @@ def advance(scene: Scene) -> list[m.Milestone]:
             return [_hold(scene, call, awaited)]
     if turn.parked or runnable(scene):
         return []
-    return [m.TurnParked(turn.id)]
+    needs_answer = any(not each.via for each in turn.pending.values()) or any(
+        call.child.needs_answer for call in turn.open_calls if call.child
+    )
+    return [m.TurnParked(turn.id, for_children=not needs_answer)]
 
 
 def runnable(scene: Scene) -> list[CallState]:
     pending = scene.turn.pending
     unsettled = any(each.kind == "settlement" for each in pending.values())
-    return [call for call in _wave(scene) if call.running or not (unsettled or call.id in pending)]
+    return [
+        call
+        for call in _wave(scene)
+        if not call.is_with_child and (call.running or not (unsettled or call.id in pending))
+        if not (unsettled and call.check.place == "script")
+    ]
 
 
-def cancel_unticketed(scene: Scene) -> list[m.Milestone]:
-    for call in scene.turn.open_calls:
-        if not call.ticket:
+def wind_down(scene: Scene) -> list[m.Milestone]:
+    """Only its keeper can say how a call with a ticket ended, and only a child how it did."""
+    turn = scene.turn
+    scripts_with_a_call = {call.script for call in turn.open_calls}
+    left = [call for call in turn.open_calls if call.id not in scripts_with_a_call]
+    for call in left:
+        # A sub-agent that is no longer served would never report.
+        gone = call.child and not call.child.letters.owed and call.tool not in scene.policy.tools
+        if gone or not (call.ticket or call.child):
             when = "while this call ran" if call.running else "before this call ran"
             return end_call(scene, call, "cancelled", Output(f"The turn was stopped {when}."))
+    if not turn.parked and all(call.is_with_child for call in left):
+        return [m.TurnParked(turn.id, for_children=True)]
     return []
 
 
 def _wave(scene: Scene) -> list[CallState]:
     """The open calls of the first wave that has any. A serial call is a wave by itself."""
+    if inner := [call for call in scene.turn.open_calls if call.script]:
+        return inner
     waves: list[list[CallState]] = []
     for call in scene.turn.step.calls:
-        last = waves[-1] if waves else []
-        has_room = 0 < len(last) < scene.limits.max_parallel_tools
-        if has_room and not (call.check.serial or last[0].check.serial):
-            last.append(call)
+        if waves and _may_join(scene, waves[-1], call):
+            waves[-1].append(call)
         else:
             waves.append([call])
     for wave in waves:
-        if unfinished := [call for call in wave if call.result is None]:
+        if unfinished := [call for call in wave if call.ended is None]:
             return unfinished
     return []
+
+
+def _may_join(scene: Scene, wave: list[CallState], call: CallState) -> bool:
+    first, delegates = wave[0].check, call.check.place == "agent"
+    room = scene.limits.max_parallel_agents if delegates else scene.limits.max_parallel_tools
+    same_lane = delegates == (first.place == "agent") and not (first.serial or call.check.serial)
+    return same_lane and len(wave) < room
 
 
 def _awaited(call: CallState) -> PendingKind | None:
     if call.check.approval and not call.approved:
         return "approval"
-    return "result" if call.check.client else None
+    return "result" if call.check.place == "client" else None
 
 
 def _hold(scene: Scene, call: CallState, kind: PendingKind) -> m.CallHeld:
@@ -88,25 +114,16 @@ def _expire(scene: Scene, pending: Pending) -> list[m.Milestone]:
 
 
 def _refuse(scene: Scene, call: CallState) -> list[m.Milestone]:
-    if doubt := _unknown_twin(scene, call):
+    if doubt := doubting.twin(scene.state, call):
         known = "did take effect" if doubt.status == "applied" else "has an unknown outcome"
         text = (
             f"Refused, and not run: an identical call {known}, and repeating it could do the same "
             "thing twice. Check with a read and tell the user. It can run once they ask again."
         )
         return end_call(scene, call, "error", Output(text), duplicate_of=doubt.effect.call_id)
-    if objection := _defect(scene, call) or (not call.attempts and _breaker(scene, call)):
+    if objection := _defect(scene, call) or (not call.attempts and _objection(scene, call)):
         return end_call(scene, call, "error", Output(objection))
     return []
-
-
-def _unknown_twin(scene: Scene, call: CallState) -> Doubt | None:
-    asked_at = scene.turn.input.number
-    for doubt in scene.state.doubts.values():
-        confirmed = doubt.warned_after is not None and asked_at > doubt.warned_after
-        if doubt.digest == call.digest and doubt.status in ("unknown", "applied") and not confirmed:
-            return doubt
-    return None
 
 
 def _defect(scene: Scene, call: CallState) -> str:
@@ -118,12 +135,19 @@ def _defect(scene: Scene, call: CallState) -> str:
     return problem
 
 
-def _breaker(scene: Scene, call: CallState) -> str:
+def _objection(scene: Scene, call: CallState) -> str:
     turn, limits = scene.turn, scene.limits
     if turn.wrap_up or turn.failure_streak >= limits.max_tool_failures:
         return "Not run: this turn is wrapping up, and no more tools will run. Answer the user."
     if limits.max_tool_calls is not None and call.number > limits.max_tool_calls:
         return f"Not run: this turn has used its {limits.max_tool_calls} tool calls."
+    changes_things = call.check.effect != "read"
+    if changes_things and turn.input.accepted.purpose == "regenerate":
+        return "Not run: you are answering again, and may only read. Earlier results stand."
+    if changes_things and any(e.digest == call.digest for e in scene.state.background.values()):
+        return "Not run: an identical call is in the background. Its result will arrive."
+    if call.check.place == "agent" and not limits.max_depth:
+        return "Not run: sub-agents may not be nested any deeper. Do the work yourself."
     if (failures := turn.failures.get(call.digest, 0)) >= limits.max_identical_failures:
         return (
             f"Blocked, and not run: this same call has failed {failures} times and nothing has "

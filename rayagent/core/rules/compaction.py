@@ -2,7 +2,6 @@
 
 from rayagent.core import milestones as m
 from rayagent.core import transcript
-from rayagent.core.fold import describe
 from rayagent.core.messages import AssistantMessage, ModelMessage, ToolMessage, UserMessage
 from rayagent.core.replies import Prompt, Reply
 from rayagent.core.rules.endings import fail
@@ -83,7 +82,7 @@ def conclude(scene: Scene, cut: int, reply: Reply) -> m.Milestone:
         overflowed = reply.failure is not None and reply.failure.reason == "context_overflow"
         return m.CompactionFailed(turn.id, message, reply.usage, overflowed)
     # What must not be forgotten is not left to the model's choice.
-    effects = [describe(doubt) for doubt in scene.state.doubts.values()]
+    effects = [doubt.describe() for doubt in scene.state.doubts.values()]
     parts = ["[A summary of the conversation so far]", reply.text.strip(), *effects]
     return m.Compacted(turn.id, cut, "\n\n".join(parts), reply.usage)
 

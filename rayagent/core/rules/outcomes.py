@@ -1,9 +1,13 @@
 """What the end of a call's attempt means: a result, another attempt, or an unknown outcome."""
 
+import json
+from dataclasses import replace
+
 from rayagent.core import milestones as m
 from rayagent.core.messages import Outcome
 from rayagent.core.output import Output
 from rayagent.core.results import Interruption, ToolResult
+from rayagent.core.rules import background
 from rayagent.core.rules.endings import fail
 from rayagent.core.scene import Scene
 from rayagent.core.shapes import Pending
@@ -16,9 +20,7 @@ _UNKNOWN = (
 )
 
 
-def rerun(
-    scene: Scene, call: CallState, ending: ToolResult | Interruption
-) -> m.CallInterrupted | None:
+def rerun(call: CallState, ending: ToolResult | Interruption) -> m.CallInterrupted | None:
     """Another attempt is made only where it cannot do anything twice."""
     if isinstance(ending, ToolResult) or ending.cause not in ("lost", "void"):
         return None
@@ -27,7 +29,7 @@ def rerun(
         return None
     if lost and call.losses + 1 >= _MAX_LOST_WORKERS:
         return None
-    return m.CallInterrupted(scene.turn.id, call.id, ending.began, lost)
+    return m.CallInterrupted(call.turn, call.id, ending.began, lost)
 
 
 def judge(call: CallState, ending: ToolResult | Interruption) -> tuple[Outcome, ToolResult]:
@@ -47,16 +49,42 @@ def judge(call: CallState, ending: ToolResult | Interruption) -> tuple[Outcome, 
 def end_call(
     scene: Scene, call: CallState, outcome: Outcome, output: Output, duplicate_of: str = ""
 ) -> list[m.Milestone]:
-    turn, text = scene.turn, output.text
+    text = output.text
     # However a later attempt fails, or is refused, it says nothing of the one that was lost.
-    if call.tainted and outcome != "ok":
+    if call.tainted and outcome not in ("ok", "background"):
         outcome = "unknown"
     if outcome == "unknown":
         text = _UNKNOWN + text
-    if call.check.repairs and not call.check.final:
+    if call.terms:
+        return background.conclude(scene.state, call, outcome, replace(output, text=text))
+    if call.check.place == "script" and outcome != "ok":
+        text += _what_it_changed(scene, call)
+    if call.check.repairs and not (call.check.final or call.script):
         text = f"{text}\n[{call.check.repairs}]"
-    ended = m.CallEnded(turn.id, call.id, call.tool, outcome, text, output.images, duplicate_of)
+    ended = result_of(call, outcome, replace(output, text=text), duplicate_of)
     return [*output.files, ended, *(_escalate(scene, call) if outcome == "unknown" else [])]
+
+
+def result_of(
+    call: CallState, outcome: Outcome, output: Output, duplicate_of: str = ""
+) -> m.CallEnded:
+    ended = m.CallEnded(
+        call.turn, call.id, call.tool, outcome, output.text, output.images, duplicate_of
+    )
+    if not call.script:
+        return ended
+    blob = output.files[0].blob if output.files else ""
+    return replace(ended, script=call.script, blob=blob, structured=output.structured)
+
+
+def _what_it_changed(scene: Scene, script: CallState) -> str:
+    done = [
+        f"{call.tool}({json.dumps(call.arguments, ensure_ascii=False)[:200]})"
+        for call in scene.turn.step.calls
+        if call.script == script.id and call.check.effect != "read"
+        if call.ended and call.ended.outcome in ("ok", "background")
+    ]
+    return f"\nThese calls of it did run, so do not repeat them: {', '.join(done)}" if done else ""
 
 
 def _escalate(scene: Scene, call: CallState) -> list[m.Milestone]:

@@ -23,8 +23,14 @@ def due(state: State) -> float | None:
     """When the session next needs an owner though nobody asks: zero for now, None for never."""
     if state.busy:
         return 0
+    return min(deadlines(state), default=None)
+
+
+def deadlines(state: State) -> list[float]:
+    """Timers, and the expiries of questions. A sub-agent minds its own."""
     pending = state.turn.pending.values() if state.turn else ()
-    return min((each.expires_at.timestamp() for each in pending if each.expires_at), default=None)
+    expiries = [each.expires_at.timestamp() for each in pending if each.expires_at and not each.via]
+    return expiries + [each.due for each in state.timers.values()]
 
 
 def _abandon_attempt(state: State, reason: Literal["crash", "handover"]) -> list[m.Milestone]:

@@ -54,8 +54,8 @@ def without_images(prompt: Prompt, lost: set[str]) -> Prompt:
 
 def offered_tools(scene: Scene) -> tuple[ToolSchema, ...]:
     """The pager joins the agent's own tools once there is something to page through."""
-    tools = scene.policy.tools.items()
-    return tuple(spec.schema for name, spec in tools if name != READ_FILE or scene.state.files)
+    tools, pager = scene.policy.tools.items(), scene.policy.has_workspace or scene.state.files
+    return tuple(spec.schema for name, spec in tools if name != READ_FILE or pager)
 
 
 def output_limit(scene: Scene, model: ModelSpec, prompt_tokens: int) -> tuple[int, str]:

@@ -1,23 +1,38 @@
 """What each command adds to the journal. One that was obeyed before adds nothing."""
 
 import json
-from collections.abc import Callable
+from dataclasses import replace
 
 from rayagent.core import commands
 from rayagent.core import milestones as m
 from rayagent.core.digests import digest
+from rayagent.core.messages import Outcome
 from rayagent.core.output import Output
+from rayagent.core.rules import background
 from rayagent.core.rules.endings import cancel_queued
+from rayagent.core.rules.outcomes import result_of
 from rayagent.core.shapes import PendingKind
 from rayagent.core.state import State, Turn
-from rayagent.errors import Conflict, NotFound, Unavailable
+from rayagent.errors import Conflict, InvalidInput, NotFound, Unavailable
 
 
-def turn_of(state: State, command: commands.Command) -> str:
-    """The turn that an accepted input became. Empty for other commands."""
-    if not isinstance(command, commands.Send):
+def receipt(state: State, command: commands.Command) -> str:
+    """The turn that an accepted input became, or the timer that was set. Otherwise empty."""
+    if not isinstance(command, commands.Send | commands.Schedule):
         return ""
     return state.requests[digest(command.request_id)].partition(":")[2]
+
+
+def new_request(state: State, request_id: str, *content: object) -> str | None:
+    """How the journal will know this request again. None if it has been obeyed already."""
+    key, fingerprint = digest(request_id), digest(*content)
+    if (known := state.requests.get(key)) and known.partition(":")[0] != fingerprint:
+        raise Conflict(
+            f"Request id {request_id!r} was used for other input in this session. Give each "
+            "input its own id.",
+            code="request_conflict",
+        )
+    return None if known else f"{key}:{fingerprint}"
 
 
 def send(
@@ -26,20 +41,14 @@ def send(
     command: commands.Send,
     content: Output,
     max_queued: int,
-    token: Callable[[], str],
 ) -> list[m.Milestone]:
-    request_id = digest(command.request_id)
-    fingerprint = digest(command.purpose, content.text, repr(content.images))
-    if known := state.requests.get(request_id):
-        if known.partition(":")[0] != fingerprint:
-            raise Conflict(
-                f"Request id {command.request_id!r} was used for other input in {address}. "
-                "Give each input its own id.",
-                code="request_conflict",
-            )
+    said = command.purpose, content.text, repr(content.images)
+    if (request := new_request(state, command.request_id, *said)) is None:
         return []
 
     turn = state.turn
+    if command.purpose == "regenerate" and not (turn or state.messages):
+        raise Conflict(f"The {address} has no answer to regenerate. Send some input first.")
     if turn and command.when_busy == "reject":
         raise Conflict(
             f"The {address} is busy with turn {turn.id}. Wait for it, or send with "
@@ -56,7 +65,7 @@ def send(
         )
 
     accepted = m.InputAccepted(
-        request=f"{request_id}:{fingerprint}",
+        request=request,
         text=content.text,
         images=content.images,
         purpose=command.purpose,
@@ -67,11 +76,6 @@ def send(
         model=command.model,
         limits=command.limits,
     )
-    if not state.session:
-        return [
-            m.SessionOpened(address.agent, address.session, token(), command.metadata),
-            accepted,
-        ]
     return [accepted, *_stop(turn, "interrupted")] if turn and interrupts else [accepted]
 
 
@@ -88,12 +92,11 @@ def decide(state: State, command: commands.Decide, now: float) -> list[m.Milesto
     answered = m.CallAnswered(
         turn.id, command.call, "approval", command.approve, command.by, command.reason
     )
-    if command.approve:
+    if command.approve or turn.pending[command.call].via:
         return [answered]
     reason = f" The reason given: {json.dumps(command.reason)}" if command.reason else ""
     text = f"A person denied this call, so it did not run. Do not ask for it again.{reason}"
-    tool = turn.call(command.call).tool
-    return [answered, m.CallEnded(turn.id, command.call, tool, "denied", text)]
+    return [answered, result_of(turn.call(command.call), "denied", Output(text))]
 
 
 def respond(
@@ -102,15 +105,20 @@ def respond(
     answer = digest(command.result.text, repr(output.images))
     if _is_repeat(state, "result", command.call, answer):
         return []
+    outcome: Outcome = "ok" if command.result.status == "ok" else "error"
+    if call := background.awaiting_result(state, command.call):
+        answered = m.CallAnswered(call.turn, call.id, "result", answer, command.by)
+        return [answered, *background.conclude(state, call, outcome, output)]
     turn = _waiting_turn(state, "result", command.call, now)
-    tool, succeeded = turn.call(command.call).tool, command.result.status == "ok"
-    return [
-        m.CallAnswered(turn.id, command.call, "result", answer, command.by),
-        *output.files,
-        m.CallEnded(
-            turn.id, command.call, tool, "ok" if succeeded else "error", output.text, output.images
-        ),
-    ]
+    answered = m.CallAnswered(turn.id, command.call, "result", answer, command.by)
+    if not turn.pending[command.call].via:
+        return [answered, *output.files, result_of(turn.call(command.call), outcome, output)]
+    if output.files or output.images:
+        raise InvalidInput(
+            "Only text of up to 32 KiB is passed on to a sub-agent. Give this result to the "
+            "sub-agent's own session, which the tool.started event names."
+        )
+    return [replace(answered, result=output.text, failed=outcome != "ok")]
 
 
 def settle(state: State, command: commands.Settle) -> list[m.Milestone]:
@@ -132,8 +140,16 @@ def settle(state: State, command: commands.Settle) -> list[m.Milestone]:
     ]
 
 
-def delete(state: State) -> list[m.Milestone]:
-    return [m.SessionDeleted()] if state.session else []
+def delete(state: State, command: commands.Delete) -> list[m.Milestone]:
+    # A child that has not begun gets a tombstone too, which turns a late brief away.
+    if not state.session and (state.origin or not command.by_parent):
+        return []
+    unfinished, errand = state.deletion or m.SessionDeleted(), state.errand
+    awaited = errand and not command.by_parent and (errand.letters.owed or not state.errand_is_over)
+    errands = [errand.began] if errand and awaited else []
+    return [
+        m.SessionDeleted((*unfinished.children, *state.children), (*unfinished.errands, *errands))
+    ]
 
 
 def _stop(turn: Turn, reason: str) -> list[m.Milestone]:

@@ -7,10 +7,13 @@ what follows from the state (`advance`), what should be running (`jobs`), and wh
 from dataclasses import dataclass
 
 from rayagent.core import milestones as m
+from rayagent.core.output import Output
 from rayagent.core.replies import Capacity
-from rayagent.core.rules import budgets, calls, compaction
+from rayagent.core.rules import background, budgets, calls, compaction, ownership, timers
 from rayagent.core.rules.endings import end, fail
+from rayagent.core.rules.outcomes import end_call
 from rayagent.core.scene import ModelSpec, Scene
+from rayagent.core.state import State
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,13 +40,21 @@ class Scrub:
     origin: int
 
 
-Job = LookUp | Ask | Run | Scrub
+@dataclass(frozen=True, slots=True)
+class Deliver:
+    call: str
+    number: int
+
+
+Job = LookUp | Ask | Run | Scrub | Deliver
 
 
 def advance(scene: Scene) -> list[m.Milestone]:
     """The next milestones that need nothing from outside; none when there are no more."""
     state, policy = scene.state, scene.policy
     turn = state.turn
+    if apart := timers.fire(state, scene.now) or _end_background_calls(scene):
+        return apart
     if turn is None:
         return [
             m.TurnStarted(each.id, policy.model.name, policy.version) for each in state.queue[:1]
@@ -54,6 +65,8 @@ def advance(scene: Scene) -> list[m.Milestone]:
         return [end(turn)]
     if exhausted := budgets.exhausted(scene):
         return [exhausted]
+    if turn.flaw:
+        return [budgets.correct_answer(scene)]
     if turn.step.calls or turn.pending:
         return calls.advance(scene)
     if turn.attempt or _unlisted(scene):
@@ -69,22 +82,41 @@ def advance(scene: Scene) -> list[m.Milestone]:
 
 def jobs(scene: Scene) -> list[Job]:
     """What should be running. The driver starts what is missing and cancels the rest."""
-    turn = scene.turn
+    state = scene.state
+    return [
+        *(Run(call.id, call.interruptions, call.halted) for call in state.running_in_background),
+        *(Deliver(call, number) for call, number in state.letters_owed.items()),
+        *_turn_jobs(scene),
+    ]
+
+
+def chores(state: State) -> list[Job]:
+    """The jobs that need no agent, so that any owner can do them."""
+    return [Scrub(state.origin)] if state.deletion else []
+
+
+def _turn_jobs(scene: Scene) -> list[Job]:
+    turn = scene.state.turn
+    if turn is None or turn.parked:
+        return []
     if turn.stopping:
-        return [Run(call.id, call.interruptions, halt=True) for call in turn.open_calls]
+        open_calls = [c for c in turn.open_calls if c.ticket or (c.child and c.child.ending)]
+        return [Run(call.id, call.interruptions, halt=True) for call in open_calls]
     if turn.attempt:
         return [Ask(turn.id, turn.attempt.number)]
     if turn.step.calls or turn.pending:
-        return [Run(call.id, call.interruptions) for call in calls.runnable(scene)]
+        scripts = [turn.call(call.script) for call in turn.open_calls if call.script]
+        return [Run(call.id, call.interruptions) for call in scripts + calls.runnable(scene)]
     return [LookUp(model.identity) for model in _unlisted(scene)]
 
 
 def alarm(scene: Scene) -> float | None:
     """When time alone will next give `advance` something to say."""
-    turn = scene.turn
-    if turn.stopping:
-        return None
-    times = [each.expires_at.timestamp() for each in turn.pending.values() if each.expires_at]
+    turn, times = scene.state.turn, ownership.deadlines(scene.state)
+    if turn is None or turn.stopping:
+        return min(times, default=None)
+    moves = (background.moves_at(scene, call) for call in turn.open_calls)
+    times += [moment for moment in moves if moment is not None]
     if turn.working_since is not None:
         times.append(scene.now + scene.time_left)
     # Even if it is past: the clock may have moved on since `advance` found it too early.
@@ -97,16 +129,33 @@ def _wind_down(scene: Scene) -> list[m.Milestone]:
     turn = scene.turn
     if turn.attempt:
         return [m.AttemptFailed(turn.id, "stopped", kept=scene.streamed())]
-    # A call with a ticket may be running, and only its keeper can say how it ended.
-    return calls.cancel_unticketed(scene) if turn.open_calls else [end(turn)]
+    return calls.wind_down(scene) if turn.open_calls else [end(turn)]
+
+
+def _end_background_calls(scene: Scene) -> list[m.Milestone]:
+    """Those that are not to go on, and that no keeper has to be asked about."""
+    for call in scene.state.background.values():
+        if call.halted and not call.ticket:
+            stopped = "Nobody waits for its job any more." if call.handle else "It was stopped."
+            return end_call(scene, call, "cancelled", Output(stopped))
+        spec = scene.policy.tools.get(call.tool)
+        changed = spec is None or spec.signature != call.check.signature
+        if changed and not call.ticket and call.handle is None:
+            return end_call(scene, call, "error", Output("Its tool was changed or removed."))
+    return []
 
 
 def _at_step_boundary(scene: Scene) -> list[m.Milestone]:
     state, turn = scene.state, scene.turn
     if state.notices:
         return [m.Noted(turn.id, state.notices[0])]
+    if turn.wrap_up and turn.wrap_up_steps < budgets.WRAP_UP_STEPS:
+        return []
+    if turn.wrap_up and scene.policy.typed:
+        message = f"The turn reached {turn.wrap_up} with no answer of its output type. Raise that."
+        return [fail(turn, "invalid_output", message)]
     if turn.wrap_up:
-        return [end(turn)] if turn.wrap_up_steps >= budgets.WRAP_UP_STEPS else []
+        return [end(turn)]
     return budgets.warn_or_wrap_up(scene) or [
         m.Steered(turn.id, each.id) for each in state.queue if each.accepted.steers == turn.id
     ]

@@ -1,22 +1,17 @@
 """Jobs that talk to a model. The rules say what to ask, and what the answer means."""
 
-import json
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from rayagent.core.messages import AssistantMessage, ToolCall
-from rayagent.core.milestones import Check
+from rayagent.core.messages import AssistantMessage
+from rayagent.core.milestones import ModelReplied
 from rayagent.core.replies import Delta, Failure, Prompt, Reply
 from rayagent.core.rules import attempts, compaction, prompts
 from rayagent.core.rules.endings import fail
 from rayagent.models.model import Model
-from rayagent.session.tool_jobs import context_for
+from rayagent.session.jobs import steps
 from rayagent.session.work import Emit, ModelWork, Signal
-from rayagent.storage.retrying import persist
-from rayagent.tools.arguments import check_arguments
-from rayagent.tools.definition import Tool
-from rayagent.tools.hooks import needs_approval
+from rayagent.tools import answers
 
 if TYPE_CHECKING:
     from rayagent.session.driver import Driver
@@ -55,7 +50,7 @@ async def _reply(driver: "Driver") -> None:
         if isinstance(signal, Delta) and turn.attempt is attempt and driver.state.turn is turn:
             if signal.kind == "text":
                 driver.streamed.append(signal.text)
-            driver.show(signal)
+            driver.show(signal, turn.id)
 
     turn = driver.scene.turn
     attempt = turn.attempt
@@ -67,8 +62,9 @@ async def _reply(driver: "Driver") -> None:
         driver.record(attempts.recover(driver.scene, shown, failure))
         return
     calls = tuple(replace(call, id=f"call_{driver.world.token()}") for call in reply.calls)
-    checks = tuple([await _check(driver, call) for call in calls])
-    driver.record([attempts.accept(driver.scene, replace(reply, calls=calls), checks)])
+    checks = tuple([await steps.check(driver, call) for call in calls])
+    replied = attempts.accept(driver.scene, replace(reply, calls=calls), checks)
+    driver.record([_typed(driver, reply, replied)])
 
 
 async def _call(driver: "Driver", model: Model, prompt: Prompt, emit: Emit) -> Reply:
@@ -98,47 +94,15 @@ async def _with_images(driver: "Driver", prompt: Prompt) -> Prompt:
     names = [image.blob for message in pictured for image in message.images if image.blob]
     for name in names:
         if name not in driver.images:
-            await driver.stored()
-            data = await persist(partial(driver.journal.blob, name))
-            driver.images[name] = data or b""
+            driver.images[name] = await driver.blob(name) or b""
     if lost := {name for name in names if not driver.images[name]}:
         prompt = prompts.without_images(prompt, lost)
     return replace(prompt, blobs={name: driver.images[name] for name in names})
 
 
-async def _check(driver: "Driver", call: ToolCall) -> Check:
-    role = driver.role
-    tool = role.tools.get(call.name)
-    if tool is None:
-        offered = ", ".join(schema.name for schema in prompts.offered_tools(driver.scene))
-        remedy = f"Call one of: {offered}." if offered else "There are no tools; just answer."
-        return Check(arguments={}, problem=f"There is no tool {call.name[:100]!r}. {remedy}")
-    checked = check_arguments(tool, call.arguments)
-    return Check(
-        signature=tool.spec.signature,
-        effect=tool.effect,
-        serial=not tool.parallel,
-        final=tool.final,
-        client=tool.client,
-        approval=not checked.problem
-        and await _needs_approval(driver, tool, call, checked.arguments),
-        arguments=None if _spells(call.arguments, checked.arguments) else checked.arguments,
-        repairs=checked.repairs,
-        problem=checked.problem,
-    )
-
-
-async def _needs_approval(
-    driver: "Driver", tool: Tool[..., Any], call: ToolCall, arguments: dict[str, Any]
-) -> bool:
-    if driver.role.agent.approve_writes and tool.effect != "read":
-        return True
-    return await needs_approval(tool, context_for(driver, call.id), arguments)
-
-
-def _spells(raw: str, arguments: dict[str, Any]) -> bool:
-    """Whether the model's own text gives these very arguments, so that they need no second copy."""
-    try:
-        return json.dumps(json.loads(raw), sort_keys=True) == json.dumps(arguments, sort_keys=True)
-    except (ValueError, RecursionError):
-        return False
+def _typed(driver: "Driver", reply: Reply, replied: ModelReplied) -> ModelReplied:
+    output_type = driver.role.agent.output_type
+    if output_type is None or reply.calls or reply.finish in ("pause", "refusal"):
+        return replied
+    output, flaw = answers.check(output_type, attempts.whole_answer(driver.scene, reply))
+    return replace(replied, output=output, flaw=flaw)

@@ -1,0 +1,30 @@
+"""Writes whose outcome is unknown, and what has become of each."""
+
+import json
+from dataclasses import dataclass
+from typing import Literal
+
+from rayagent.core.shapes import UnknownEffect
+
+
+@dataclass(slots=True)
+class Doubt:
+    effect: UnknownEffect
+    digest: str
+    status: Literal["unknown", "applied", "not applied", "superseded"] = "unknown"
+    warned_after: int | None = None
+    """How many inputs there had been when the user was warned. Later ones know of it."""
+
+    @property
+    def bars_a_repeat(self) -> bool:
+        return self.status in ("unknown", "applied")
+
+    def describe(self) -> str:
+        verdict = {
+            "unknown": "has an unknown outcome: it may have taken effect",
+            "applied": "was applied: it did take effect, so do not repeat it",
+            "not applied": "was not applied: it had no effect, and may be made again",
+            "superseded": "had an unknown outcome and was made again later",
+        }[self.status]
+        arguments = json.dumps(self.effect.arguments, ensure_ascii=False)[:1000]
+        return f"The call {self.effect.tool}({arguments}) {verdict}."

@@ -1,0 +1,93 @@
+"""How each milestone changes the state. Nothing is decided here: the rules did that."""
+
+from dataclasses import fields, replace
+
+from rayagent.core import milestones as m
+from rayagent.core.fold import calls, conversation, family, turns
+from rayagent.core.heritage import Heritage
+from rayagent.core.state import Errand, Input, State
+
+
+def apply(state: State, record: m.Record) -> None:
+    turn, at = state.turn, record.at
+    # The time before a claim was spent down, for all anyone can tell.
+    if turn and turn.working_since is not None and not isinstance(record.milestone, m.Claimed):
+        turn.worked += max(0, at - turn.working_since)
+    _apply_to_session(state, record)
+    if state.session:
+        state.updated_at = at
+    if turn := state.turn:
+        running = [c for c in turn.open_calls if c.running and c.check.place == "worker"]
+        starved = running and all(call.waiting for call in running)
+        turn.working_since = None if turn.parked or starved or not state.owner else at
+    family.count_news(state)
+
+
+def _apply_to_session(state: State, record: m.Record) -> None:
+    match milestone := record.milestone:
+        case m.SessionOpened():
+            state.agent, state.session = milestone.agent, milestone.session
+            state.metadata, state.created_at = milestone.metadata, record.at
+            state.provider_session = milestone.provider_session
+        case m.Forked():
+            _inherit(state, milestone.heritage)
+        case m.ErrandBegan():
+            state.errand = Errand(milestone)
+        case m.ErrandStopped():
+            family.stop_errand(state)
+        case m.LetterDelivered():
+            family.note_delivery(state, milestone)
+        case m.Claimed():
+            _claim(state, milestone)
+        case m.Released():
+            state.owner = ""
+        case m.SessionDeleted():
+            blank = State(origin=record.position.entry, deletion=milestone)
+            for each in fields(State):
+                setattr(state, each.name, getattr(blank, each.name))
+        case m.SessionScrubbed():
+            state.deletion = None
+        case m.InputAccepted():
+            new = Input(record.position.turn_id, state.inputs + 1, record.at, milestone)
+            conversation.enqueue(state, new)
+        case m.TurnStarted():
+            turns.begin(state, milestone, record.at)
+        case m.TurnEnded():
+            turns.end(state, milestone)
+        case m.ModelDescribed():
+            state.capacities[milestone.model] = milestone.capacity
+        case m.FileWritten():
+            state.files[milestone.path] = milestone
+        case m.FileDeleted():
+            del state.files[milestone.path]
+        case m.TimerSet():
+            state.timers[milestone.timer] = milestone
+            state.remember_request(milestone.request, milestone.timer)
+        case m.TimerFired() if milestone.next_due is not None:
+            state.timers[milestone.timer] = replace(
+                state.timers[milestone.timer], due=milestone.next_due
+            )
+        case m.TimerFired() | m.TimerCancelled():
+            del state.timers[milestone.timer]
+        case _ if isinstance(milestone, m.CallMilestone):
+            calls.apply(state, milestone, record.at)
+        case _:
+            assert state.turn and state.turn.id == milestone.turn, "not the active turn"
+            turns.apply(state, state.turn, milestone, record.at)
+
+
+def _claim(state: State, claimed: m.Claimed) -> None:
+    if claimed.crashed and state.turn:
+        state.turn.crashes += 1
+    for call in state.background.values():
+        call.crashes += state.owner not in ("", claimed.owner)
+    state.owner = claimed.owner
+
+
+def _inherit(state: State, heritage: Heritage) -> None:
+    state.forked_from, state.context = heritage.point, heritage.context
+    state.notices = list(heritage.notices)
+    state.doubts = {each.effect.call_id: replace(each) for each in heritage.doubts}
+    state.files = {each[0]: m.FileWritten(*each) for each in heritage.files}
+    for message in heritage.messages:
+        conversation.append(state, message)

@@ -1,0 +1,168 @@
+"""Changes to tool calls, in a step or in the background, and to the doubts that they leave."""
+
+import json
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import assert_never
+
+from rayagent.core import milestones as m
+from rayagent.core.digests import digest, idempotency_key
+from rayagent.core.doubts import Doubt
+from rayagent.core.fold import conversation
+from rayagent.core.messages import ToolCall, ToolMessage
+from rayagent.core.shapes import UnknownEffect
+from rayagent.core.state import CallState, Child, State, Turn
+
+_CLOSED_DOUBTS = 100
+
+
+def add(turn: Turn, call: ToolCall, check: m.Check, script: str = "") -> None:
+    turn.calls += 1
+    arguments = check.arguments_of(call)
+    identity = digest(call.name, call.arguments if check.problem else arguments)
+    turn.step.calls.append(
+        CallState(call.id, turn.id, call.name, arguments, identity, turn.calls, check, script)
+    )
+
+
+def apply(state: State, milestone: m.CallMilestone, at: float) -> None:
+    match milestone:
+        case m.CallAnswered():
+            _answer(state, milestone)
+        case m.CallStarted():
+            _start(state, state.call(milestone.call), milestone, at)
+        case m.CallWaiting():
+            state.call(milestone.call).waiting = bool(milestone.message)
+        case m.CallInterrupted():
+            call = state.call(milestone.call)
+            call.running, call.ticket = False, ""
+            call.interruptions += 1
+            call.losses += milestone.lost
+            call.tainted |= milestone.began and call.check.effect != "read"
+        case m.CallDeferred():
+            call = state.call(milestone.call)
+            call.running, call.ticket, call.handle = False, "", milestone.handle
+        case m.CallHalted():
+            state.call(milestone.call).halted = True
+        case m.CallEnded():
+            assert state.turn
+            _end(state, state.turn, milestone, at)
+        case m.BackgroundEnded():
+            call = state.background.pop(milestone.call)
+            call.running = False
+            if milestone.outcome == "unknown":
+                _doubt(state, call, at)
+            if milestone.notice:
+                state.notices.append(milestone.notice)
+        case m.DoubtShared():
+            _keep(state, doubt := replace(milestone.doubt))
+            if milestone.from_below and doubt.bars_a_repeat:
+                state.notices.append(f"A sub-agent made a call. {doubt.describe()}")
+        case _:
+            assert_never(milestone)
+
+
+def warn(state: State, doubt: Doubt) -> None:
+    if doubt.warned_after is None:
+        doubt.warned_after = state.inputs
+
+
+def _start(state: State, call: CallState, started: m.CallStarted, at: float) -> None:
+    call.running, call.waiting = True, False
+    call.attempts, call.ticket, call.started_at = started.attempt, started.ticket, at
+    if started.child:
+        assert state.turn
+        call.child = Child(started.child, started.limits, state.turn.worked)
+        state.children.append(started.child)
+    for doubt in state.doubts.values():
+        if doubt.digest == call.digest and doubt.bars_a_repeat:
+            doubt.status = "superseded"
+
+
+def _end(state: State, turn: Turn, ended: m.CallEnded, at: float) -> None:
+    call = turn.call(ended.call)
+    if ended.outcome == "background":
+        # The call itself moves, since its job holds on to it. A copy takes its place in the step.
+        state.background[call.id] = call
+        index = turn.step.calls.index(call)
+        turn.step.calls[index] = replace(call, check=replace(call.check, final=False))
+        call.terms = turn.input.accepted.terms
+        call = turn.step.calls[index]
+    call.running, call.ended, turn.crashes = False, ended, 0
+    if ended.outcome == "ok":
+        turn.failure_streak = 0
+        turn.failures.pop(call.digest, None)
+        if call.check.effect != "read":
+            turn.failures.clear()
+    elif ended.outcome in ("error", "unknown"):
+        turn.failure_streak += 1
+        turn.failures[call.digest] = turn.failures.get(call.digest, 0) + 1
+    if ended.outcome == "unknown":
+        doubt = _doubt(state, call, at)
+        if call.script:  # The script may catch the error, and say nothing of it.
+            state.notices.append(f"The script made a call. {doubt.describe()}")
+    if ended.duplicate_of and not call.script:
+        warn(state, state.doubts[ended.duplicate_of])
+    if call.child:
+        turn.pending = {key: each for key, each in turn.pending.items() if each.via != call.id}
+    turn.parked = None
+    if not turn.open_calls:
+        _end_step(state, turn)
+
+
+def _end_step(state: State, turn: Turn) -> None:
+    """Results join the conversation together, so they stand in the order of their calls."""
+    calls, turn.step.calls = [call for call in turn.step.calls if not call.script], []
+    results = [
+        ToolMessage(each.call, each.text, each.images, each.outcome not in ("ok", "background"))
+        for each in (call.ended for call in calls)
+        if each
+    ]
+    for result in results:
+        conversation.append(state, result)
+    texts = [result.text for result in results]
+    succeeded = not any(result.failed for result in results)
+    this_step = digest([call.digest for call in calls], texts, [repr(r.images) for r in results])
+    turn.repeats = (turn.repeats + 1 if this_step == turn.last_step else 1) if succeeded else 0
+    turn.last_step = this_step
+    if succeeded and all(call.check.final for call in calls):
+        turn.kept, turn.text, turn.answered = "", "\n".join(texts), "final_tool"
+
+
+def _doubt(state: State, call: CallState, at: float) -> Doubt:
+    effect = UnknownEffect(
+        call_id=call.id,
+        tool=call.tool,
+        arguments=call.arguments,
+        turn_id=call.turn,
+        at=datetime.fromtimestamp(at, UTC),
+        idempotency_key=idempotency_key(state.agent, state.session, call.id),
+    )
+    _keep(state, doubt := Doubt(effect, call.digest))
+    return doubt
+
+
+def _keep(state: State, doubt: Doubt) -> None:
+    closed = [key for key, each in state.doubts.items() if each.status != "unknown"]
+    for key in closed[:-_CLOSED_DOUBTS]:
+        del state.doubts[key]
+    state.doubts[doubt.effect.call_id] = doubt
+
+
+def _answer(state: State, answered: m.CallAnswered) -> None:
+    state.remember_answer(answered)
+    turn = state.turn
+    if turn and (pending := turn.pending.pop(answered.call, None)):
+        turn.parked = None
+        if pending.via and (child := turn.call(pending.via).child):
+            child.answers.append(answered)
+            child.needs_answer = False
+        elif answered.kind == "approval":
+            turn.call(answered.call).approved = answered.answer is True
+    if answered.kind == "settlement":
+        doubt = state.doubts[answered.call]
+        doubt.status = "applied" if answered.answer else "not applied"
+        if turn and not answered.answer:
+            turn.failures.pop(doubt.digest, None)  # Or its refusals would keep it blocked.
+        note = f" Their note: {json.dumps(answered.reason)}" if answered.reason else ""
+        state.notices.append(f"An operator has checked. {doubt.describe()}{note}")

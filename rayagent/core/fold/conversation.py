@@ -1,0 +1,58 @@
+"""Changes to the queue and to the live context."""
+
+from dataclasses import replace
+
+from rayagent.core import milestones as m
+from rayagent.core.context import preamble
+from rayagent.core.messages import AssistantMessage, ModelMessage, UserMessage
+from rayagent.core.state import Input, State
+from rayagent.core.tokens import message_tokens
+
+_FROM_A_TIMER = "[A timer that was set earlier sends this. The user may not be present.]\n\n"
+
+
+def enqueue(state: State, new: Input) -> None:
+    state.inputs = new.number
+    state.remember_request(new.accepted.request, new.id)
+    state.queue.append(new)
+    # Stable, so each kind keeps its order: interruptions, then steers, then the rest.
+    state.queue.sort(key=lambda each: (not each.accepted.urgent, not each.accepted.steers))
+
+
+def admit(state: State, input_id: str) -> Input:
+    """Move an input from the queue into the conversation."""
+    admitted = next(each for each in state.queue if each.id == input_id)
+    state.queue.remove(admitted)
+    accepted = admitted.accepted
+    if accepted.purpose == "answer":
+        lead = _FROM_A_TIMER if accepted.timer else preamble(accepted.context, state.context)
+        append(state, UserMessage(lead + accepted.text, accepted.images))
+        state.context = accepted.context or state.context
+    return admitted
+
+
+def append(state: State, message: ModelMessage) -> None:
+    state.messages.append(message)
+    state.estimated_tokens += message_tokens(message)
+
+
+def take_back_answer(state: State) -> list[ModelMessage]:
+    """It may be in several pieces, if its stream broke off."""
+    answer: list[ModelMessage] = []
+    while state.messages and isinstance(state.messages[-1], AssistantMessage):
+        answer.insert(0, state.messages.pop())
+        state.estimated_tokens -= message_tokens(answer[0])
+    return answer
+
+
+def compact(state: State, compacted: m.Compacted) -> None:
+    before, recent = state.estimated_tokens, state.messages[compacted.cut :]
+    state.messages, state.estimated_tokens, state.summary_overflows = [], 0, 0
+    append(state, UserMessage(compacted.summary))
+    for message in recent:
+        append(state, unsigned(message))
+    state.unseen_tokens = state.unseen_tokens * min(before, state.estimated_tokens) // before
+
+
+def unsigned(message: ModelMessage) -> ModelMessage:
+    return replace(message, unsigned=True) if isinstance(message, AssistantMessage) else message

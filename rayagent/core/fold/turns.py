@@ -1,0 +1,127 @@
+"""Changes to the active turn, from its beginning to its end."""
+
+from typing import assert_never
+
+from rayagent.core import milestones as m
+from rayagent.core.fold import calls, conversation, family
+from rayagent.core.messages import AssistantMessage, Usage, UserMessage
+from rayagent.core.state import Attempt, Retry, State, Step, Turn
+
+_STOP_REASONS = {"stop": "answer", "length": "truncated", "refusal": "refusal", "pause": ""}
+
+
+def begin(state: State, started: m.TurnStarted, at: float) -> None:
+    state.turn = Turn(conversation.admit(state, started.turn), started.model, started.version, at)
+    if state.turn.input.accepted.purpose == "regenerate":
+        state.turn.replaces = conversation.take_back_answer(state)
+
+
+def apply(state: State, turn: Turn, milestone: m.TurnMilestone, at: float) -> None:
+    match milestone:
+        case m.Steered():
+            conversation.admit(state, milestone.input)
+        case m.Noted():
+            conversation.append(state, UserMessage(f"[{milestone.text}]"))
+            state.notices = [notice for notice in state.notices if notice != milestone.text]
+            turn.noted_at_step, turn.flaw = turn.steps, ""
+        case m.WrapUpBegan():
+            turn.wrap_up = milestone.reason
+        case m.TurnParked():
+            turn.parked = "children" if milestone.for_children else "answer"
+        case m.TurnStopping():
+            turn.stopping, turn.parked, turn.pending = milestone, None, {}
+            for call in state.running_in_background:
+                call.halted |= call.turn == turn.id and milestone.reason == "cancelled"
+        case m.AttemptStarted():
+            turn.attempts += 1
+            turn.attempt = Attempt(turn.attempts, milestone.cut)
+        case m.AttemptAbandoned():
+            turn.attempt = None
+        case m.AttemptFailed():
+            _close_attempt(state, turn, milestone.usage)
+            _fail_attempt(state, turn, milestone, at)
+        case m.ModelReplied():
+            _close_attempt(state, turn, milestone.usage)
+            _begin_step(state, turn, milestone)
+        case m.Compacted():
+            _close_attempt(state, turn, milestone.usage)
+            conversation.compact(state, milestone)
+            turn.step.summarized, turn.step.overflowed = True, False
+        case m.CompactionFailed():
+            _close_attempt(state, turn, milestone.usage)
+            turn.summary_error = milestone.message
+            state.summary_overflows += milestone.overflowed
+        case m.CallHeld():
+            turn.pending[milestone.pending.call_id] = milestone.pending
+        case m.ScriptCalled():
+            calls.add(turn, milestone.call, milestone.check, milestone.script)
+        case m.ChildReported():
+            family.hear(state, turn, milestone)
+        case _:
+            assert_never(milestone)
+
+
+def end(state: State, ended: m.TurnEnded) -> None:
+    turn = state.turn
+    if turn is None or turn.id != ended.turn:
+        state.queue = [each for each in state.queue if each.id != ended.turn]
+        return
+    state.turn = None
+    for message in turn.replaces:  # Nothing came in its place.
+        conversation.append(state, message)
+    if errand := state.errand:
+        errand.last_turn, errand.typed = ended, turn.typed
+        errand.calls, errand.worked = errand.calls + turn.calls, errand.worked + turn.worked
+    # Only the model's own answer can have told the user of an unknown effect, and only of one
+    # that it had heard of.
+    if ended.status == "completed" and turn.answered not in ("", "final_tool"):
+        unheard = {each.accepted.call for each in state.queue}
+        for call_id, doubt in state.doubts.items():
+            if call_id not in unheard and not state.notices:
+                calls.warn(state, doubt)
+
+
+def _close_attempt(state: State, turn: Turn, usage: Usage) -> None:
+    turn.attempt, turn.crashes = None, 0
+    turn.usage += usage
+    state.usage += usage
+
+
+def _fail_attempt(state: State, turn: Turn, failed: m.AttemptFailed, at: float) -> None:
+    step = turn.step
+    step.failures[failed.reason] = step.failures.get(failed.reason, 0) + 1
+    step.overflowed = failed.reason == "context_overflow"
+    if failed.next_attempt:
+        step.retry = Retry(failed.reason, failed.next_attempt, at + failed.delay)
+    if failed.reason == "truncated":
+        turn.truncations += 1
+        step.cramped, step.lower_effort = True, failed.lower_effort
+    if failed.kept:
+        turn.kept, turn.text, turn.replaces = turn.kept + failed.kept, "", []
+        conversation.append(state, AssistantMessage(failed.kept, partial=True))
+    if failed.voids_signatures:
+        state.messages = list(map(conversation.unsigned, state.messages))
+    state.provider_session = failed.provider_session or state.provider_session
+
+
+def _begin_step(state: State, turn: Turn, reply: m.ModelReplied) -> None:
+    message = AssistantMessage(reply.text, reply.calls, reply.native, reply.author)
+    conversation.append(state, message)
+    if reply.usage.input_tokens:
+        state.unseen_tokens = max(0, reply.usage.total_tokens - state.estimated_tokens)
+    turn.steps += 1
+    turn.wrap_up_steps += bool(turn.wrap_up)
+    turn.step, turn.text, turn.replaces = Step(), reply.text, []
+    for call, check in zip(reply.calls, reply.checks, strict=True):
+        calls.add(turn, call, check)
+    if reply.flaw:
+        turn.flaw, turn.flaws = reply.flaw, turn.flaws + 1
+    elif not reply.calls:
+        turn.answered = _STOP_REASONS[reply.finish]
+    if reply.output is not None:
+        turn.kept, turn.text, turn.typed = "", reply.output, True
+    elif not reply.calls and reply.finish == "pause":
+        turn.kept, turn.text = turn.kept + reply.text, ""
+    elif reply.calls and turn.kept and not turn.kept.endswith("\n\n"):
+        # This reply finished the broken sentence; the answer will be a new paragraph.
+        turn.kept, turn.text = f"{turn.kept}{reply.text}\n\n", ""

@@ -1,0 +1,91 @@
+"""From a command to what must be stored for it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import NamedTuple, assert_never
+
+from rayagent.core import commands, output
+from rayagent.core import milestones as m
+from rayagent.core.limits import Limits
+from rayagent.core.rules import background, family, files, forks, requests, timers
+from rayagent.core.state import State
+from rayagent.errors import Conflict
+
+
+class Change(NamedTuple):
+    milestones: list[m.Milestone]
+    blobs: Mapping[str, bytes] = {}
+    """To be stored first."""
+
+
+def consider(
+    state: State,
+    address: commands.Address,
+    command: commands.Command,
+    limits: Limits,
+    now: float,
+    token: Callable[[], str],
+) -> Change:
+    """Raises if the command is refused. One that was obeyed before changes nothing."""
+    if state.errand and isinstance(command, commands.Send):
+        raise Conflict(f"The {address} is a sub-agent. Send to the {state.errand.began.parent}.")
+    change = _consider(state, address, command, limits, now, token)
+    if state.session or not isinstance(command, commands.Opening | commands.Brief):
+        return change
+    opened = m.SessionOpened(address.agent, address.session, token(), command.metadata)
+    return Change([opened, *change.milestones], change.blobs)
+
+
+def _consider(
+    state: State,
+    address: commands.Address,
+    command: commands.Command,
+    limits: Limits,
+    now: float,
+    token: Callable[[], str],
+) -> Change:
+    match command:
+        case commands.Send():
+            content = output.attach(state, command.text, command.images)
+            max_queued = command.limits.get("max_queued", limits.max_queued)
+            sent = requests.send(state, address, command, content, max_queued)
+            return Change(sent, content.blobs)
+        case commands.Respond():
+            content = output.fit(state, command.call, command.result)
+            return Change(requests.respond(state, command, content, now), content.blobs)
+        case commands.Cancel():
+            return Change(requests.cancel(state, command))
+        case commands.Decide():
+            return Change(requests.decide(state, command, now))
+        case commands.Settle():
+            return Change(requests.settle(state, command))
+        case commands.Detach():
+            return Change(background.detach(state, command.call))
+        case commands.Halt():
+            return Change(background.halt(state, command.call))
+        case commands.Schedule():
+            when = command.at, command.delay, command.cron, command.timezone
+            if not (request := requests.new_request(state, command.request_id, command.text, when)):
+                return Change([])
+            timer = timers.set_timer(state, command, f"timer_{token()}", now)
+            return Change([replace(timer, request=request)])
+        case commands.Unschedule():
+            return Change(timers.cancel(state, command.timer))
+        case commands.PutFile():
+            file = files.write(state, command.path, command.data)
+            is_there = state.files.get(file.path) == file
+            return Change([] if is_there else [file], {file.blob: command.data})
+        case commands.DeleteFile():
+            return Change([m.FileDeleted(command.path)] if command.path in state.files else [])
+        case commands.Fork():
+            return Change(forks.begin(state, address, command))
+        case commands.Brief():
+            return Change(family.take_brief(state, command, now))
+        case commands.Report():
+            return Change(family.take_report(state, command))
+        case commands.Delete():
+            return Change(requests.delete(state, command))
+        case commands.Resume():
+            return Change([])
+        case _:
+            assert_never(command)

@@ -1,0 +1,41 @@
+"""The job for a tool that changes only its own session. Change and result are one commit."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from rayagent.core import output
+from rayagent.core.results import ToolResult
+from rayagent.core.rules import outcomes
+from rayagent.core.state import CallState
+from rayagent.errors import Conflict, InvalidInput, NotFound
+from rayagent.session.jobs import steps
+from rayagent.tools.arguments import typed_arguments
+from rayagent.tools.builtin.desk import Desk
+
+if TYPE_CHECKING:
+    from rayagent.session.driver import Driver
+
+
+async def run(driver: "Driver", call: CallState) -> None:
+    if not await steps.is_let_through(driver, call):
+        return
+    steps.begin(driver, call)
+    while True:
+        desk = Desk(driver.state, driver.world.now(), driver.blob)
+        result = await _use(driver, call, desk)
+        shown = await steps.reviewed(driver, call, result)
+        # An upload can land, or a timer fire, while the tool reads or the hook runs.
+        if not desk.is_out_of_date:
+            break
+    fitted = output.fit(driver.state, call.id, shown)
+    ended = outcomes.end_call(driver.scene, call, outcomes.judge(call, result)[0], fitted)
+    driver.record([*desk.changes, *ended], desk.blobs | fitted.blobs)
+
+
+async def _use(driver: "Driver", call: CallState, desk: Desk) -> ToolResult:
+    tool = driver.role.tools[call.tool]
+    context = replace(steps.context_for(driver, call.id), state=desk)
+    try:
+        return ToolResult(await tool.function(context, **typed_arguments(tool, call.arguments)))
+    except (Conflict, InvalidInput, NotFound) as refusal:
+        return ToolResult(refusal.message, "error")

@@ -1,0 +1,84 @@
+"""Jobs that reach another session: a sub-agent, or the parent of one."""
+
+import logging
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from rayagent.agent import AgentTool
+from rayagent.core import milestones as m
+from rayagent.core.commands import Address, Command, Delete, Resume
+from rayagent.core.messages import Outcome
+from rayagent.core.results import ToolResult
+from rayagent.core.rules import family
+from rayagent.core.state import CallState
+from rayagent.errors import Conflict, JournalError, RayAgentError
+from rayagent.session.jobs import steps
+from rayagent.storage.retrying import persist
+
+if TYPE_CHECKING:
+    from rayagent.session.driver import Driver
+
+logger = logging.getLogger(__name__)
+
+_OUTCOMES: dict[str, Outcome] = {"completed": "ok", "failed": "error", "cancelled": "cancelled"}
+
+
+async def run(driver: "Driver", call: CallState, stopping: bool) -> None:
+    """Runs twice for a call: to send the child off, and to take its answer."""
+    tool = driver.role.tools.get(call.tool)
+    if call.child and (ending := call.child.ending):
+        answered = ending.status == "completed"
+        result = ToolResult(ending.text, "ok" if answered else "error", structured=ending.typed)
+        shown = await steps.reviewed(driver, call, result, stopping)
+        steps.end(driver, call, _OUTCOMES[ending.status], shown)
+    elif await steps.is_let_through(driver, call):
+        assert isinstance(tool, AgentTool)
+        child = family.child_address(driver.state, call, tool.agent.name)
+        limits = family.share_of_budgets(driver.scene, tool.agent.limits)
+        steps.begin(driver, call, child=child, limits=limits)
+
+
+async def deliver(driver: "Driver", call_id: str, number: int) -> None:
+    address, letter = family.letter(driver.state, call_id)
+    delivered = m.LetterDelivered(call_id, number)
+    try:
+        await _post(driver, address, letter)
+    except (Conflict, JournalError) as refusal:
+        if not call_id:
+            raise  # The report stays owed, for when the parent's journal has been restored.
+        given_up = family.no_answer(call_id, refusal.message)
+        driver.record([delivered, *family.take_report(driver.state, given_up)])
+    else:
+        driver.record([delivered])
+
+
+async def scrub(driver: "Driver", origin: int) -> None:
+    """Finish a deletion: first for the relatives, whom only the tombstone still names."""
+    deletion = driver.state.deletion
+    assert deletion
+    letters: list[tuple[Address, Command]] = [
+        *((child, Delete(by_parent=True)) for child in deletion.children),
+        *((e.parent, family.no_answer(e.call, "It was deleted.")) for e in deletion.errands),
+    ]
+    for address, letter in letters:
+        try:
+            await _post(driver, address, letter)
+        except JournalError as error:
+            logger.warning("The %s is left as it is. %s", address, error)
+    await driver.stored()
+    await driver.journal.scrub(origin)
+    driver.record([m.SessionScrubbed()])
+
+
+async def resume_children(driver: "Driver") -> None:
+    """A runtime that does not sweep would otherwise wait for ever on an interrupted child."""
+    calls = driver.state.turn.open_calls if driver.state.turn else []
+    for child in [call.child for call in calls if call.child and call.is_with_child]:
+        with suppress(RayAgentError):
+            await driver.world.post(child.address, Resume())
+
+
+async def _post(driver: "Driver", address: Address, letter: Command) -> None:
+    await driver.stored()  # A letter tells only of what is stored.
+    await persist(partial(driver.world.post, address, letter))

@@ -1,0 +1,112 @@
+"""The steps that every call takes, wherever it runs: check, hook, intent, hook, result."""
+
+import asyncio
+import json
+from copy import deepcopy
+from typing import TYPE_CHECKING, Any
+
+from rayagent.core import milestones as m
+from rayagent.core import output
+from rayagent.core.digests import idempotency_key
+from rayagent.core.messages import Outcome, ToolCall
+from rayagent.core.results import ToolResult
+from rayagent.core.rules import budgets, outcomes, prompts
+from rayagent.core.shapes import Call
+from rayagent.core.state import CallState
+from rayagent.tools import hooks
+from rayagent.tools.arguments import check_arguments
+from rayagent.tools.context import ToolContext
+from rayagent.tools.definition import Tool
+
+if TYPE_CHECKING:
+    from rayagent.session.driver import Driver
+
+PATIENCE_WHILE_STOPPING = 10.0
+"""For `verify` and for `after_tool`, where no turn's timeout bounds them."""
+
+
+def context_for(driver: "Driver", call_id: str) -> ToolContext:
+    agent, session = driver.address.agent, driver.address.session
+    if (apart := driver.state.background.get(call_id)) and apart.terms:
+        turn_id, terms = apart.turn, apart.terms
+    else:
+        turn_id, terms = driver.scene.turn.id, driver.scene.turn.input.accepted
+    key = idempotency_key(agent, session, call_id)
+    return ToolContext(agent, session, turn_id, call_id, key, deepcopy(terms.metadata))
+
+
+async def check(driver: "Driver", call: ToolCall) -> m.Check:
+    tool = driver.role.tools.get(call.name)
+    if tool is None:
+        offered = ", ".join(schema.name for schema in prompts.offered_tools(driver.scene))
+        remedy = f"Call one of: {offered}." if offered else "There are no tools; just answer."
+        return m.Check(arguments={}, problem=f"There is no tool {call.name[:100]!r}. {remedy}")
+    checked = check_arguments(tool, call.arguments)
+    return m.Check(
+        signature=tool.spec.signature,
+        effect=tool.effect,
+        serial=not tool.parallel,
+        final=tool.final,
+        place=tool.place,
+        approval=not checked.problem
+        and await _needs_approval(driver, tool, call, checked.arguments),
+        arguments=None if _spells(call.arguments, checked.arguments) else checked.arguments,
+        repairs=checked.repairs,
+        problem=checked.problem,
+    )
+
+
+async def is_let_through(driver: "Driver", call: CallState) -> bool:
+    """If `before_tool` objects, that ends the call."""
+    hook = driver.role.agent.before_tool
+    if hook and (why := await hooks.objection(hook, context_for(driver, call.id), _shape(call))):
+        end(driver, call, "error", ToolResult(f"Blocked, and not run: {why}", "error"))
+        return False
+    return True
+
+
+def begin(driver: "Driver", call: CallState, **more: Any) -> None:
+    attempt = call.attempts + 1
+    started = m.CallStarted(
+        call.turn, call.id, call.tool, call.arguments, attempt, script=call.script, **more
+    )
+    driver.record_and_go_on([started])
+
+
+async def reviewed(
+    driver: "Driver", call: CallState, result: ToolResult, stopping: bool = False
+) -> ToolResult:
+    if (hook := driver.role.agent.after_tool) is None:
+        return result
+    if budgets.may_cause_crashes(driver.scene, call):
+        return hooks.withheld("may be what keeps crashing the session")
+    try:
+        async with asyncio.timeout(PATIENCE_WHILE_STOPPING if stopping or call.terms else None):
+            return await hooks.reviewed(hook, context_for(driver, call.id), _shape(call), result)
+    except TimeoutError:
+        return hooks.withheld("did not return in time")
+
+
+def end(driver: "Driver", call: CallState, outcome: Outcome, result: ToolResult) -> None:
+    fitted = output.fit(driver.state, call.id, result)
+    driver.record(outcomes.end_call(driver.scene, call, outcome, fitted), fitted.blobs)
+
+
+async def _needs_approval(
+    driver: "Driver", tool: Tool[..., Any], call: ToolCall, arguments: dict[str, Any]
+) -> bool:
+    if driver.role.agent.approve_writes and tool.effect != "read":
+        return True
+    return await hooks.needs_approval(tool, context_for(driver, call.id), arguments)
+
+
+def _spells(raw: str, arguments: dict[str, Any]) -> bool:
+    """Whether the model's own text gives these very arguments, so that they need no second copy."""
+    try:
+        return json.dumps(json.loads(raw), sort_keys=True) == json.dumps(arguments, sort_keys=True)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _shape(call: CallState) -> Call:
+    return Call(call_id=call.id, tool=call.tool, arguments=deepcopy(call.arguments))

@@ -1,0 +1,48 @@
+"""Tools that work on their own session: its files and its timers."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, Unpack
+
+from rayagent.core.milestones import Milestone
+from rayagent.core.state import State
+from rayagent.errors import NotFound
+from rayagent.tools.definition import Tool
+from rayagent.tools.options import ToolOptions
+
+
+class DeskTool(Tool[..., Awaitable[str]]):
+    """Runs beside the journal, with a `Desk` as `ctx.state`."""
+
+    place = "session"
+
+
+def desk_tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[..., Any]], DeskTool]:
+    return partial(DeskTool, **options)
+
+
+class Desk:
+    """What a tool sees of the session, and the changes that it wants stored with its result."""
+
+    def __init__(
+        self, state: State, now: float, blob: Callable[[str], Awaitable[bytes | None]]
+    ) -> None:
+        self.state, self.now, self._blob = state, now, blob
+        self.files, self.timers = dict(state.files), dict(state.timers)
+        self.changes: list[Milestone] = []
+        self.blobs: dict[str, bytes] = {}
+
+    @property
+    def is_out_of_date(self) -> bool:
+        is_current = (self.files, self.timers) == (self.state.files, self.state.timers)
+        return bool(self.changes) and not is_current
+
+    async def read(self, path: str) -> bytes:
+        data = await self._blob(self.files[path].blob) if path in self.files else None
+        if data is None:
+            raise self.no_file()
+        return data
+
+    def no_file(self) -> NotFound:
+        latest = ", ".join(list(self.files)[-20:]) or "none"
+        return NotFound(f"There is no such file. The latest are: {latest}.")

@@ -1,0 +1,69 @@
+"""A model's tools for the timers of its session."""
+
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from rayagent.core.rules import timers
+from rayagent.core.views import moment
+from rayagent.errors import NotFound
+from rayagent.tools.builtin.desk import Desk, desk_tool
+from rayagent.tools.context import ToolContext
+from rayagent.tools.definition import Tool
+
+
+def timer_tools() -> list[Tool[..., Any]]:
+    """Tools to set, list and cancel the session's own timers."""
+    return [set_timer, list_timers, cancel_timer]
+
+
+@desk_tool(name="timer_set")
+async def set_timer(
+    ctx: ToolContext,
+    message: str,
+    delay: float | None = None,
+    at: datetime | None = None,
+    cron: str | None = None,
+    timezone: str | None = None,
+) -> str:
+    """Have a message sent to yourself later. Give one of delay, at and cron.
+
+    Args:
+        message: What you will be told to do.
+        delay: Seconds from now.
+        at: A date and time, with an offset unless you give a timezone.
+        cron: To repeat: minute, hour, day, month and weekday, as in '0 9 * * mon-fri'.
+        timezone: For at or cron, such as 'Europe/Paris'.
+    """
+    desk: Desk = ctx.state
+    command = replace(timers.request("", message, at, delay, cron, timezone), metadata=ctx.metadata)
+    timer_id = ctx.call_id.replace("call", "timer", 1)
+    desk.changes.append(timer := timers.set_timer(desk.state, command, timer_id, desk.now))
+    return f"Set {timer_id}, due at {_spelt(timer.due)}."
+
+
+@desk_tool(effect="read", name="timer_list")
+async def list_timers(ctx: ToolContext) -> str:
+    """Tell the time, and list the timers that are set."""
+    desk: Desk = ctx.state
+    lines = [
+        f"{each.timer} at {_spelt(each.due)}"
+        + (f", then on '{each.cron}' in {each.timezone}" if each.cron else "")
+        + f": {each.text[:200]}"
+        for each in sorted(desk.timers.values(), key=lambda each: each.due)
+    ]
+    return "\n".join([f"It is {_spelt(desk.now)}.", *(lines or ["No timer is set."])])
+
+
+@desk_tool(name="timer_cancel")
+async def cancel_timer(ctx: ToolContext, timer_id: str) -> str:
+    """Cancel a timer."""
+    desk: Desk = ctx.state
+    desk.changes += timers.cancel(desk.state, timer_id)
+    if not desk.changes:
+        raise NotFound("No such timer is set. It may have fired already.")
+    return f"Cancelled {timer_id}."
+
+
+def _spelt(at: float) -> str:
+    return moment(at).isoformat(timespec="seconds")

@@ -1,0 +1,142 @@
+"""A model's tools for the files of its session."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from rayagent.core import milestones as m
+from rayagent.core.results import INLINE_BYTES
+from rayagent.core.rules import files
+from rayagent.core.scene import READ_FILE
+from rayagent.errors import InvalidInput
+from rayagent.tools.builtin.desk import Desk, desk_tool
+from rayagent.tools.context import ToolContext
+from rayagent.tools.definition import Tool
+
+_LARGEST_PAGE = INLINE_BYTES - 1024
+_MAX_LISTED, _MAX_MATCHES, _SHOWN_OF_A_LINE = 200, 100, 200
+_MAX_SEARCHED_BYTES = 64 << 20
+
+_Text = Annotated[str, Field(min_length=1)]
+
+
+def workspace_tools(*, read_only: bool = False) -> list[Tool[..., Any]]:
+    """Tools to read, list, search, write, edit and delete the session's own files."""
+    reading: list[Tool[..., Any]] = [read_file, list_files, search_files]
+    return reading if read_only else [*reading, write_file, edit_file, delete_file]
+
+
+@desk_tool(effect="read", name=READ_FILE)
+async def read_file(
+    ctx: ToolContext,
+    path: str,
+    offset: Annotated[int, Field(ge=0)] = 0,
+    length: Annotated[int, Field(ge=4, le=_LARGEST_PAGE)] = 16_384,
+) -> str:
+    """Read part of a stored file, such as a tool output that was too long to show.
+
+    Args:
+        offset: Where to start, in bytes.
+        length: How many bytes to read.
+    """
+    desk: Desk = ctx.state
+    data = await desk.read(files.canonical_path(path))
+    start, end = _character_start(data, offset), _character_start(data, offset + length)
+    text = data[start:end].decode(errors="replace")
+    if text and end - start == len(data):
+        return text
+    onward = f"Go on with offset={end}." if end < len(data) else "This is the end."
+    return f"[Bytes {start} to {end} of {len(data)}. {onward}]\n{text}"
+
+
+@desk_tool(effect="read", name="workspace_list")
+async def list_files(ctx: ToolContext, folder: str = "") -> str:
+    """List the stored files with their sizes.
+
+    Args:
+        folder: Only those in this folder.
+    """
+    found = _within(ctx.state, folder)
+    lines = [f"{each.path} ({each.size:,} bytes)" for each in found[:_MAX_LISTED]]
+    if more := len(found) - len(lines):
+        lines.append(f"[{more:,} more. Name a folder.]")
+    return "\n".join(lines) or "There are no files."
+
+
+@desk_tool(effect="read", name="workspace_search")
+async def search_files(ctx: ToolContext, text: _Text, path: str = "") -> str:
+    """Find the lines of stored files that contain some text, in upper or lower case.
+
+    Args:
+        text: Plain text, not a pattern.
+        path: Only in this file or folder.
+    """
+    desk: Desk = ctx.state
+    found = _within(desk, path)
+    if sum(each.size for each in found) > _MAX_SEARCHED_BYTES:
+        raise InvalidInput(f"That is over {_MAX_SEARCHED_BYTES >> 20} MiB to search. Name a path.")
+    matches: list[str] = []
+    wanted = text.lower()
+    for file in found:
+        content = (await desk.read(file.path)).decode(errors="replace")
+        for number, line in enumerate(content.splitlines() if wanted in content.lower() else (), 1):
+            if (column := line.lower().find(wanted)) >= 0:
+                start = max(0, column - _SHOWN_OF_A_LINE // 2)
+                matches.append(f"{file.path}:{number}: {line[start : start + _SHOWN_OF_A_LINE]}")
+                if len(matches) == _MAX_MATCHES:
+                    return "\n".join([*matches, "[There may be more. Narrow the search.]"])
+    return "\n".join(matches) or "No line contains that."
+
+
+@desk_tool(name="workspace_write")
+async def write_file(ctx: ToolContext, path: str, content: str) -> str:
+    """Store a text file, in place of any with that path."""
+    return _store(ctx.state, files.canonical_path(path), content.encode())
+
+
+@desk_tool(name="workspace_edit")
+async def edit_file(ctx: ToolContext, path: str, old: _Text, new: str) -> str:
+    """Replace one passage of a stored file.
+
+    Args:
+        old: The exact text, with enough around it to occur only once.
+    """
+    desk: Desk = ctx.state
+    data = await desk.read(path := files.canonical_path(path))
+    before, after = old.encode(), new.encode()
+    if data.count(b"\r\n") == data.count(b"\n") > 0:  # Models write LF, whatever they have read.
+        before, after = (b"\r\n".join(e.replace(b"\r", b"").split(b"\n")) for e in (before, after))
+    if (count := data.count(before)) != 1:
+        remedy = "Quote more around it." if count else "Read the file, and quote it exactly."
+        raise InvalidInput(f"Nothing was changed: that text occurs {count} times. {remedy}")
+    return _store(desk, path, data.replace(before, after))
+
+
+@desk_tool(name="workspace_delete")
+async def delete_file(ctx: ToolContext, path: str) -> str:
+    """Delete a stored file."""
+    desk: Desk = ctx.state
+    if (path := files.canonical_path(path)) not in desk.files:
+        raise desk.no_file()
+    desk.changes.append(m.FileDeleted(path))
+    return f"Deleted {path}."
+
+
+def _store(desk: Desk, path: str, data: bytes) -> str:
+    desk.changes.append(file := files.write(desk.state, path, data))
+    desk.blobs[file.blob] = data
+    return f"Stored {path} ({len(data):,} bytes)."
+
+
+def _within(desk: Desk, path: str) -> list[m.FileWritten]:
+    prefix = "" if path in ("", ".", "/", "./") else f"{files.canonical_path(path)}/"
+    return [desk.files[each] for each in sorted(desk.files) if f"{each}/".startswith(prefix)]
+
+
+def _character_start(data: bytes, index: int) -> int:
+    """UTF-8 has at most three bytes after a character's first."""
+    index = min(index, len(data))
+    starts = (
+        i for i in range(index, index - 4, -1) if not (0 < i < len(data) and data[i] >> 6 == 2)
+    )
+    return next(starts, index)
