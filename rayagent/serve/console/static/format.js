@@ -32,7 +32,7 @@ export function duration(milliseconds) {
 export function fromNow(at) {
   const ahead = new Date(at) - Date.now();
   const [unit, size] = Object.entries(UNITS).find(([, size]) => Math.abs(ahead) >= size) ?? [];
-  if (unit) return relative.format(Math.trunc(ahead / size), unit);
+  if (unit) return relative.format(Math.round(ahead / size), unit);
   return ahead > 5000 ? "in under a minute" : "just now";
 }
 

@@ -62,13 +62,13 @@ export function spansOf(turn, now) {
       case "tool.started": {
         const detail = event.attempt > 1 ? `attempt ${event.attempt}` : "";
         const { tool: name, child, parent_call_id: inner } = event;
-        begin(event.call_id, { kind: "tool", name, detail, child, inner });
+        begin(event.call_id, { kind: "tool", id: event.call_id, name, detail, child, inner });
         break;
       }
       case "tool.finished":
       case "background.finished": {
         const { outcome, tool: name } = event;
-        const result = { outcome, failed: outcome === "error" };
+        const result = { outcome: outcome === "background" ? null : outcome, failed: outcome === "error" };
         if (!end(event.call_id, result)) mark({ kind: "tool", name, ...result });
         end(wait);
         if (outcome === "background") begin(event.call_id, { kind: "background", name, detail: "in the background" });
@@ -100,10 +100,14 @@ export function spansOf(turn, now) {
 export function scaleOf(spans) {
   const times = [...new Set(spans.flatMap(({ start, end }) => [start, end]))].sort((a, b) => a - b);
   const work = spans.filter(({ kind }) => WORK.has(kind));
-  const stretches = times.slice(1).map((end, index) => ({
-    length: end - times[index],
-    busy: work.some((span) => span.start < end && span.end >= end),
-  }));
+  const waits = spans.filter(({ kind }) => kind === "wait");
+  // A sub-agent or a script stays open while a call of its own waits for a person.
+  const scripts = new Set(spans.map(({ inner }) => inner).filter(Boolean));
+  const direct = work.filter(({ id, child }) => !child && !scripts.has(id));
+  const stretches = times.slice(1).map((end, index) => {
+    const covers = (span) => span.start < end && span.end >= end;
+    return { length: end - times[index], busy: (waits.some(covers) ? direct : work).some(covers) };
+  });
   const worked = stretches.reduce((sum, { length, busy }) => sum + (busy ? length : 0), 0);
   const places = [0];
   for (const { length, busy } of stretches) {

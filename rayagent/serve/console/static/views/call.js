@@ -14,7 +14,8 @@ const PREVIEW_LENGTH = 200;
 export function callCard(call, asks) {
   const ask = asks.get(call.id);
   asks.delete(call.id);
-  const preview = Object.entries(call.arguments).map(([name, value]) => `${name}: ${format.value(value)}`);
+  const given = Object.entries(call.arguments).filter(([, value]) => value !== null);
+  const preview = given.map(([name, value]) => `${name}: ${format.value(value)}`);
   return h(
     "div.call",
     { key: call.id, tabindex: -1, role: "group", "aria-label": `Call of ${call.tool}`, "data-asking": Boolean(ask) },

@@ -9,7 +9,7 @@ import * as format from "../format.js";
 import { callCard } from "./call.js";
 import { composer } from "./composer.js";
 import { icon } from "./icons.js";
-import { blank, button, sessionLink, time } from "./parts.js";
+import { blank, button, problem, sessionLink, time } from "./parts.js";
 
 const TURNS_AT_ONCE = 30;
 const NEAR_THE_END = 48;
@@ -39,7 +39,7 @@ export function chatPane(feed) {
     redraw();
   }
 
-  function footer(turn, last) {
+  function footer(turn, mayRegenerate) {
     const { status, end, activity } = turn;
     if (status === "queued") return h("footer.sent", "Queued", button("Cancel", () => cancel(turn), { look: "quiet" }));
     if (status === "running") return activity && h("footer.activity", h("i.spinner"), activity);
@@ -55,7 +55,7 @@ export function chatPane(feed) {
       h(
         "footer",
         h("span", facts.filter(Boolean).join(" · ")),
-        last && button("Regenerate", () => command("regenerate"), { symbol: "retry", look: "quiet", busy: commanding.busy }),
+        mayRegenerate && button("Regenerate", () => command("regenerate"), { symbol: "retry", look: "quiet", busy: commanding.busy }),
       ),
     ];
   }
@@ -66,14 +66,14 @@ export function chatPane(feed) {
     // Each card takes its own ask out. Those left belong to turns that are not shown.
     const asks = new Map((feed.status.value ? asksOf(feed.status.value) : []).map((ask) => [ask.call_id, ask]));
     const replaced = replacedReplies(turns);
-    const origin = feed.status.value?.forked_from;
+    const { forked_from: origin, parent } = feed.status.value ?? {};
     const shown = turns.slice(hidden).map((turn) => [
       h(
         "article.turn",
         { key: turn.id, tabindex: -1 },
         turn.purpose === "answer" ? input(turn) : note(format.purpose(turn.purpose)),
         turn.items.map((each) => (replaced.has(each) ? aside("Earlier answer", each.text) : item(each, asks))),
-        footer(turn, turn === turns.at(-1)),
+        footer(turn, turn === turns.at(-1) && !parent),
       ),
       origin && turn === feed.inherited.at(-1) && note("Forked from ", sessionLink(origin)),
     ]);
@@ -85,7 +85,9 @@ export function chatPane(feed) {
         !turns.length && blank("chat", `Talk to ${feed.address.agent}`, "The first message creates this session."),
         h("div.conversation", hidden && button("Show earlier turns", showEarlier), shown, strays),
       ),
-      compose(commanding.error),
+      parent
+        ? h("footer.composer", problem(commanding.error?.message), h("p.hint", "This sub-agent takes its input from ", sessionLink(parent), "."))
+        : compose(commanding.error),
     ];
   };
 }

@@ -48,7 +48,7 @@ export function sessionPage(agent, id, inbox, signal) {
           h("span", { role: "status" }, feed.connected ? status !== undefined && pill(status?.status ?? "new") : pill("reconnecting")),
         ),
         h("nav.segments", { "aria-label": "View" }, to("chat", "chat", "Chat"), to("timeline", "timeline", "Timeline"), to("details", "info", "Details")),
-        button("Fork", fork, { symbol: "fork", busy: forking.busy, disabled: !status }),
+        !status?.parent && button("Fork", fork, { symbol: "fork", busy: forking.busy, disabled: !status }),
         problem(forking.error?.message),
       ),
       h("div.pane", { key: current }, content(current)),

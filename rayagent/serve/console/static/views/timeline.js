@@ -34,17 +34,21 @@ function turnCard(turn) {
   const now = Date.now();
   const spans = spansOf(turn, now);
   const scale = scaleOf(spans);
-  const title = turn.purpose === "answer" ? turn.input || `Turn ${turn.id}` : format.purpose(turn.purpose);
   const usage = turn.end?.usage ?? usageSoFar(spans);
   const facts = [format.sender(turn.source), turn.id, turn.model, format.duration((turn.end ? Date.parse(turn.end.at) : now) - Date.parse(turn.at)), format.tokens(usage)];
   const head = h("tr", h("th", "Event"), h("th.track", h("span.unseen", "When")), h("th.number", "Duration"), h("th.number.tokens", "Tokens"));
   return h(
     "article.card",
     { key: turn.id },
-    h("header", h("div", h("h2", title), h("p.muted", time(turn.at), " · ", facts.filter(Boolean).join(" · "))), pill(turn.status)),
+    h("header", h("div", h("h2", titleOf(turn)), h("p.muted", time(turn.at), " · ", facts.filter(Boolean).join(" · "))), pill(turn.status)),
     spans.length && h("table.spans", h("thead", head), h("tbody", spans.map((span) => row(span, scale, Date.parse(turn.at))))),
     turn.end?.error && h("p.problem", icon("alert"), h("span", turn.end.error.message)),
   );
+}
+
+function titleOf({ id, input, source, purpose }) {
+  if (purpose !== "answer") return format.purpose(purpose);
+  return source === "tool" ? "A result arrived" : input || `Turn ${id}`;
 }
 
 function row(span, scale, origin) {
