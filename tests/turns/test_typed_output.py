@@ -1,0 +1,51 @@
+import pytest
+from pydantic import BaseModel, field_validator
+
+from rayagent import Agent, ConfigError, Conflict, Limits, tool
+from rayagent.testing import cut, stall
+
+
+class Verdict(BaseModel):
+    score: int
+
+    @field_validator("score")
+    @classmethod
+    def is_known(cls, score):
+        return {1: 1, 2: 2}[score]
+
+
+async def test_an_invalid_answer_is_sent_back_with_the_reason(start):
+    rig = await start("Good!", '{"score": 7}', '```json\n{"score": 2}\n```', output_type=Verdict)
+    state = await rig.ask()
+    assert (state.output, state.output_as(Verdict).score) == ('{"score": 2}', 2)
+    assert '"score"' in rig.sent(0)[0][1]
+    assert "Invalid JSON" in rig.last_words(1) and "KeyError" in rig.last_words(2)
+
+
+async def test_an_answer_that_broke_off_is_judged_whole(start):
+    rig = await start(cut('{"sco'), 're": 1}', output_type=Verdict)
+    assert (await rig.ask()).output == '{"score": 1}'
+
+
+async def test_a_crash_does_not_refill_the_budget(start):
+    limits = Limits(output_attempts=2)
+    rig = await start("No.", stall("Hm"), "No.", output_type=Verdict, limits=limits)
+    turn = await rig.session.send("Go.")
+    await rig.until_shown("Hm")
+    await rig.crash()
+    state = await rig.rest(turn)
+    assert (state.status, state.error.code) == ("failed", "invalid_output")
+    with pytest.raises(Conflict, match="output_attempts"):
+        state.output_as(Verdict)
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [
+        {"output_type": dict},
+        {"output_type": Verdict, "tools": [tool(lambda: "", name="end", final=True)]},
+    ],
+)
+def test_an_unusable_output_type_is_refused(definition):
+    with pytest.raises(ConfigError, match="output_type"):
+        Agent("judge", model="ollama:any", **definition)
