@@ -4,6 +4,8 @@ import asyncio
 from typing import Any
 from urllib.parse import quote
 
+import httpx
+
 from rayagent.core.replies import Capacity
 from rayagent.models import connections
 from rayagent.models.model import Model
@@ -28,18 +30,25 @@ _MAX_OUTPUT = (
 )
 
 
-async def look_up(model: Model) -> Capacity:
-    """What a resolved model's server says within two seconds. The model's settings play no part."""
+async def look_up(model: Model) -> Capacity | None:
+    """What a resolved model's server says within two seconds. The model's settings play no part.
+
+    None if it gave no answer, but may later.
+    """
     try:
         async with asyncio.timeout(_WAIT_SECONDS):
             entry = await _entry(model)
+    except httpx.HTTPStatusError as error:
+        return Capacity() if error.response.status_code in (404, 405) else None
     except Exception:
         # A catalog is a convenience. Whatever is wrong with the server, the call will report it.
-        return Capacity()
+        return None
+    if entry is None:
+        return None
     return Capacity(_first_count(entry, _CONTEXT_WINDOW), _first_count(entry, _MAX_OUTPUT))
 
 
-async def _entry(model: Model) -> Json:
+async def _entry(model: Model) -> Json | None:
     if model.host == "api.anthropic.com":  # Its list is paged and has no aliases.
         return as_object(await _get(model, f"{model.base_url}/models/{quote(model.name)}"))
     listing = await _get(model, f"{model.base_url}/models")
@@ -50,7 +59,7 @@ async def _entry(model: Model) -> Json:
         return as_object(await _get(model, f"{root}/props"))
     entry = _find(entries, "id", model.name)
     if entry.get("owned_by") == "library":  # Ollama, which knows only once the model is loaded.
-        return _find((await _get(model, f"{root}/api/ps"))["models"], "name", model.name)
+        return _find((await _get(model, f"{root}/api/ps"))["models"], "name", model.name) or None
     return entry
 
 

@@ -1,4 +1,4 @@
-"""Each model's catalog entry, fetched once."""
+"""Each model's catalog entry, fetched once it can be had."""
 
 import asyncio
 
@@ -6,6 +6,8 @@ from rayagent.core.replies import Capacity
 from rayagent.models.catalog import look_up
 from rayagent.models.model import Model
 
+ASK_AGAIN_AFTER = 60.0
+"""Seconds for which a catalog that gave no answer is left alone."""
 _KEPT = 1000
 """Callers can name any model."""
 
@@ -18,5 +20,12 @@ class Catalog:
         if model.identity not in self._entries:
             if len(self._entries) >= _KEPT:
                 del self._entries[next(iter(self._entries))]
-            self._entries[model.identity] = asyncio.ensure_future(look_up(model))
+            self._entries[model.identity] = asyncio.ensure_future(self._fetch(model))
         return await asyncio.shield(self._entries[model.identity])
+
+    async def _fetch(self, model: Model) -> Capacity:
+        listed = await look_up(model)
+        if listed is None:
+            loop = asyncio.get_running_loop()
+            loop.call_later(ASK_AGAIN_AFTER, self._entries.pop, model.identity, None)
+        return listed or Capacity()

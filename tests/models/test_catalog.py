@@ -1,12 +1,15 @@
+import asyncio
 import json
 from contextlib import contextmanager
 
 import pytest
 
+from rayagent import Agent, Runtime
 from rayagent.core.replies import Capacity
 from rayagent.models.catalog import look_up
 from rayagent.models.model import Model
-from rayagent.testing import ScriptedModel, http_error, raw, silence
+from rayagent.session.catalog import Catalog
+from rayagent.testing import ScriptedModel, http_error, raw, say, silence
 from rayagent.testing.server import Server
 
 
@@ -38,10 +41,12 @@ def listing(**entry):
         (listing(metadata={"max_request_context_length": None}), Capacity()),
         (listing(context_length="big", top_provider=None, max_tokens=-1), Capacity()),
         (listing(id="another", context_length=900), Capacity()),
-        (raw("<html>"), Capacity()),
-        (raw('{"data": 5}'), Capacity()),
-        (http_error(500), Capacity()),
-        (silence(), Capacity()),
+        (http_error(404), Capacity()),
+        (raw("<html>"), None),
+        (raw('{"data": 5}'), None),
+        (http_error(401), None),
+        (http_error(500), None),
+        (silence(), None),
     ],
 )
 async def test_what_a_listing_says(page, capacity):
@@ -61,6 +66,40 @@ async def test_ollama_is_asked_about_the_loaded_model():
     }
     with serving(pages) as model:
         assert await look_up(model) == Capacity(4096)
+        pages["/api/ps"] = raw('{"models": []}')
+        assert await look_up(model) is None
+
+
+@pytest.mark.parametrize(
+    ("first", "later"), [(http_error(503), Capacity(900)), (listing(), Capacity())]
+)
+async def test_only_a_catalog_that_gave_no_answer_is_asked_again(monkeypatch, first, later):
+    monkeypatch.setattr("rayagent.session.catalog.ASK_AGAIN_AFTER", 0)
+    catalog, pages = Catalog(), {"/v1/models": first}
+    with serving(pages) as model:
+        assert await catalog.capacity(model) == Capacity()
+        pages["/v1/models"] = listing(context_length=900)
+        await asyncio.sleep(0.01)
+        assert await catalog.capacity(model) == later
+
+
+async def test_a_session_gets_the_limits_once_the_catalog_is_back(monkeypatch, tmp_path):
+    monkeypatch.setattr("rayagent.session.catalog.ASK_AGAIN_AFTER", 0.05)
+    pages, limits = {"/v1/models": http_error(503)}, []
+
+    def answer(request):
+        limits.append(request.json["max_tokens"])
+        return say("Hello.")(request)
+
+    pages["/v1/chat/completions"] = answer
+    with serving(pages) as model:
+        async with Runtime(Agent("desk", model=model), store=tmp_path, local=True) as runtime:
+            session = runtime.session("desk", "one")
+            await (await session.send("Hi.")).wait()
+            pages["/v1/models"] = listing(max_tokens=500)
+            await asyncio.sleep(0.06)
+            await (await session.send("Hi.")).wait()
+    assert limits == [16_384, 500]
 
 
 async def test_the_scripted_catalog_is_not_counted_as_a_request():

@@ -1,14 +1,16 @@
 """Jobs that talk to a model. The rules say what to ask, and what the answer means."""
 
+import asyncio
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from rayagent.core.messages import AssistantMessage
 from rayagent.core.milestones import ModelReplied
-from rayagent.core.replies import Delta, Failure, Prompt, Reply
+from rayagent.core.replies import Capacity, Delta, Failure, Prompt, Reply
 from rayagent.core.rules import attempts, compaction, prompts
 from rayagent.core.rules.endings import fail
 from rayagent.models.model import Model
+from rayagent.session import catalog
 from rayagent.session.jobs import steps
 from rayagent.session.work import Emit, ModelWork, Signal
 from rayagent.tools import answers
@@ -24,7 +26,11 @@ async def look_up(driver: "Driver", identity: str) -> None:
     if isinstance(keyed, Failure):
         driver.record([fail(driver.scene.turn, keyed.code, keyed.message, model=model.name)])
     else:
-        driver.crew.catalog[identity] = await driver.crew.calls.capacity(keyed)
+        known = driver.crew.catalog
+        known[identity] = await driver.crew.calls.capacity(keyed)
+        if known[identity] == Capacity():  # The look-up may have failed.
+            loop = asyncio.get_running_loop()
+            loop.call_later(catalog.ASK_AGAIN_AFTER, known.pop, identity, None)
         driver.record([])
 
 
