@@ -35,7 +35,11 @@ _OVERFLOW = _any_of(
 _RATE_LIMIT = _any_of(r"rate[ _-]?limit", r"too many requests", r"tokens per min", r"throttl")
 _QUOTA = _any_of(
     r"insufficient[_ ](quota|credits|balance)",
-    r"credit balance is too low",
+    r"credit[_ ]balance[_ ](is too low|exhausted)",
+    r"(spend|organization_usage)_limit_(exceeded|reached)",
+    r"specified (workspace )?API usage limits",
+    # One request that is over a whole minute's allowance, so no wait helps.
+    r"request too large for .{0,200}tokens per min",
     r"billing_(error|hard_limit)",
     r'"quotaId":"[^"]*PerDay',
 )
@@ -47,10 +51,12 @@ _STATUS_OF_KIND = (
     (429, _any_of("rate_?limit", "resource_exhausted")),
     (401, _any_of("authentication", "invalid_api_key", "unauthenticated")),
     (403, _any_of("permission")),
-    (404, _any_of("not_?found")),
-    (400, _any_of("invalid", "bad_?request", "content_(filter|policy)", "policy_violation")),
+    (404, _any_of("(?<!image_file_)not_?found")),
+    (400, _any_of("invalid", "bad_?request", "content_filter", "policy", "image", "residency")),
 )
 _RETRY_IN_BODY = re.compile(r'"(?:retryDelay|retry_after|retry_after_seconds)":"?(\d+(?:\.\d+)?)')
+# An error inside a stream has no headers, and OpenAI gives the delay only in words.
+_RETRY_IN_WORDS = re.compile(r"try again in (?:(\d{1,4})m)?(\d{1,6}(?:\.\d+)?)(m?s)\b")
 
 
 def classify(error: ProviderError, model: Model) -> Fault:
@@ -92,6 +98,8 @@ def _remedy(status: int, body: str) -> tuple[str, str]:
         return "bad_key", "Check the model's api_key, or its provider's key variable."
     if status == 403:
         return "forbidden", "Check that the key may use this model."
+    if status in (400, 404) and "v1/responses" in body and "v1/chat/completions" in body:
+        return "bad_request", 'Pass Model(..., protocol="responses").'
     if status == 404 and "model" in body.lower():
         return "model_not_found", "Check the model's name and its base_url."
     if status in (404, 405) or status < 400:
@@ -141,8 +149,12 @@ def _delay(headers: Mapping[str, str], body: str) -> float | None:
         return seconds
     if (date := parsedate_tz(header)) and date[0] < 10_000:
         return max(0.0, mktime_tz(date) - time.time())
-    match = _RETRY_IN_BODY.search(body)
-    return _number(match[1]) if match else None
+    if match := _RETRY_IN_BODY.search(body):
+        return _number(match[1])
+    if match := _RETRY_IN_WORDS.search(body):
+        minutes, amount, unit = match.groups()
+        return 60 * int(minutes or 0) + float(amount) / (1000 if unit == "ms" else 1)
+    return None
 
 
 def _number(text: str) -> float | None:

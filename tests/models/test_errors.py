@@ -40,7 +40,18 @@ def google_quota(period):
         (answer(429, error("Rate limit: the prompt is too long for your tier")), RATE_LIMITED),
         (answer(429, google_quota("PerMinute")), RATE_LIMITED),
         (answer(429, google_quota("PerDay")), ("fatal", "quota_exceeded")),
-        (answer(429, error(code="insufficient_quota")), ("fatal", "quota_exceeded")),
+        *(
+            (answer(status, body), ("fatal", "quota_exceeded"))
+            for status, body in [
+                (429, error(code="insufficient_quota")),
+                (429, error(code="credit_balance_exhausted")),
+                (429, error(code="project_spend_limit_exceeded")),
+                (429, error(code="organization_usage_limit_exceeded")),
+                (429, error("Request too large for m on tokens per min (TPM): Limit 30000")),
+                (429, error(details={"error_code": "enforced_spend_limit_reached"})),
+                (400, error("You have reached your specified API usage limits.")),
+            ]
+        ),
         (answer(402, error()), ("fatal", "quota_exceeded")),
         (answer(401, {"error": "Who?"}), ("fatal", "bad_key")),
         (answer(403, ""), ("fatal", "forbidden")),
@@ -110,6 +121,20 @@ async def test_an_error_inside_a_200_is_classified_by_its_own_code(protocol, str
     assert outcome(await reply_to(stream, model={"protocol": protocol})) == expected
 
 
+@pytest.mark.parametrize(
+    "code", ["bio_policy", "data_residency_mismatch", "image_too_large", "image_file_not_found"]
+)
+async def test_a_response_that_failed_for_its_input_is_not_retried(code):
+    stream = response(status="failed", **error(code=code))
+    reply = await reply_to(stream, model={"protocol": "responses"})
+    assert outcome(reply) == ("fatal", "bad_request")
+
+
+async def test_a_model_that_needs_responses_names_the_setting():
+    wording = "Function tools are not supported for m in /v1/chat/completions. Use /v1/responses."
+    assert 'protocol="responses"' in (await reply_to(http_error(400, wording))).failure.message
+
+
 async def test_a_failed_attempt_keeps_its_text_and_usage():
     stream = message(*text_block(0, "So far"), {"type": "error"} | error(type="overloaded_error"))
     reply = await reply_to(stream, model={"protocol": "messages"})
@@ -124,6 +149,10 @@ async def test_a_failed_attempt_keeps_its_text_and_usage():
         (answer(503, error(), retry_after=formatdate(0, usegmt=True)), 0),
         (answer(429, google_quota("PerMinute")), 37),
         (answer(429, error(metadata={"retry_after_seconds": 4})), 4),
+        *(
+            (sse(error(f"Please try again in {words}.", code="rate_limit_exceeded")), seconds)
+            for words, seconds in [("6.5s", 6.5), ("250ms", 0.25), ("1m2s", 62)]
+        ),
         *((answer(429, error(), retry_after=junk), None) for junk in ("soon", "nan", "inf", "-1")),
     ],
 )

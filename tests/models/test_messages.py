@@ -6,7 +6,7 @@ import pytest
 from rayagent.core.messages import AssistantMessage, ImageRef, ToolCall, ToolMessage, UserMessage
 from rayagent.models.model import Model
 from tests.models.streams import RICH, TEXT, block, message, text_block, thinking_block, tool_block
-from tests.models.support import ADD, body, calls_of, reply_to, stored
+from tests.models.support import ADD, body, calls_of, reply_to, sse, stored
 
 MODEL = Model("claude-opus-4-7", base_url="http://localhost/v1", protocol="messages")
 SEARCH = {"type": "server_tool_use", "id": "srv_1", "name": "web_search", "input": {"query": "x"}}
@@ -155,3 +155,10 @@ async def test_an_unstreamed_reply():
         json.dumps({"type": "message", "content": content, "stop_reason": "tool_use"})
     )
     assert (reply.text, calls_of(reply)) == ("Sure.", [("add", '{"a": 1}')])
+
+
+async def test_thinking_tokens_are_counted_as_reasoning():
+    usage = {"output_tokens": 81, "output_tokens_details": {"thinking_tokens": 23}}
+    end = {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage}
+    reply = await read(sse(*text_block(0, "Yes."), end))
+    assert (reply.usage.output_tokens, reply.usage.reasoning_tokens) == (81, 23)

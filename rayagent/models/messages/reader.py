@@ -76,11 +76,17 @@ class MessagesReader(Reader):
 
     def _count(self, usage: Json | None) -> None:
         # Counts are cumulative, and a later report may leave some out.
-        counts = self._counts
-        counts |= {name: as_count(n) for name, n in as_object(usage).items() if as_count(n)}
+        counts, usage = self._counts, as_object(usage)
+        reported = as_object(usage.get("output_tokens_details")) | usage
+        counts |= {name: as_count(n) for name, n in reported.items() if as_count(n)}
         cached = counts.get("cache_read_input_tokens", 0)
         fresh = counts.get("input_tokens", 0) + counts.get("cache_creation_input_tokens", 0)
-        self.usage = Usage(fresh + cached, counts.get("output_tokens", 0), cached)
+        self.usage = Usage(
+            input_tokens=fresh + cached,
+            output_tokens=counts.get("output_tokens", 0),
+            cached_tokens=cached,
+            reasoning_tokens=counts.get("thinking_tokens", 0),
+        )
 
     def _open(self, index: int, start: Json) -> _Block:
         block = self._blocks_by_index[index] = _Block(start)
