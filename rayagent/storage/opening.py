@@ -36,6 +36,11 @@ def open_store(url: str | os.PathLike[str]) -> Store:
             "The store's URL is not of the form s3://bucket/prefix. The server's address goes in "
             "AWS_ENDPOINT_URL, and credentials in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
         )
+    if bucket.endswith(("--x-s3", "--xa-s3")):
+        raise ConfigError(
+            "A directory bucket (S3 Express) cannot be a store, because it does not list keys in "
+            "order. Give s3://bucket/prefix with a general purpose bucket."
+        )
     prefix = "".join(f"{segment}/" for segment in segments)
     return S3Store(bucket, prefix, Connection.from_environment())
 

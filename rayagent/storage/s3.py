@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 _CONCURRENT_REQUESTS = 64
 _PAGE_SIZE = 1000
+_CUT_UPLOAD = ("RequestTimeout", "IncompleteBody")
+"""Both come with the status 400."""
 _SET_CREDENTIALS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or use a profile or a role"
 
 _threads = ThreadPoolExecutor(_CONCURRENT_REQUESTS, thread_name_prefix="rayagent-s3")
@@ -154,6 +156,8 @@ class S3Store:
 
     def _send(self, send: Callable[["S3Client"], T]) -> T:
         from botocore.exceptions import BotoCoreError, ClientError
+        from botocore.parsers import ResponseParserError
+        from urllib3.exceptions import HTTPError
 
         # Causes are dropped because a server's error text can quote the access key.
         try:
@@ -164,6 +168,9 @@ class S3Store:
             raise self._refusal(error) from None
         except BotoCoreError as error:
             raise self._failure(error) from None
+        except (HTTPError, ResponseParserError) as error:
+            # botocore lets these through: a TLS failure within a body, and a garbled listing.
+            raise self._unreachable(error) from None
 
     @property
     def _place(self) -> str:
@@ -183,7 +190,7 @@ class S3Store:
             )
         if status == 501:
             return ConfigError(f"{problem} Use a store that supports conditional writes.")
-        if status >= 500 or status in (408, 409, 429) or code == "RequestTimeout":
+        if status >= 500 or status in (408, 409, 429) or code in _CUT_UPLOAD:
             return Unavailable(f"{problem} Try again shortly.")
         return ConfigError(f"{problem} Check the bucket, AWS_ENDPOINT_URL and AWS_DEFAULT_REGION.")
 
@@ -197,13 +204,16 @@ class S3Store:
             exceptions.IncompleteReadError,
         )
         if isinstance(error, passing):
-            return Unavailable(
-                f"Cannot reach the store {self._place} ({type(error).__name__}). "
-                "Check that it is up, and that AWS_ENDPOINT_URL is right."
-            )
+            return self._unreachable(error)
         if isinstance(error, exceptions.NoCredentialsError):
             return ConfigError(f"Found no credentials for {self._place}. {_SET_CREDENTIALS}.")
         return ConfigError(f"Cannot use {self._place}; check the AWS settings. {error}")
+
+    def _unreachable(self, error: Exception) -> Unavailable:
+        return Unavailable(
+            f"Cannot reach the store {self._place} ({type(error).__name__}). "
+            "Check that it is up, and that AWS_ENDPOINT_URL is right."
+        )
 
 
 def _restore(fields: str) -> S3Store:

@@ -13,6 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+import urllib3
 
 from rayagent.errors import ConfigError, InvalidInput, Unavailable
 from rayagent.storage.folder import FolderStore
@@ -47,11 +48,11 @@ def careless_server():
         protocol_version = "HTTP/1.1"
 
         def do_GET(self):
-            self.answer(404, b"<Error><Code>NoSuchKey</Code></Error>")
+            self.answer(*server.get_answer)
 
         def do_PUT(self):
             self.rfile.read(int(self.headers["Content-Length"]))
-            self.answer(server.put_status)
+            self.answer(server.put_status, server.put_body)
 
         def do_DELETE(self):
             self.answer(204)
@@ -65,7 +66,8 @@ def careless_server():
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.endpoint = f"http://127.0.0.1:{server.server_port}"
-        server.put_status, server.requests = 200, []
+        server.put_status, server.put_body, server.requests = 200, b"", []
+        server.get_answer = 404, b"<Error><Code>NoSuchKey</Code></Error>"
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()
@@ -221,6 +223,29 @@ class TestS3:
         with pytest.raises(error, match=f"answered {status}"):
             await open_at(careless_server.endpoint).create("a", b"1")
 
+    async def test_a_cut_upload_is_unavailable(self, careless_server, open_at):
+        careless_server.put_status = 400
+        careless_server.put_body = b"<Error><Code>IncompleteBody</Code></Error>"
+        with pytest.raises(Unavailable, match="IncompleteBody"):
+            await open_at(careless_server.endpoint).create("a", b"1")
+
+    async def test_a_garbled_listing_is_unavailable(self, careless_server, open_at, monkeypatch):
+        monkeypatch.setattr("botocore.endpoint.time.sleep", lambda _: None)
+        careless_server.get_answer = 200, b"<ListBucketResult><Contents><Key>pre"
+        with pytest.raises(Unavailable):
+            await open_at(careless_server.endpoint).keys("a/")
+
+    async def test_tls_failing_in_a_body_is_unavailable(
+        self, careless_server, open_at, monkeypatch
+    ):
+        def read(*_):
+            raise urllib3.exceptions.SSLError("bad record mac")
+
+        monkeypatch.setattr(urllib3.HTTPResponse, "read", read)
+        careless_server.get_answer = 200, b"1"
+        with pytest.raises(Unavailable, match="SSLError"):
+            await open_at(careless_server.endpoint).get("a")
+
     async def test_a_server_that_never_answers_is_unavailable(self, open_at):
         with socket.create_server(("127.0.0.1", 0)) as silent:
             store = open_at(f"http://127.0.0.1:{silent.getsockname()[1]}")
@@ -301,6 +326,10 @@ class TestOpening:
         with pytest.raises(ConfigError, match="s3://bucket/prefix") as refusal:
             open_store(url)
         assert "hunter2" not in str(refusal.value)
+
+    def test_a_directory_bucket_is_refused(self):
+        with pytest.raises(ConfigError, match="does not list keys in order"):
+            open_store("s3://b--usw2-az1--x-s3/p")
 
     def test_broken_settings_are_refused(self, open_at):
         with pytest.raises(ConfigError, match="Set AWS_ENDPOINT_URL"):
