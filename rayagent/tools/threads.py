@@ -18,7 +18,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Ending:
+class Captured:
     """A value or an exception. Futures mistreat some of those: StopIteration, SystemExit."""
 
     value: Any = None
@@ -35,7 +35,7 @@ class UserThread:
 
     def __init__(self) -> None:
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._abandoned: Future[Ending] | None = None
+        self._abandoned: Future[Captured] | None = None
         threading.Thread(target=_work, args=[self._jobs], name="rayagent-tool", daemon=True).start()
         weakref.finalize(self, self._jobs.put, None)
 
@@ -45,14 +45,14 @@ class UserThread:
         return self._abandoned is not None and not self._abandoned.done()
 
     async def run(self, function: Callable[[], Any]) -> Any:
-        future: Future[Ending] = Future()
+        future: Future[Captured] = Future()
         self._jobs.put(partial(contextvars.copy_context().run, _fulfil, future, function))
         try:
-            ending = await asyncio.wrap_future(future)
+            captured = await asyncio.wrap_future(future)
         except asyncio.CancelledError:
             self._abandoned = future
             raise
-        return ending.unwrap()
+        return captured.unwrap()
 
 
 def is_async(function: Callable[..., Any]) -> bool:
@@ -71,10 +71,10 @@ def _work(jobs: queue.SimpleQueue[Callable[[], None] | None]) -> None:
         job()
 
 
-def _fulfil(future: Future[Ending], function: Callable[[], Any]) -> None:
+def _fulfil(future: Future[Captured], function: Callable[[], Any]) -> None:
     if future.set_running_or_notify_cancel():
         try:
-            ending = Ending(function())
+            captured = Captured(function())
         except BaseException as error:
-            ending = Ending(error=error)
-        future.set_result(ending)
+            captured = Captured(error=error)
+        future.set_result(captured)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 from weakref import WeakValueDictionary
 
-from rayagent.tools.threads import Ending, UserThread
+from rayagent.tools.threads import Captured, UserThread
 
 _lock = threading.Lock()
 _warm: dict[str, "Warm"] = {}
@@ -24,26 +24,26 @@ class Warm:
         self._loop = asyncio.get_running_loop()
         self._needs_loop = True
         # A task of its own, so that a cancelled call leaves the work done for the next one.
-        self._ending = asyncio.run_coroutine_threadsafe(self._set_up(setup), self._loop)
+        self._captured = asyncio.run_coroutine_threadsafe(self._set_up(setup), self._loop)
 
     @property
     def is_usable(self) -> bool:
-        failed = self._ending.done() and (
-            self._ending.cancelled() or self._ending.result().error is not None
+        failed = self._captured.done() and (
+            self._captured.cancelled() or self._captured.result().error is not None
         )
         orphaned = self._needs_loop and self._loop.is_closed()
         return not (failed or orphaned or self.thread.is_stuck)
 
     async def state(self) -> Any:
-        return (await asyncio.shield(asyncio.wrap_future(self._ending))).unwrap()
+        return (await asyncio.shield(asyncio.wrap_future(self._captured))).unwrap()
 
-    async def _set_up(self, setup: Callable[[], Any]) -> Ending:
+    async def _set_up(self, setup: Callable[[], Any]) -> Captured:
         try:
             value = await self.thread.run(setup)
             self._needs_loop = inspect.isawaitable(value)
-            return Ending(await value if self._needs_loop else value)
+            return Captured(await value if self._needs_loop else value)
         except (Exception, SystemExit, KeyboardInterrupt) as error:
-            return Ending(error=error)
+            return Captured(error=error)
 
 
 def warm_up(setup_id: str, setup: Callable[[], Any]) -> Warm:
