@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rayagent.agent import Agent
     from rayagent.blocking import run
+    from rayagent.client import Client
     from rayagent.core.events import Event
     from rayagent.core.images import Image
     from rayagent.core.limits import Limits
@@ -47,6 +48,7 @@ __all__ = [
     "Agent",
     "BackgroundCall",
     "Call",
+    "Client",
     "ConfigError",
     "Conflict",
     "Deferred",
@@ -101,6 +103,7 @@ _MODULES = (
     "session.scaling",
     "core.events",
     "handles",
+    "client.client",
     "runtime",
     "blocking",
 )

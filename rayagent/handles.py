@@ -5,7 +5,7 @@ import secrets
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, get_args
+from typing import Any, Protocol, get_args
 
 from rayagent.core import commands, inputs
 from rayagent.core.commands import Address, WhenBusy
@@ -15,15 +15,47 @@ from rayagent.core.rules import files, timers
 from rayagent.core.shapes import File, Message, SessionStatus, Timer, TurnState
 from rayagent.errors import InvalidInput
 from rayagent.models.model import Model
-from rayagent.session.service import Service
 from rayagent.tools.output import to_result
+
+
+class Backend(Protocol):
+    """What handles ask: a runtime's own `Service`, or a server over HTTP."""
+
+    async def obey(self, address: Address, command: commands.Command) -> str:
+        """Returns once it is stored, with the id of the turn or timer that it made, if any."""
+
+    async def fork(
+        self, source: Address, turn_id: str | None, target: Address, metadata: dict[str, Any]
+    ) -> None: ...
+
+    async def storable(self, agent: str, model: Model | str) -> dict[str, Any]:
+        """A turn's own model, as a `Send` carries it."""
+
+    async def status(self, address: Address) -> SessionStatus: ...
+
+    async def turn(self, address: Address, turn_id: str, wait: float = 0) -> TurnState:
+        """The turn's state once it is at rest, or as it is after `wait` seconds."""
+
+    def events(
+        self, address: Address, after: str | None, follow: bool
+    ) -> AsyncIterator[AnyEvent]: ...
+
+    def turn_events(
+        self, address: Address, turn_id: str, after: str | None
+    ) -> AsyncIterator[AnyEvent]: ...
+
+    async def messages(self, address: Address) -> tuple[list[Message], str | None]: ...
+
+    async def files(self, address: Address) -> list[File]: ...
+
+    async def file(self, address: Address, path: str) -> bytes: ...
 
 
 class Turn:
     """One input, through to its answer."""
 
-    def __init__(self, service: Service, address: Address, id: str) -> None:
-        self._service, self._address = service, address
+    def __init__(self, backend: Backend, address: Address, id: str) -> None:
+        self._backend, self._address = backend, address
         self.id = id
 
     def __repr__(self) -> str:
@@ -31,15 +63,15 @@ class Turn:
 
     def events(self, after: str | None = None) -> AsyncIterator[AnyEvent]:
         """Its events, from the start or after a cursor, until it ends or waits for a person."""
-        return self._service.turn_events(self._address, self.id, after)
+        return self._backend.turn_events(self._address, self.id, after)
 
     async def state(self) -> TurnState:
-        return await self._service.turn(self._address, self.id)
+        return await self._backend.turn(self._address, self.id)
 
     async def wait(self, timeout: float | None = None) -> TurnState:
         """Its state once it ends or waits for a person. Raises TimeoutError; the turn goes on."""
         wait = math.inf if timeout is None else timeout
-        state = await self._service.turn(self._address, self.id, wait)
+        state = await self._backend.turn(self._address, self.id, wait)
         if not state.at_rest:
             raise TimeoutError(f"Turn {self.id} is still {state.status} after {timeout:g} s.")
         return state
@@ -49,7 +81,7 @@ class Turn:
         state = await self.state()
         while state.finished_at is None:
             target = state.steered_into or self.id
-            await self._service.obey(self._address, commands.Cancel(target))
+            await self._backend.obey(self._address, commands.Cancel(target))
             # A steer can be taken into the running turn just before the cancel arrives.
             state = await self.state()
             if (state.steered_into or self.id) == target:
@@ -59,8 +91,8 @@ class Turn:
 class Session:
     """One durable conversation with an agent. The first input creates it."""
 
-    def __init__(self, service: Service, agent: str, id: str) -> None:
-        self._service = service
+    def __init__(self, backend: Backend, agent: str, id: str) -> None:
+        self._backend = backend
         self._address = Address(agent, inputs.identifier(id, "session id"))
         self.agent, self.id = agent, id
 
@@ -131,9 +163,9 @@ class Session:
         It has the conversation, the files and the unknown effects, and no timer. Making the same
         fork again returns it as it is.
         """
-        fork = Session(self._service, self.agent, secrets.token_hex(8) if id is None else id)
+        fork = Session(self._backend, self.agent, secrets.token_hex(8) if id is None else id)
         turn_id = None if turn is None else inputs.identifier(turn, "turn id")
-        await self._service.fork(self._address, turn_id, fork._address, inputs.metadata(metadata))
+        await self._backend.fork(self._address, turn_id, fork._address, inputs.metadata(metadata))
         return fork
 
     async def schedule(
@@ -166,25 +198,25 @@ class Session:
         await self._obey(commands.Unschedule(inputs.identifier(id, "timer id")))
 
     def turn(self, id: str) -> Turn:
-        return Turn(self._service, self._address, inputs.identifier(id, "turn id"))
+        return Turn(self._backend, self._address, inputs.identifier(id, "turn id"))
 
     def events(self, after: str | None = None, *, follow: bool = True) -> AsyncIterator[AnyEvent]:
         """Every event, from the start or after a cursor. Endless, unless `follow` is False."""
-        return self._service.events(self._address, after, follow)
+        return self._backend.events(self._address, after, follow)
 
     async def messages(self) -> list[Message]:
         """The full history, whatever has been compacted."""
-        return (await self._service.messages(self._address))[0]
+        return (await self._backend.messages(self._address))[0]
 
     async def status(self) -> SessionStatus:
-        return await self._service.status(self._address)
+        return await self._backend.status(self._address)
 
     async def files(self) -> list[File]:
         """The workspace, with any tool output that was too long to show the model."""
-        return await self._service.files(self._address)
+        return await self._backend.files(self._address)
 
     async def file(self, path: str) -> bytes:
-        return await self._service.file(self._address, files.canonical_path(path))
+        return await self._backend.file(self._address, files.canonical_path(path))
 
     async def put_file(
         self, path: str, data: bytes | str, *, metadata: Mapping[str, Any] | None = None
@@ -237,7 +269,7 @@ class Session:
 
     async def resume(self) -> None:
         """Carry on any interrupted work now. Only a runtime that does not sweep needs this."""
-        await self._service.obey(self._address, commands.Resume())
+        await self._backend.obey(self._address, commands.Resume())
 
     async def delete(self) -> None:
         """Stop the session and erase its contents. Its id can then start a new one."""
@@ -251,11 +283,11 @@ class Session:
         if limits:
             command = replace(command, limits=limits.model_dump(exclude_unset=True))
         if model:
-            command = replace(command, model=await self._service.storable(self.agent, model))
+            command = replace(command, model=await self._backend.storable(self.agent, model))
         return self.turn(await self._obey(command))
 
     async def _obey(self, command: commands.Command) -> str:
-        return await self._service.obey(self._address, command)
+        return await self._backend.obey(self._address, command)
 
 
 def _call_id(given: str) -> str:

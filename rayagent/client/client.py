@@ -3,7 +3,7 @@
 import os
 from collections.abc import AsyncIterator, Mapping
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Self
 
 from rayagent.client.connection import Connection
 from rayagent.client.remote import Remote
@@ -57,7 +57,7 @@ class Client:
         await self.close()
 
     def session(self, agent: "Agent | str", id: str) -> Session:
-        return Session(cast(Any, self._remote), _name_of(agent), id)
+        return Session(self._remote, _name_of(agent), id)
 
     async def agents(self) -> list[str]:
         """The names of the agents that this caller may send to."""

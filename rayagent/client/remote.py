@@ -9,10 +9,10 @@ from rayagent.client import routes, streams
 from rayagent.client.connection import Connection
 from rayagent.client.decoding import shape
 from rayagent.client.failures import not_our_api
-from rayagent.core import commands, inputs
+from rayagent.core import commands
 from rayagent.core.commands import Address
 from rayagent.core.events import AnyEvent
-from rayagent.core.shapes import Message, SessionStatus, TurnState
+from rayagent.core.shapes import File, Message, SessionStatus, TurnState
 from rayagent.errors import InvalidInput
 from rayagent.models.model import Model
 
@@ -39,7 +39,13 @@ class Remote:
             return ""  # A server sweeps, so it resumes its sessions unasked.
         method, path, options = routes.request_for(address, command)
         answer = await self._ask(method, path, **options)
-        return str(answer["id"]) if isinstance(command, commands.Send) else ""
+        return str(answer["id"]) if isinstance(command, commands.Send | commands.Schedule) else ""
+
+    async def fork(
+        self, source: Address, turn_id: str | None, target: Address, metadata: dict[str, Any]
+    ) -> None:
+        body = {"id": target.session, "turn": turn_id, "metadata": metadata}
+        await self._ask("POST", routes.of_session(source, "fork"), json=body)
 
     async def status(self, address: Address) -> SessionStatus:
         answer = await self._ask("GET", routes.of_session(address), params=_MISSING_OK)
@@ -82,9 +88,12 @@ class Remote:
         found = self._listed(routes.of_session(address, "messages"), "messages", **_MISSING_OK)
         return [shape(Message, each) async for each in found], None
 
+    async def files(self, address: Address) -> list[File]:
+        found = self._listed(routes.of_session(address, "files"), "files", **_MISSING_OK)
+        return [shape(File, each) async for each in found]
+
     async def file(self, address: Address, path: str) -> bytes:
-        where = routes.of_session(address, "files", inputs.identifier(path, "path"))
-        return await self._connection.request("GET", where)
+        return await self._connection.request("GET", routes.of_session(address, "files", path))
 
     async def agents(self) -> AsyncIterator[str]:
         async for agent in self._listed("/v1/agents", "agents"):

@@ -1,8 +1,10 @@
 """Where things are in the HTTP API, and the request that carries each command."""
 
+import json
 import re
 from base64 import b64encode
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -10,6 +12,9 @@ from rayagent.core import commands, inputs
 from rayagent.core.commands import Address
 from rayagent.core.digests import digest
 from rayagent.core.images import Image
+
+_BYTES = "application/octet-stream"
+_YEAR_9999 = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
 class Request(NamedTuple):
@@ -34,6 +39,8 @@ def request_for(address: Address, command: commands.Command) -> Request:
     match command:
         case commands.Send(purpose="compact"):
             return post("compact", request_id=command.request_id)
+        case commands.Send(purpose="regenerate"):
+            return post("regenerate", **_turn_options(command))
         case commands.Send():
             return post(
                 "turns",
@@ -51,6 +58,29 @@ def request_for(address: Address, command: commands.Command) -> Request:
             return post("calls", call, "result", result=result.text, images=images, by=by)
         case commands.Settle(call, applied, by, reason):
             return post("calls", call, "settlement", applied=applied, by=by, reason=reason)
+        case commands.Detach(call):
+            return post("calls", call, "background")
+        case commands.Halt(call):
+            return post("calls", call, "cancel")
+        case commands.Schedule():
+            return post(
+                "timers",
+                request_id=command.request_id,
+                input=command.text,
+                at=None if command.at is None else _as_date(command.at),
+                delay=command.delay,
+                cron=command.cron or None,
+                timezone=command.timezone or None,
+                metadata=command.metadata,
+            )
+        case commands.Unschedule(timer):
+            return Request("DELETE", of_session(address, "timers", timer), {})
+        case commands.PutFile(path, data, metadata):
+            headers = {"content-type": _BYTES, "rayagent-metadata": json.dumps(metadata)}
+            options = {"content": data, "headers": headers}
+            return Request("PUT", of_session(address, "files", path), options)
+        case commands.DeleteFile(path):
+            return Request("DELETE", of_session(address, "files", path), {})
         case commands.Delete():
             return Request("DELETE", of_session(address), {})
     raise TypeError(f"No route takes a {type(command).__name__}.")
@@ -75,6 +105,11 @@ def _images(images: Iterable[Image]) -> list[dict[str, str]]:
 def _segment(name: str) -> str:
     # As they are, "." and ".." would be resolved away before the request is sent.
     return quote(name, safe="") if name.strip(".") else "%2E" * len(name)
+
+
+def _as_date(at: float) -> str:
+    # An offset can put a time outside what UTC can write. Its meaning is the same at these bounds.
+    return datetime.fromtimestamp(min(max(at, 0), _YEAR_9999), UTC).isoformat()
 
 
 def _as_header(request_id: str) -> str:

@@ -15,7 +15,7 @@ from rayagent.serve.access import Access, configured_key
 from rayagent.serve.closing import Closing
 from rayagent.serve.context import Front
 from rayagent.serve.gate import Gate
-from rayagent.serve.routes import calls, health, listings, sessions, turns
+from rayagent.serve.routes import calls, files, health, listings, sessions, timers, turns
 from rayagent.serve.sse import StreamInterrupted
 from rayagent.session.service import Service
 
@@ -23,6 +23,8 @@ _ROUTERS = (
     turns.router,
     sessions.router,
     calls.router,
+    timers.router,
+    files.router,
     listings.router,
     health.router,
     protocols.router,

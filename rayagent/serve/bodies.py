@@ -1,15 +1,16 @@
 """The JSON that only HTTP has. The rest is the shapes of the core."""
 
 from base64 import b64decode
+from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, create_model
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, create_model
 
 from rayagent.core import inputs
 from rayagent.core.commands import WhenBusy
 from rayagent.core.images import Image
 from rayagent.core.limits import Limits
-from rayagent.core.shapes import Message, SessionStatus
+from rayagent.core.shapes import File, Message, SessionStatus, Timer
 from rayagent.errors import InvalidInput
 from rayagent.tools.output import MAX_OUTPUT_IMAGES
 
@@ -47,25 +48,51 @@ _LIMITS: dict[str, Any] = {
 TurnLimits = create_model("TurnLimits", __base__=Body, **_LIMITS)
 
 
-class NewTurn(Body):
-    input: str | Annotated[list[str | ImageInput], Field(max_length=_MAX_PARTS)]
-    when_busy: WhenBusy = "queue"
+class TurnOptions(Body):
     metadata: dict[str, Any] | None = None
     """Stored, and given to tools and hooks. The model never sees it."""
-    context: dict[str, Any] | None = None
-    """Short facts for the model, such as a page's title."""
     model: Annotated[str, Field(min_length=1, max_length=256)] | None = None
     """For this turn alone: a model on a server that the agents use already."""
     limits: TurnLimits | None = None  # type: ignore[valid-type]
     """For this turn alone, and no higher than the agent's."""
+
+    def asked_limits(self) -> dict[str, Any]:
+        return self.model_dump(include={"limits"}, exclude_unset=True).get("limits") or {}
+
+
+class NewTurn(TurnOptions):
+    input: str | Annotated[list[str | ImageInput], Field(max_length=_MAX_PARTS)]
+    when_busy: WhenBusy = "queue"
+    context: dict[str, Any] | None = None
+    """Short facts for the model, such as a page's title."""
 
     def content(self) -> inputs.Input:
         if isinstance(self.input, str):
             return self.input
         return [part if isinstance(part, str) else part.decoded() for part in self.input]
 
-    def asked_limits(self) -> dict[str, Any]:
-        return self.model_dump(include={"limits"}, exclude_unset=True).get("limits") or {}
+
+class NewFork(Body):
+    id: str
+    """Of the new session."""
+    turn: str | None = None
+    """The turn at whose end it branches off. The last that ended, unless given."""
+    metadata: dict[str, Any] | None = None
+    """Added to that of the source."""
+
+
+class NewTimer(Body):
+    """Exactly one of `at`, `delay` and `cron`."""
+
+    input: str
+    at: datetime | None = None
+    delay: StrictFloat | None = None
+    """In seconds."""
+    cron: str | None = None
+    timezone: str | None = None
+    """Such as `Europe/Paris`. It applies to `cron`, and to an `at` that has no offset."""
+    metadata: dict[str, Any] | None = None
+    """For each turn that it starts."""
 
 
 class Decision(Body):
@@ -107,6 +134,18 @@ class SessionPage(Page):
 
 class MessagePage(Page):
     messages: list[Message]
+
+
+class TimerId(BaseModel):
+    id: str
+
+
+class TimerList(BaseModel):
+    timers: list[Timer]
+
+
+class FileList(BaseModel):
+    files: list[File]
 
 
 class Health(BaseModel):

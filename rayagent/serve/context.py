@@ -1,5 +1,6 @@
 """What routes are handed. The only way to a session leads past the authorize hook."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 from urllib.parse import unquote
@@ -41,6 +42,10 @@ class Visit:
         if status.created_at is None and not missing_ok:
             raise NotFound(f"There is no {self.address}. Its first turn creates it.")
         return status
+
+    def metadata(self, claimed: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """For all that creates a session or starts a turn. The hook's keys replace the caller's."""
+        return {**(claimed or {}), **self.trusted}
 
     def signer(self, claimed: str | None) -> str | None:
         """Who answers a call. The hook's word counts above the caller's."""

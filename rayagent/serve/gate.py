@@ -1,5 +1,6 @@
 """What every request passes before it is routed, so that a new route cannot forget to."""
 
+import re
 from urllib.parse import quote
 
 import orjson
@@ -16,6 +17,7 @@ MAX_NESTING = 64
 MAX_VALUES = 250_000
 
 _OPEN_TO_ALL = ("/healthz", "/readyz", "/openapi.json")
+_FILE = re.compile(r"/v1/agents/[^/]+/sessions/[^/]+/files/")
 
 
 class Gate:
@@ -31,9 +33,12 @@ class Gate:
         if path in _OPEN_TO_ALL or is_console_path(path):
             return await self._app(scope, receive, send)
         request = Request(scope, receive)
+        # Any type of body is safe here, because no form can PUT and no foreign script may.
+        is_upload = request.method == "PUT" and _FILE.match(path) is not None
         try:
             self._access.admit(request, self._key)
-            if body := await _read(request):
+            body = await _read(request, "Split the file." if is_upload else "Send images by URL.")
+            if body and not is_upload:
                 _check_json(request.headers.get("content-type", ""), body)
         except RayAgentError as error:
             return await failure(error)(scope, receive, send)
@@ -42,7 +47,7 @@ class Gate:
         return await self._app(scope, _replaying(body, receive), send)
 
 
-async def _read(request: Request) -> bytes:
+async def _read(request: Request, advice: str) -> bytes:
     declared, body = int(request.headers.get("content-length", 0)), bytearray()
     if declared <= MAX_BODY_BYTES:
         async for chunk in request.stream():
@@ -52,7 +57,7 @@ async def _read(request: Request) -> bytes:
         else:
             return bytes(body)
     raise InvalidInput(
-        f"A request's body is at most {MAX_BODY_BYTES >> 20} MiB. Send images by URL.",
+        f"A request's body is at most {MAX_BODY_BYTES >> 20} MiB. {advice}",
         code="too_large",
     )
 

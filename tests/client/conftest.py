@@ -1,6 +1,6 @@
 import pytest
 
-from rayagent.client import Client
+from rayagent import Client
 from tests.serve.conftest import api, hold, no_key
 
 __all__ = ["api", "hold", "no_key"]

@@ -8,17 +8,16 @@ from subprocess import PIPE
 import httpx
 import pytest
 
-from rayagent import ConfigError, InvalidInput, Limits, Model, RayAgentError
-from rayagent.client import Client
+from rayagent import Client, ConfigError, InvalidInput, Limits, Model, RayAgentError
 from rayagent.serve.access import Access
 from rayagent.testing import call
 from tests.client.relay import on_the_wire, relaying
 from tests.serve.support import serving
 
 SCRIPT = """
-import asyncio, sys, rayagent.client
+import asyncio, sys, rayagent
 
-session = rayagent.client.Client(sys.argv[1]).session("shop", "s")
+session = rayagent.Client(sys.argv[1]).session("shop", "s")
 turn = asyncio.run(session.send("Hi"))
 print(asyncio.run(turn.wait()).output, *{"ray", "boto3", "fastapi"} & sys.modules.keys())
 """

@@ -1,14 +1,14 @@
 """The same calls on a Client and on a Runtime, which must not be told apart."""
 
 import asyncio
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from rayagent import Conflict, Image, InvalidInput, Limits, NotFound, Runtime, Unavailable
-from rayagent.client import Client
+from rayagent import Client, Conflict, Image, InvalidInput, Limits, NotFound, Runtime, Unavailable
 from rayagent.core.events import TurnFinished
 from rayagent.testing import ScriptedModel, call, say
-from tests.serve.support import serving_agents, shop
+from tests.serve.support import held_tool, serving_agents, shop
 
 PICTURE = Image(b"\x89PNG and so on")
 
@@ -20,8 +20,8 @@ def script():
 
 
 @pytest.fixture(params=["client", "runtime"])
-async def holder(request, tmp_path, script):
-    agent = shop(script, on_unknown="ask", limits=Limits(max_queued=1))
+async def holder(request, tmp_path, script, hold):
+    agent = shop(script, [held_tool(hold)], on_unknown="ask", limits=Limits(max_queued=1))
     if request.param == "runtime":
         async with Runtime(agent, store=tmp_path, local=True) as runtime:
             yield runtime
@@ -100,6 +100,7 @@ async def test_a_busy_session(session, script, hold):
 async def test_a_session_before_its_first_input_and_after_its_deletion(holder, session):
     assert (await session.status()).created_at is None
     assert await session.messages() == [] == [e async for e in session.events(follow=False)]
+    assert await session.files() == [] == await session.timers()
     for missing in (session.turn("t1-1").state(), session.file("a"), session.approve("call")):
         with pytest.raises(NotFound):
             await missing
@@ -121,3 +122,55 @@ async def test_any_session_id(holder):
     for id in ids:
         await holder.session("shop", id).send("Hi")
     assert {status.id async for status in holder.sessions("shop")} == set(ids)
+
+
+async def test_regenerating_and_forking(session, script):
+    script.add("One", "Two", "Better")
+    first = await session.send("1", metadata={"user": "ann"})
+    await (await session.send("2")).wait()
+    again = await session.regenerate(request_id="again", model="other")
+    assert ((await again.wait()).output, (await again.wait()).model) == ("Better", "other")
+    assert (await session.regenerate(request_id="again")).id == again.id
+
+    for _ in range(2):
+        fork = await session.fork("acme/43", turn=first.id, metadata={"branch": 1})
+    assert [each.content for each in await fork.messages()] == ["1", "One"]
+    assert (await fork.status()).metadata == {"user": "ann", "branch": 1}
+    assert (await (await session.fork()).messages())[-1].content == "Better"
+    with pytest.raises(Conflict):
+        await fork.fork(session.id)
+
+
+async def test_timers_and_files(session):
+    await session.put_file("notes/é ?.bin", b"\xff\x00", metadata={"user": "Zoë"})
+    await session.put_file("empty", "")
+    assert (await session.status()).metadata == {"user": "Zoë"}
+    assert await session.file("./notes/é ?.bin") == b"\xff\x00"
+    await session.delete_file("notes/é ?.bin")
+    assert [(each.path, each.size) for each in await session.files()] == [("empty", 0)]
+
+    at = datetime.now(UTC).replace(microsecond=0) + timedelta(days=400)
+    once = await session.schedule("Later", at=at, request_id="r")
+    assert await session.schedule("Later", at=at, request_id="r") == once
+    daily = await session.schedule("Daily", cron="0 9 * * *", timezone="Asia/Tokyo")
+    assert [each.id for each in await session.timers()] == [daily, once]
+    await session.cancel_timer(daily)
+    assert [each.due_at for each in await session.timers()] == [at]
+    with pytest.raises(InvalidInput, match="hundred years"):
+        await session.schedule("Never", at=datetime.max.replace(tzinfo=UTC))
+    await session.schedule("Now", delay=0)
+    await anext(event async for event in session.events() if event.type == "turn.finished")
+
+
+async def test_a_call_moved_to_the_background_and_cancelled(session, script):
+    script.add(call("survey"), "I will let you know.")
+    turn = await session.send("Count")
+    started = await anext(event async for event in turn.events() if event.type == "tool.started")
+    with pytest.raises(Conflict):
+        await session.cancel_call(started.call_id)
+    await session.background(started.call_id)
+    assert (await turn.wait()).output == "I will let you know."
+    assert [each.call_id for each in (await session.status()).background] == [started.call_id]
+    await session.cancel_call(started.call_id)
+    ended = await anext(e async for e in session.events() if e.type == "background.finished")
+    assert ended.outcome == "cancelled"

@@ -6,8 +6,7 @@ import itertools
 import httpx
 import pytest
 
-from rayagent import NotFound, Unavailable
-from rayagent.client import Client
+from rayagent import Client, NotFound, Unavailable
 from rayagent.serve import sse
 from rayagent.testing import ScriptedModel, call, say
 from tests.client.relay import on_the_wire, relaying

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ from rayagent.session.service import Service
 from rayagent.session.telemetry import Telemetry
 from rayagent.storage.opening import open_store
 from rayagent.testing import ScriptedModel
+from tests.support.waiting import until
 
 SESSIONS = "/v1/agents/shop/sessions"
 S = f"{SESSIONS}/s"
@@ -49,6 +51,16 @@ def ask(question: str) -> str:
 def ship() -> str:
     """Send the parcel."""
     raise OutcomeUnknown("The carrier hung up.")
+
+
+def held_tool(hold: threading.Event, **options):
+    @tool(effect="read", **options)
+    async def survey() -> str:
+        """Take a long look."""
+        await until(hold.is_set)
+        return "42 parcels"
+
+    return survey
 
 
 @dataclass
@@ -85,6 +97,15 @@ async def serving(store, *, access=None, environ=None, **agent_options):
     with ScriptedModel(respond=lambda _: "Hello there.") as script:
         agents = [shop(script, **agent_options), Agent("back office", model=script.model())]
         async with serving_agents(store, script, agents, access=access, environ=environ) as served:
+            yield served
+
+
+@asynccontextmanager
+async def serving_with_a_clerk(store, **options):
+    """The shop has a sub-agent that can refund. They take turns at one script."""
+    with ScriptedModel(respond=lambda _: "Hello there.") as script:
+        clerk = Agent("clerk", model=script.model(), tools=[refund])
+        async with serving_agents(store, script, [shop(script, [clerk])], **options) as served:
             yield served
 
 

@@ -30,7 +30,14 @@ def session(id):
 
 async def every_route(http, **names):
     """From the OpenAPI document, so that a route added later is covered too."""
-    names = {"agent": "shop", "session": "s", "turn": "t1-1", "call": "c", "path": "f"} | names
+    names = {
+        "agent": "shop",
+        "session": "s",
+        "turn": "t1-1",
+        "call": "c",
+        "timer": "t",
+        "path": "f",
+    } | names
     paths = (await http.get("/openapi.json")).json()["paths"]
     return [
         (method, re.sub(r"{(\w+)}", lambda name: quote(names[name[1]], safe=""), path))
@@ -44,7 +51,7 @@ async def test_the_key_guards_every_route(tmp_path, monkeypatch):
     monkeypatch.setenv("RAYAGENT_API_KEY", "sesame\n")
     async with serving(tmp_path) as api:
         routes = await every_route(api.http)
-        assert len(routes) == 15
+        assert len(routes) == 25
         for method, path in [*routes, ("GET", "/v1/later")]:
             for given in (b"", b"Bearer sesam", b"Basic sesame", b"sesame", b"Bearer s\xe9same"):
                 refused = await api.http.request(method, path, headers={"authorization": given})

@@ -89,7 +89,7 @@ async def test_a_file_is_a_download_and_never_a_page(api):
         assert file.text == "<script>" + "item " * 20_000
     assert file.headers["content-type"] == "application/octet-stream"
     assert file.headers["x-content-type-options"] == "nosniff"
-    assert refusal(await api.http.get(f"{S}/files/..%2Fsnapshot.gz")) == (404, "not_found")
+    assert refusal(await api.http.get(f"{S}/files/..%2Fsnapshot.gz")) == (400, "invalid_input")
 
 
 async def test_compaction(api):

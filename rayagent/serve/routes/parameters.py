@@ -14,7 +14,7 @@ MissingOk = Annotated[
 ]
 RequestId = Annotated[
     str | None,
-    Header(alias="Idempotency-Key", description="Sending it again returns the first turn."),
+    Header(alias="Idempotency-Key", description="Sending it again repeats the first answer."),
 ]
 After = Annotated[str | None, Query(description="The `next` of the page before.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]

@@ -1,18 +1,18 @@
-"""Reading and deleting one session. Reading never wakes it."""
+"""Reading, forking and deleting one session. Reading never wakes it."""
 
 from typing import Annotated
+from urllib.parse import quote
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 
+from rayagent.core import inputs
 from rayagent.core.shapes import SessionStatus
 from rayagent.serve import sse
-from rayagent.serve.bodies import MessagePage
-from rayagent.serve.context import Authorized, Name, TheFront
+from rayagent.serve.bodies import MessagePage, NewFork
+from rayagent.serve.context import Authorized, TheFront
 from rayagent.serve.routes.parameters import SESSION, After, Limit, MissingOk, ResumePoint
 
 router = APIRouter(prefix=SESSION, tags=["sessions"])
-
-_BYTES = "application/octet-stream"
 
 
 @router.get("")
@@ -49,11 +49,13 @@ async def messages(
     return MessagePage(messages=found, next=onward)
 
 
-@router.get(
-    "/files/{path:path}", response_class=Response, responses={200: {"content": {_BYTES: {}}}}
-)
-async def file(visit: Authorized, path: Name) -> Response:
-    """A stored file, such as a tool output that was too long to show the model."""
-    # A tool wrote it, so a browser must never take it for a page of this origin.
-    headers = {"x-content-type-options": "nosniff", "content-disposition": "attachment"}
-    return Response(await visit.session.file(path), headers=headers, media_type=_BYTES)
+@router.post("/fork", status_code=201)
+async def fork(
+    visit: Authorized, front: TheFront, request: Request, response: Response, body: NewFork
+) -> SessionStatus:
+    """Start a new session as this one was when a turn ended. Asking again changes nothing."""
+    new = await front.visit(request, visit.address.agent, inputs.identifier(body.id, "session id"))
+    await visit.session.fork(body.id, turn=body.turn, metadata=new.metadata(body.metadata))
+    sessions = request.scope["path"].rsplit("/", 2)[0]
+    response.headers["location"] = f"{sessions}/{quote(body.id, safe='')}"
+    return await new.session.status()

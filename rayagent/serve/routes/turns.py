@@ -11,9 +11,9 @@ from rayagent.core.shapes import TurnState
 from rayagent.errors import Unavailable
 from rayagent.handles import Turn
 from rayagent.serve import overrides, sse
-from rayagent.serve.bodies import NewTurn
+from rayagent.serve.bodies import NewTurn, TurnOptions
 from rayagent.serve.closing import Closing
-from rayagent.serve.context import Authorized, Name, TheFront
+from rayagent.serve.context import Authorized, Name, TheFront, Visit
 from rayagent.serve.routes.parameters import SESSION, RequestId, ResumePoint, Wait
 from rayagent.session.world import random_token
 
@@ -41,21 +41,35 @@ async def send(
     request_id: RequestId = None,
 ) -> Response:
     """Store an input, creating the session if need be. `Accept: text/event-stream` streams it."""
-    roster, agent = visit.service.roster, visit.address.agent
-    if body.model:
-        overrides.check_model(roster, agent, body.model)
     turn = await visit.session.send(
         body.content(),
         request_id=request_id,
         when_busy=body.when_busy,
-        metadata=(body.metadata or {}) | visit.trusted,
         context=body.context,
-        model=body.model,
-        limits=overrides.lowered(roster.agents[agent].limits, body.asked_limits()),
+        **_allowed(visit, body),
     )
-    if sse.MEDIA_TYPE in request.headers.get("accept", ""):
-        return _located(sse.event_stream(turn.events(after), after, front.closing), request, turn)
-    return _located(await _accepted(turn, wait, front.closing), request, turn)
+    return await _answer(turn, request, after, wait, front.closing)
+
+
+@router.post(
+    "/regenerate",
+    status_code=202,
+    response_model=TurnState,
+    responses={200: sse.DOCUMENTED | _AT_REST},
+)
+async def regenerate(
+    visit: Authorized,
+    front: TheFront,
+    request: Request,
+    after: ResumePoint,
+    body: TurnOptions | None = None,
+    wait: Wait = False,
+    request_id: RequestId = None,
+) -> Response:
+    """Ask again for the last answer. Tool results stand, and the new turn may only read."""
+    options = _allowed(visit, body or TurnOptions())
+    turn = await visit.session.regenerate(request_id=request_id, **options)
+    return await _answer(turn, request, after, wait, front.closing)
 
 
 @router.post("/compact", status_code=202, response_model=TurnState, responses={200: _AT_REST})
@@ -104,6 +118,25 @@ async def cancel(visit: Authorized, front: TheFront, turn: Name, wait: Wait = Fa
     """Stop a turn, keeping what it has said. Answers once that is stored."""
     await visit.session.turn(turn).cancel()
     return await get_turn(visit, front, turn, wait)
+
+
+def _allowed(visit: Visit, asked: TurnOptions) -> dict[str, Any]:
+    roster, agent = visit.service.roster, visit.address.agent
+    if asked.model:
+        overrides.check_model(roster, agent, asked.model)
+    return {
+        "metadata": visit.metadata(asked.metadata),
+        "model": asked.model,
+        "limits": overrides.lowered(roster.agents[agent].limits, asked.asked_limits()),
+    }
+
+
+async def _answer(
+    turn: Turn, request: Request, after: str | None, wait: bool, closing: Closing
+) -> Response:
+    if sse.MEDIA_TYPE in request.headers.get("accept", ""):
+        return _located(sse.event_stream(turn.events(after), after, closing), request, turn)
+    return _located(await _accepted(turn, wait, closing), request, turn)
 
 
 async def _accepted(turn: Turn, wait: bool, closing: Closing) -> Response:
