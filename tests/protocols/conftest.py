@@ -19,7 +19,7 @@ async def client(api):
         yield opened
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 async def node():
     if not (shutil.which("node") and (HERE / "node_modules").is_dir()):
         pytest.skip("Needs Node, and `npm install` in tests/protocols.")

@@ -4,8 +4,10 @@ import asyncio
 
 import pytest
 
+from rayagent.serve.access import Access
 from rayagent.testing import call, http_error, say, server_tool_timeout
 from tests.protocols.support import PNG, session_of, told, until_text
+from tests.serve.support import serving
 
 PATH = "/v1/agents/shop/ai-sdk"
 
@@ -126,6 +128,16 @@ async def test_regenerating_the_last_answer(api, chat):
     assert "Only the last" in (await chat("regenerate", messageId=answer["id"]))["error"]
     edited = await chat("sendMessage", text="3", messageId=question["id"])
     assert "cannot be edited" in edited["error"]
+
+
+async def test_a_regenerated_turn_has_the_trusted_metadata(tmp_path, node):
+    async with serving(tmp_path, access=Access(lambda *_: {"tenant": "acme"})) as api:
+        api.script.add("One", call("whoami"), "Two")
+        await node("AiSdk", url=api.url + PATH)
+        options = {"body": {"metadata": {"tenant": "forged", "page": "cart"}}}
+        await node("call", method="sendMessage", argument={"text": "Hi"}, options=options)
+        again = await node("call", method="regenerate", argument=options, options={})
+    assert shown(again) == [{"tenant": "acme", "page": "cart"}, "Two"]
 
 
 async def test_regenerating_sends_a_message_that_was_refused(api, chat):

@@ -93,7 +93,8 @@ async def _regenerate(visit: Visit, messages: list[Message]) -> Leg:
         raise _history_is_fixed("Only the last answer can be regenerated.")
     if before.turn:
         return Leg(visit, before.turn.id)
-    return Leg(visit, (await visit.session.regenerate()).id)
+    again = await visit.session.regenerate(metadata=visit.metadata(messages[-1].metadata))
+    return Leg(visit, again.id)
 
 
 def _history_is_fixed(what: str) -> InvalidInput:

@@ -101,7 +101,7 @@ async def _send(visit: Visit, message: Message, when_busy: WhenBusy) -> Leg:
         message.parts,
         request_id=message.request_id,
         when_busy=when_busy,
-        metadata={**message.metadata, **visit.trusted},
+        metadata=visit.metadata(message.metadata),
         context=message.context,
         model=message.model,
         limits=message.limits,

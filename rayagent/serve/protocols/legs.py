@@ -39,12 +39,13 @@ class Leg:
                 if event.type == "turn.finished":
                     return
 
-    async def next_input(self) -> str | None:
+    async def next_input(self, *, only_from_users: bool = False) -> str | None:
         """The text of the first message that was sent after this turn's, if any was."""
         later: dict[str, str] = {}
         async for event in self.session_events():
             if event.type == "turn.queued" and (event.input or event.images):
-                later[event.turn_id] = event.input
+                if event.source == "user" or not only_from_users:
+                    later[event.turn_id] = event.input
             elif event.type == "input.received" and event.turn_id == self.turn_id:
                 later.pop(event.input_id or "", None)  # A steer is part of this turn.
             elif event.type == "turn.finished" and event.turn_id in later.keys() - {self.turn_id}:

@@ -4,6 +4,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request
 
+from rayagent.errors import NotFound
 from rayagent.serve.context import Name, TheFront
 
 router = APIRouter(prefix="/v1/models")
@@ -11,7 +12,7 @@ router = APIRouter(prefix="/v1/models")
 
 @router.get("")
 async def list_models(request: Request, front: TheFront) -> dict[str, Any]:
-    agents = front.service.roster.agents
+    agents = front.service.roster.public
     names = [name for name in sorted(agents) if await front.access.allows(request, name, None)]
     if not names:
         await front.permit(request, min(agents), None)  # Raises the hook's own refusal.
@@ -21,6 +22,8 @@ async def list_models(request: Request, front: TheFront) -> dict[str, Any]:
 @router.get("/{agent}")
 async def get_model(request: Request, front: TheFront, agent: Name) -> dict[str, Any]:
     await front.permit(request, agent, None)
+    if agent not in front.service.roster.public:
+        raise NotFound(f"{agent!r} is only a sub-agent here. GET /v1/models lists the others.")
     return _model(agent)
 
 

@@ -140,7 +140,8 @@ async def _follow(request: Request, front: Front, previous: Leg, message: Messag
     """Go on in the same session if nothing else has, and otherwise in a fork."""
     agent, session = previous.visit.address.agent, previous.visit.address.session
     text, _ = inputs.content(message.parts)
-    successor = await previous.next_input()
+    # The caller has not left a timer's or a background call's turn behind: it never saw them.
+    successor = await previous.next_input(only_from_users=True)
     is_repeat = message.request_id and successor == text
     if successor is None or is_repeat:
         # Of two requests that race to follow one response, only one can have this id.
@@ -149,7 +150,7 @@ async def _follow(request: Request, front: Front, previous: Leg, message: Messag
             return await intake.begin(previous.visit, [in_place])
     branch_id = new_session_id(request, "response", session, previous.turn_id)
     branch = await front.visit(request, agent, branch_id)
-    await previous.visit.session.fork(branch_id, turn=previous.turn_id)
+    await previous.visit.session.fork(branch_id, turn=previous.turn_id, metadata=branch.metadata())
     return await intake.begin(branch, [message])
 
 
