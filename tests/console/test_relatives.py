@@ -6,7 +6,7 @@ import pytest
 from playwright.async_api import expect
 
 from rayagent import Agent, code_tool, timer_tools, tool
-from rayagent.testing import ScriptedModel, call
+from rayagent.testing import ScriptedModel, call, say
 from tests.console.support import button, call_of, link, replies, send, visit
 from tests.serve.support import refund, serving_agents, ship, shop
 
@@ -29,6 +29,25 @@ async def api(tmp_path, exported):
         agent = shop(script, [clerk, export, code_tool(), *timer_tools()])
         async with serving_agents(tmp_path, script, [agent]) as served:
             yield served
+
+
+async def test_an_answer_is_regenerated_and_the_session_forked(api, page):
+    api.script.add(say("Looking.", call("whoami")), "First.", "Second.", "In the fork.")
+    await api.turn("Who am I?")
+    await visit(page, api)
+    await button(page, "Regenerate").click()
+    await expect(replies(page)).to_have_text(["Looking.", "Second."])
+    await page.get_by_text("Earlier answer").click()
+    await expect(page.get_by_text("First.")).to_be_visible()
+    await expect(button(page, "Regenerate")).to_be_visible()
+
+    await button(page, "Fork").click()
+    await expect(page.get_by_text("Forked from shop / s")).to_be_visible()
+    await send(page, "And now?")
+    await expect(replies(page)).to_have_text(["Looking.", "Second.", "In the fork."])
+    await expect(call_of(page, "whoami").locator(".pill")).to_have_text("Done")
+    await link(page.get_by_role("complementary"), "shop / s").click()
+    await expect(replies(page)).to_have_text(["Looking.", "Second."])
 
 
 async def test_a_sub_agent_is_answered_in_its_parent(api, page):
