@@ -20,13 +20,7 @@ async def transcript(session: Session, store: Store) -> dict[str, Any]:
 
 
 async def _chat_message(message: Message, journal: Journal) -> dict[str, Any]:
-    chat: dict[str, Any] = {"role": message.role, "content": message.content}
-    if message.images:
-        urls = [await _url(image, journal) for image in message.images]
-        chat["content"] = [
-            {"type": "text", "text": message.content},
-            *({"type": "image_url", "image_url": {"url": url}} for url in urls if url),
-        ]
+    chat: dict[str, Any] = {"role": message.role, "content": await _content(message, journal)}
     if message.calls:
         chat["tool_calls"] = [
             {
@@ -39,6 +33,17 @@ async def _chat_message(message: Message, journal: Journal) -> dict[str, Any]:
     if message.call_id:
         chat["tool_call_id"] = message.call_id
     return chat
+
+
+async def _content(message: Message, journal: Journal) -> list[dict[str, Any]] | None:
+    """Never a plain string: Arrow, and so Ray Data, refuses a column that is of two types."""
+    if message.calls and not message.content:
+        return None
+    urls = [await _url(image, journal) for image in message.images]
+    return [
+        {"type": "text", "text": message.content},
+        *({"type": "image_url", "image_url": {"url": url}} for url in urls if url),
+    ]
 
 
 async def _url(image: ImageRef, journal: Journal) -> str:
