@@ -136,7 +136,7 @@ class Committer:
             encode_snapshot(Snapshot(batch.entry, self._state)) if is_due and is_last else None
         )
 
-        self.writing_since = began = self._world.now()
+        began, self.writing_since = self._world.now(), asyncio.get_running_loop().time()
         if self._marker is None:
             # Before the first entry, or a crash could leave work that no sweep finds.
             self._marker = await self._put_marker(0, batch.entry, self._world.runtime)
@@ -144,6 +144,7 @@ class Committer:
             await persist(partial(self._journal.put_blob, name, data))
         await self._journal.append(batch.entry, Entry(self._world.token(), batch.records))
         self.writing_since = None
+        self._world.patience.renew()
 
         self._head = batch.entry
         self._batches.popleft().over.set()

@@ -30,7 +30,6 @@ from rayagent.storage.layout import session_prefix
 from rayagent.storage.markers import Marker
 from rayagent.storage.retrying import persist
 
-_STORE_PATIENCE = 8.0
 _NO_BLOBS: Mapping[str, bytes] = {}
 
 
@@ -103,7 +102,7 @@ class Driver:
     async def obey(self, command: Command) -> str:
         """Return once the command is stored; with the id of the turn or timer that it made."""
         since = self._committer.writing_since
-        if since is not None and self.world.now() - since > _STORE_PATIENCE:
+        if since is not None and self.world.patience.left(since) < 0:
             raise self._store_is_down("The request was not taken")
         world, crew = self.world, self.world.crew
         limits = crew.roster.role(self.address.agent).policy.limits if crew else Limits()
@@ -294,8 +293,7 @@ class Driver:
 
     async def _promptly(self, storing: Awaitable[None], consequence: str) -> None:
         try:
-            async with asyncio.timeout(_STORE_PATIENCE):
-                await storing
+            await self.world.patience.wait_for(storing)
         except TimeoutError:
             raise self._store_is_down(consequence) from None
 

@@ -9,6 +9,7 @@ from rayagent.core.commands import Address, Command
 from rayagent.core.milestones import Record
 from rayagent.core.replies import Capacity
 from rayagent.session.calls import Calls
+from rayagent.session.patience import Patience
 from rayagent.session.roster import Roster
 from rayagent.storage.store import Store
 
@@ -50,5 +51,6 @@ class World:
     now: Callable[[], float] = time.time
     token: Callable[[], str] = random_token
     observer: Observer = field(default_factory=Observer)
+    patience: Patience = field(default_factory=Patience)
     post: Callable[[Address, Command], Awaitable[object]] = _undeliverable
     """Has another session store a command. It must not wait for a place that its caller holds."""
