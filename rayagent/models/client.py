@@ -9,6 +9,7 @@ import httpx
 import orjson
 
 from rayagent.core.replies import Delta, Failure, Prompt, Reply
+from rayagent.core.text import valid_utf8
 from rayagent.errors import ConfigError
 from rayagent.models import connections
 from rayagent.models.chat.reader import ChatReader
@@ -22,7 +23,7 @@ from rayagent.models.model import Model
 from rayagent.models.reader import Reader
 from rayagent.models.responses.reader import ResponsesReader
 from rayagent.models.responses.request import responses_request
-from rayagent.models.values import Json, mend, parse
+from rayagent.models.values import Json, parse
 
 _USAGE_WAIT_SECONDS = 2
 """A whole reply waits this long for the usage that follows it."""
@@ -191,4 +192,4 @@ def _tidy(quote: str, key: str | None) -> str:
     quote = " ".join(quote.split())
     if len(quote) > _MAX_QUOTE_CHARACTERS:
         quote = quote[:_MAX_QUOTE_CHARACTERS] + "…"
-    return "".join(filter(str.isprintable, mend(quote)))
+    return "".join(filter(str.isprintable, valid_utf8(quote)))

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from rayagent.core.messages import ToolCall, Usage
 from rayagent.core.replies import Delta, Reply
-from rayagent.models.values import Json, is_json_object, mend, storable
+from rayagent.core.text import valid_utf8
+from rayagent.models.values import Json, is_json_object, storable
 
 Finish = Literal["stop", "length", "pause", "refusal"]
 BLOCK_PROGRESS = 256
@@ -23,7 +24,7 @@ class CallDraft:
 
     @property
     def arguments(self) -> str:
-        text = mend("".join(self.fragments))
+        text = valid_utf8("".join(self.fragments))
         return text if text.strip() else "{}"
 
 
@@ -40,7 +41,7 @@ class _LiveText:
         piece, self._high_surrogate = self._high_surrogate + piece, ""
         if "\ud800" <= piece[-1] <= "\udbff":
             piece, self._high_surrogate = piece[:-1], piece[-1]
-        if piece := mend(piece):
+        if piece := valid_utf8(piece):
             self._pieces.append(piece)
             self._emit(Delta(self._kind, piece))
         return len(piece)
@@ -95,9 +96,9 @@ class Reader(ABC):
             return Reply(text, finish="refusal", usage=self.usage)
         calls = tuple(
             ToolCall(
-                mend(draft.name),
+                valid_utf8(draft.name),
                 draft.arguments,
-                provider_id=mend(draft.provider_id),
+                provider_id=valid_utf8(draft.provider_id),
                 native=storable(draft.native),
             )
             for draft in drafts

@@ -5,6 +5,8 @@ from typing import Any
 
 import orjson
 
+from rayagent.core.text import valid_utf8
+
 Json = dict[str, Any]
 
 
@@ -46,15 +48,10 @@ def as_arguments(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def mend(text: str) -> str:
-    """Join surrogate pairs and replace lone halves, so that the text can be encoded."""
-    if text.isascii():
-        return text
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
 def storable(value: Any) -> Any:
     """The JSON value, mended. Raises ValueError or TypeError if it cannot be serialized."""
     if not value:
         return None
-    return orjson.loads(orjson.dumps(orjson.loads(mend(json.dumps(value, ensure_ascii=False)))))
+    return orjson.loads(
+        orjson.dumps(orjson.loads(valid_utf8(json.dumps(value, ensure_ascii=False))))
+    )

@@ -8,11 +8,12 @@ from typing import Any
 
 from rayagent.core.results import ToolResult
 from rayagent.core.shapes import Call
+from rayagent.core.text import valid_utf8
 from rayagent.tools.context import ToolContext
 from rayagent.tools.definition import Tool
 from rayagent.tools.output import to_result
 from rayagent.tools.running import call_user, comes_from_outside
-from rayagent.tools.text import describe, valid_utf8
+from rayagent.tools.text import describe
 
 logger = logging.getLogger(__name__)
 

@@ -14,8 +14,9 @@ from pydantic_core import from_json, to_jsonable_python
 
 from rayagent.core.images import Image
 from rayagent.core.results import INLINE_BYTES, ToolResult
+from rayagent.core.text import valid_utf8
 from rayagent.tools import trimming
-from rayagent.tools.text import describe, valid_utf8
+from rayagent.tools.text import describe
 from rayagent.tools.uncertainty import failure_is_uncertain
 
 MAX_OUTPUT_BYTES = 32 << 20

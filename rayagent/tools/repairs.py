@@ -8,7 +8,8 @@ import json
 import math
 from typing import Any
 
-from rayagent.tools.text import shorten, valid_utf8
+from rayagent.core.text import valid_utf8
+from rayagent.tools.text import shorten
 
 Schema = dict[str, Any]
 Path = tuple[str | int, ...]

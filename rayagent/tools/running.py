@@ -11,12 +11,13 @@ from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
 from rayagent.core.results import ToolResult
+from rayagent.core.text import valid_utf8
 from rayagent.tools.arguments import typed_arguments
 from rayagent.tools.context import ToolContext
 from rayagent.tools.definition import Tool
 from rayagent.tools.output import to_result
 from rayagent.tools.signatures import asks_for_context
-from rayagent.tools.text import describe, valid_utf8
+from rayagent.tools.text import describe
 from rayagent.tools.threads import UserThread, call, is_async
 from rayagent.tools.uncertainty import exception_is_uncertain
 from rayagent.tools.warm import line_for, warm_up

@@ -1,13 +1,8 @@
 """Making text from users' code safe to store and to show."""
 
+from rayagent.core.text import valid_utf8
+
 _MAX_ERROR_CHARACTERS = 4000
-
-
-def valid_utf8(text: str) -> str:
-    """Lone surrogates, as `os.listdir` and JSON escapes can give, become U+FFFD."""
-    if text.isascii():
-        return str.__str__(text)
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def shorten(text: str, length: int) -> str:
