@@ -6,14 +6,16 @@ import sys
 import time
 import traceback
 from collections import Counter
+from functools import partial
 from multiprocessing import Pool
 
+from tests.simulation.agent import FEATURES
 from tests.simulation.simulation import Simulation
 
 
-def attempt(seed):
+def attempt(seed, features=None):
     """The simulation, and what went wrong in it, if anything."""
-    sim = Simulation(seed)
+    sim = Simulation(seed, features)
     try:
         return sim.run(), ""
     except AssertionError as broken:
@@ -22,13 +24,14 @@ def attempt(seed):
         return sim, traceback.format_exc()
 
 
-def tally(seed):
+def tally(features, seed):
     began = time.process_time()
-    sim, failure = attempt(seed)
+    sim, failure = attempt(seed, features)
     ends = [end for story in sim.history.values() for end in story.of("TurnEnded")]
     totals = Counter(f"turns {end['status']}" for end in ends)
     totals.update({"turns": len(ends), "faults": sim.faults.struck.total()})
     totals.update({f"faults: {kind}": count for kind, count in sim.faults.struck.items()})
+    totals.update(f"seeds with {each}" for each in sim.features or ["no feature"])
     totals.update({"tool runs": len(sim.ledger.runs), "store requests": len(sim.bucket.sent)})
     return seed, failure, totals, time.process_time() - began
 
@@ -39,10 +42,10 @@ def collect_seldom():
     gc.set_threshold(20_000)
 
 
-def run_many(seeds, jobs):
+def run_many(seeds, features, jobs):
     totals, failed, seconds = Counter(), 0, 0
     with Pool(jobs, initializer=collect_seldom) as pool:
-        for seed, failure, counts, took in pool.imap(tally, seeds, chunksize=20):
+        for seed, failure, counts, took in pool.imap(partial(tally, features), seeds, 20):
             totals.update(counts)
             seconds += took
             if failure:
@@ -62,12 +65,14 @@ def main():
     parser.add_argument("--start", type=int, default=0, help="the first of them")
     parser.add_argument("--jobs", type=int, default=1, help="how many processes share them")
     parser.add_argument("--seed", type=int, help="print this seed's timeline instead")
+    parser.add_argument("--features", nargs="*", choices=FEATURES, help="in place of the seed's")
     options = parser.parse_args()
     if options.seeds < 1 or options.jobs < 1:
         parser.error("--seeds and --jobs must be at least 1")
     if options.seed is None:
-        return run_many(range(options.start, options.start + options.seeds), options.jobs)
-    sim, failure = attempt(options.seed)
+        seeds = range(options.start, options.start + options.seeds)
+        return run_many(seeds, options.features, options.jobs)
+    sim, failure = attempt(options.seed, options.features)
     print(sim.timeline(), failure or "Every promise held.", sep="\n\n")
     return failure
 

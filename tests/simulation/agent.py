@@ -1,14 +1,31 @@
-"""The agent under test, and the ledger in which its tools write down what they really did."""
+"""The agents under test, and the ledger in which their tools write down what they really did."""
 
 import asyncio
+import json
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 
-from rayagent import Agent, Limits, Model, OutcomeUnknown, ToolContext, tool
+from pydantic import BaseModel
+
+from rayagent import (
+    Agent,
+    Deferred,
+    Limits,
+    Model,
+    OutcomeUnknown,
+    Tool,
+    ToolContext,
+    timer_tools,
+    tool,
+    workspace_tools,
+)
+from rayagent.core.results import ToolResult
 from rayagent.session.roster import Roster
+from rayagent.tools.builtin.code import CallFailed, CodeTool
 
 AGENT = "shop"
+FEATURES = ("workspace", "agents", "timers", "slow", "code", "forks", "typed", "remote", "batch")
 _LEDGER = ContextVar("ledger")
 
 
@@ -51,6 +68,14 @@ class Ledger:
             raise OutcomeUnknown("The connection broke.")
         return f"Did order {order}."
 
+    async def start_job(self, ctx, order):
+        """A quick job reports before its tool has returned."""
+        await self.work(ctx, "book", order)
+        seconds = self.fixed_seconds or self._sim.random.choice([0, 0.3, 2, 6])
+        self._sim.meanwhile(self._sim.client(ctx.session_id).deliver(ctx.call_id, order, seconds))
+        await asyncio.sleep(0.1)
+        return Deferred(f"job{order}")
+
     def find(self, order):
         applied = any(run.applied for run in self.runs if run.order == order)
         return f"Found order {order}." if applied else None
@@ -71,6 +96,10 @@ async def _screen(ctx, call):
     return "Not this one." if call.arguments.get("order", 1) % 13 == 0 else None
 
 
+async def _review(ctx, call, output):
+    await asyncio.sleep(0.1)
+
+
 def _working(name, **options):
     async def work(ctx: ToolContext, order: int) -> str:
         return await _LEDGER.get().work(ctx, name, order)
@@ -88,6 +117,51 @@ async def export(order: int) -> str:
 async def ask_user(order: int) -> str: ...
 
 
+@tool(timeout=10)
+async def book(ctx: ToolContext, order: int) -> Deferred:
+    return await _LEDGER.get().start_job(ctx, order)
+
+
+async def ship(order: int) -> str: ...
+
+
+class _RemoteTool(Tool):
+    """Like a tool of an MCP server: it connects first, and judges its own failures."""
+
+    async def run_remotely(self, arguments, context, begin):
+        await asyncio.sleep(0.2)
+        if arguments["order"] % 7 == 0:
+            return ToolResult("The tool did not run. Its server is down.", "error")
+        if not await begin():
+            return None
+        try:
+            return ToolResult(await _LEDGER.get().work(context, self.name, arguments["order"]))
+        except ValueError as error:
+            return ToolResult(str(error), "error")
+        except OutcomeUnknown as error:
+            return ToolResult(str(error), "uncertain")
+
+
+class _ListOfCalls(CodeTool):
+    """A script is JSON: for each call its tool, its arguments, and whether a failure is caught."""
+
+    async def interpret(self, script):
+        for name, arguments, caught in json.loads(script.source):
+            await asyncio.sleep(0.05)
+            # With no arguments it takes another course each time, as a real script might.
+            fickle = {"order": -round(1000 * asyncio.get_running_loop().time())}
+            try:
+                await script.call(name, json.dumps(arguments or fickle))
+            except CallFailed:
+                if not caught:
+                    return ToolResult("The script failed.", "error")
+        return ToolResult("The script ended.")
+
+
+class Answer(BaseModel):
+    serial: int
+
+
 TOOLS = (
     _working("look", effect="read"),
     _working("save", effect="idempotent"),
@@ -97,7 +171,16 @@ TOOLS = (
     export,
     ask_user,
 )
-WRITES = ("mail", "pay", "refund")
+_TOOLS_OF = {
+    "workspace": workspace_tools(),
+    "timers": timer_tools(),
+    "slow": [book, _working("bake", background_after=0.05)],
+    "code": [_ListOfCalls(1, 1 << 20, approval=False)],
+    "remote": [_RemoteTool(ship, timeout=10)],
+}
+_TIGHT = {"max_queued": 2, "max_steps": 2, "turn_timeout": 8, "max_crashes": 2}
+_SHARED = {"max_tool_calls": 6, "max_turn_tokens": 1500, "max_parallel_agents": 2}
+WRITES = ("mail", "pay", "refund", "book", "bake", "ship")
 
 
 def needs_approval(name, order):
@@ -105,25 +188,39 @@ def needs_approval(name, order):
 
 
 @cache
-def roster(on_unknown="tell", hooked=False, **limits):
-    agent = Agent(
-        AGENT,
-        model=Model("simulated", base_url="http://model.invalid/v1"),
-        tools=TOOLS,
-        limits=Limits(**limits),
-        on_unknown=on_unknown,
-        before_tool=_screen if hooked else None,
-    )
+def roster(features=(), on_unknown="tell", hooked=False, **limits):
+    """With "agents", the shop has a buyer, which has a porter."""
+    below = []
+    for name in ("porter", "buyer", AGENT) if "agents" in features else (AGENT,):
+        agent = Agent(
+            name,
+            model=Model("simulated", base_url="http://model.invalid/v1"),
+            instructions=name,
+            tools=[*TOOLS, *(t for each in features for t in _TOOLS_OF.get(each, ())), *below],
+            output_type=Answer if "typed" in features else None,
+            limits=Limits(**limits),
+            on_unknown=on_unknown,
+            before_tool=_screen if hooked else None,
+            after_tool=_review if hooked and features else None,
+        )
+        below = [agent]
     return Roster([agent], {})
 
 
-def random_roster(random):
+def random_features(random):
+    """Half of all seeds have none."""
+    share = random.choice([0, 0, 0, 0.25, 0.35, 0.5])
+    rarity = {"agents": 1.5, "typed": 0.6, "remote": 0.6, "batch": 0.2}
+    return tuple(each for each in FEATURES if random.random() < share * rarity.get(each, 1))
+
+
+def random_roster(random, features):
     return roster(
+        features,
         on_unknown=random.choice(["tell", "tell", "ask", "stop"]),
         hooked=random.random() < 0.3,
         approval_timeout=random.choice([None, 12]),
-        compact_at_tokens=random.choice([None, 400]),
-        **random.choice(
-            [{}, {"max_queued": 2, "max_steps": 2, "turn_timeout": 8, "max_crashes": 2}]
-        ),
+        compact_at_tokens=random.choice([None, 400 + 400 * len(features)]),
+        background_after=random.choice([None, 0.5]) if "slow" in features else None,
+        **random.choice([{}, _TIGHT, _SHARED] if features else [{}, _TIGHT]),
     )

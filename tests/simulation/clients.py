@@ -3,10 +3,13 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from rayagent import Conflict, Image, NotFound, Session, Unavailable
-from tests.simulation.agent import AGENT
+from rayagent.core.commands import Address
+from rayagent.storage.layout import folder_name
 from tests.simulation.loop import Gone
+from tests.simulation.model import PATHS
 
 _PICTURE = b"\x89PNG\r\n\x1a\n"
 _PATIENCE = 6
@@ -45,12 +48,30 @@ class Reading:
 class Client:
     """All who use one session. Each request goes to whichever runtime it happens to reach."""
 
-    def __init__(self, sim, session_id):
-        self.id = session_id
+    def __init__(self, sim, agent, session_id):
+        self.id, self.address = session_id, Address(agent, session_id)
+        self.folder = folder_name(session_id)
+        self.prefix, self.story = f"sessions/{agent}/{self.folder}/", sim.history[self.folder]
+        self.parent = self.intent = None
+        """For a sub-agent: the client of its parent, and the fact there that names it."""
+        self.source = None
+        """For a fork: the client of the session that it branches from."""
         self.log, self.readings = [], []
         self._sim, self._random = sim, sim.random
         self._readers = []
-        self._active = False
+        self._active, self._alertness = False, 0
+
+    @property
+    def root(self):
+        return self.parent.root if self.parent else self
+
+    @property
+    def children(self):
+        return [each for each in self._sim.clients if each.parent is self]
+
+    @property
+    def descendants(self):
+        return [each for child in self.children for each in (child, *child.descendants)]
 
     def exchanges(self, *verbs):
         return [each for each in self.log if each.verb in verbs and each.acknowledged]
@@ -68,7 +89,16 @@ class Client:
             self.compact: 1,
             self.delete: random.choice([0, 0, 1, 2]),
         }
-        self._active = True
+        weights_of = {
+            "workspace": {self.put_file: 6, self.delete_file: 1, self.file: 2},
+            "agents": {self.meddle: random.choice([0, 3])},
+            "timers": {self.schedule: 6, self.cancel_timer: 2},
+            "slow": {self.background: 4, self.cancel_call: 3},
+            "forks": {self.fork: 0 if self.source else 5, self.regenerate: 4},
+        }
+        for feature in self._sim.features:
+            weights |= weights_of.get(feature, {})
+        self._active, self._alertness = True, random.choice([0, 0.15, 0.4])
         if random.random() < 0.6:
             self._readers.append(asyncio.create_task(self.follow()))
         action = self.send
@@ -81,6 +111,32 @@ class Client:
         self._active = False
         for reader in self._readers:
             reader.cancel()
+
+    def react(self, fact):
+        """Now and then, act just when a fact was stored: chance alone seldom finds the moment."""
+        root, random = self.root, self._random
+        if not (root._active and self._sim.features) or random.random() > root._alertness:
+            return
+        turns = root.story.of("TurnStarted")
+        cancel = partial(root.cancel, turns[-1]["turn"] if turns else None)
+        match fact.type:
+            case "CallStarted" if "path" in fact["arguments"]:
+                actions = [partial(self.put_file, fact["arguments"]["path"])]
+            case "CallStarted" if "child" in fact or "script" in fact or self.parent:
+                actions = [cancel, cancel, root.delete]
+            case "CallStarted" if "slow" in self._sim.features:
+                actions = [partial(self.background, fact["call"]), cancel]
+            case "CallEnded" if fact["outcome"] == "background":
+                actions = [partial(self.cancel_call, fact["call"]), cancel]
+            case "CallHeld" | "ChildReported" | "DoubtShared":
+                actions = [root.answer, root.answer, self.answer, cancel, self.delete]
+            case "TimerSet":
+                actions = [partial(self.cancel_timer, fact["timer"])]
+            case "TurnEnded" if "forks" in self._sim.features and not (self.parent or self.source):
+                actions = [self.fork, self.regenerate]
+            case _:
+                return
+        self._sim.meanwhile(_after(random.choice([0, 0.1, 0.5]), random.choice(actions)))
 
     async def send(self, text=None, when_busy=None, site=None):
         random = self._random
@@ -122,6 +178,83 @@ class Client:
         if turn_id := self._recent_turn():
             await self._ask("wait", turn_id, None, lambda s: _briefly(s.turn(turn_id).wait))
 
+    async def put_file(self, path=None, site=None):
+        path, text = path or self._random.choice(PATHS), f"<{self._sim.name('upload')}>."
+        await self._insist("put_file", path, text, lambda s: s.put_file(path, text), site)
+
+    async def delete_file(self):
+        path = self._random.choice(PATHS)
+        await self._insist("delete_file", path, None, lambda session: session.delete_file(path))
+
+    async def file(self, path=None):
+        path = path or self._random.choice(PATHS)
+        return await self._ask("file", path, None, lambda session: session.file(path))
+
+    async def schedule(self, **when):
+        text = f"[{self._sim.name('alarm')}]"
+        when = when or self._random.choice(
+            [{"delay": 0}, {"delay": 1}, {"delay": 3}, {"delay": 12}, {"cron": "* * * * *"}]
+        )
+        return await self._insist(
+            "schedule", text, when, lambda session: session.schedule(text, request_id=text, **when)
+        )
+
+    async def cancel_timer(self, timer=None):
+        if timer := timer or self._recent("TimerSet", "timer"):
+            await self._insist("cancel_timer", timer, None, lambda s: s.cancel_timer(timer))
+
+    async def background(self, call=None):
+        if call := call or self._recent("CallStarted", "call"):
+            await self._insist("background", call, None, lambda session: session.background(call))
+
+    async def cancel_call(self, call=None):
+        if call := call or self._recent("CallEnded", "call", outcome="background"):
+            await self._insist("cancel_call", call, None, lambda session: session.cancel_call(call))
+
+    async def deliver(self, call_id, order, seconds):
+        """As an outside job does, until its result is taken or refused."""
+        await asyncio.sleep(seconds)
+        while True:
+            exchange = await self._exchange(
+                "result", call_id, order, lambda s: s.respond(call_id, f"Did order {order}."), None
+            )
+            if not isinstance(exchange.error, Gone | Unavailable):
+                return
+            await asyncio.sleep(1)
+
+    async def regenerate(self):
+        name = self._sim.name("again")
+
+        async def regenerate(session):
+            return (await session.regenerate(request_id=name)).id
+
+        return await self._insist("regenerate", name, None, regenerate)
+
+    async def fork(self):
+        if not self.story.of("TurnEnded"):
+            return None
+        turn_id = self._random.choice([None, self._recent_turn()])
+        fork = self._sim.add_client("fork")
+        fork.source = self
+
+        async def request(session):
+            return (await session.fork(fork.id, turn=turn_id)).id
+
+        if await self._insist("fork", fork.id, turn_id, request):
+            await fork.status()
+            if self._active:
+                await fork.bustle(1)
+        return fork
+
+    async def meddle(self):
+        """Go to a sub-agent's own session, behind its parent's back."""
+        if below := self.descendants[-3:]:
+            child = self._random.choice(below)
+            if turn_id := child._recent("TurnStarted", "turn"):
+                await self._random.choice([child.answer, partial(child.cancel, turn_id)])()
+            if self._random.random() < 0.4:
+                await child.delete()
+
     async def follow(self):
         self.readings.append(reading := Reading())
         while True:
@@ -140,7 +273,7 @@ class Client:
             async for event in session.events(reading.cursor, follow=False):
                 reading.seen.append((self._sim.now, event))
 
-        await site.process.call(read(Session(site.service, AGENT, self.id)))
+        await site.process.call(read(self._session(site)))
         reading.complete = True
 
     async def _answer(self, call_id, kind):
@@ -163,7 +296,7 @@ class Client:
 
         site = self._any_site()
         with suppress(TimeoutError, Gone, Unavailable, NotFound):
-            await site.process.call(read(Session(site.service, AGENT, self.id)))
+            await site.process.call(read(self._session(site)))
             return True
         await asyncio.sleep(1)
         return False
@@ -187,8 +320,7 @@ class Client:
         what = " ".join(str(part) for part in (verb, subject, detail) if part not in ("", None))
         sim.note(f"asks {site.process.name}: {what}", who=self.id)
         try:
-            session = Session(site.service, AGENT, self.id)
-            exchange.result = await site.process.call(request(session))
+            exchange.result = await site.process.call(request(self._session(site)))
         except (Gone, Unavailable, Conflict, NotFound) as error:
             exchange.error = error
         exchange.answered_at = sim.now
@@ -198,14 +330,27 @@ class Client:
         sim.note(f"hears of {what}: {told}", who=self.id)
         return exchange
 
+    def _session(self, site):
+        return Session(site.service, self.address.agent, self.id)
+
     def _any_site(self):
         """Mostly the first, as a load balancer that favours one cluster would choose."""
         sites = self._sim.sites
         return sites[0] if self._random.random() < 0.4 else self._random.choice(sites)
 
+    def _recent(self, type, field, **fields):
+        """An id that a reader of the events would have seen."""
+        facts = self.story.of(type, **fields)[-2:]
+        return self._random.choice(facts)[field] if facts else None
+
     def _recent_turn(self):
         sent = self.exchanges("send")[-2:]
         return self._random.choice(sent).result if sent else None
+
+
+async def _after(seconds, action):
+    await asyncio.sleep(seconds)
+    await action()
 
 
 async def _briefly(wait):

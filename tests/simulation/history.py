@@ -31,12 +31,17 @@ class Story:
     def __init__(self):
         self.entries, self.facts = [], []
         self.erasures = []
+        self._by_type = defaultdict(list)
+
+    def add(self, fact):
+        self.facts.append(fact)
+        self._by_type[fact.type].append(fact)
 
     def of(self, *types, by=float("inf"), **fields):
         """The facts of some types and with some fields, stored by some time."""
         return [
             fact
-            for fact in self.facts
+            for fact in (self.facts if types[1:] else self._by_type[types[0]])
             if fact.type in types and fact.stored_at <= by and fields.items() <= fact.items()
         ]
 
@@ -49,37 +54,78 @@ class Story:
             lives[-1].append(fact)
         return lives
 
+    def life_of(self, fact):
+        return next(life for life in self.lives() if life and life[-1].position >= fact.position)
+
+    def standing(self, by=float("inf")):
+        standing = Standing()
+        for fact in self.facts:
+            if fact.stored_at <= by:
+                standing = Standing() if fact.type == "SessionDeleted" else standing
+                standing.add(fact)
+        return standing
+
+
+class Standing:
+    """What is open in a session."""
+
+    def __init__(self):
+        self.inputs, self.background, self.timers, self.questions = [], set(), set(), {}
+        self._parked, self._scrubbed = False, True
+
     def unfinished(self):
         """What is left to do that needs nobody's answer."""
-        inputs, held, parked, scrubbed = [], {}, False, True
-        for fact in self.lives()[-1]:
-            match fact.type:
-                case "SessionDeleted" | "SessionScrubbed":
-                    scrubbed = fact.type == "SessionScrubbed"
-                case "InputAccepted":
-                    inputs.append(fact.turn_id)
-                case "Steered" | "TurnEnded":
-                    inputs.remove(fact.get("input") or fact["turn"])
-                case "CallHeld":
-                    held[fact["pending"]["call_id"]] = fact["pending"].get("expires_at")
-                case "TurnParked":
-                    parked = True
-                case "CallAnswered" if fact["call"] in held:
-                    del held[fact["call"]]
-                    parked = False
-                case "TurnStopping":
-                    held, parked = {}, False
-        waits_for_people = parked and held and not any(held.values())
-        return ([] if waits_for_people else inputs) + ([] if scrubbed else ["deletion"])
+        expires = any(each.get("expires_at") for each in self.questions.values())
+        waits_for_people = self._parked and self.questions and not expires
+        return [
+            *([] if waits_for_people else self.inputs),
+            *sorted(self.background | self.timers),
+            *([] if self._scrubbed else ["deletion"]),
+        ]
+
+    def add(self, fact):
+        match fact.type:
+            case "SessionDeleted" | "SessionScrubbed":
+                self._scrubbed = fact.type == "SessionScrubbed"
+            case "InputAccepted":
+                self.inputs.append(fact.turn_id)
+            case "Steered" | "TurnEnded":
+                self.inputs.remove(fact.get("input") or fact["turn"])
+            case "CallHeld":
+                self.questions[fact["pending"]["call_id"]] = fact["pending"]
+            case "TurnParked":
+                self._parked = not fact.get("for_children")
+            case "CallAnswered" if fact["call"] in self.questions:
+                del self.questions[fact["call"]]
+                self._parked = False
+            case "TurnStopping":
+                self.questions, self._parked = {}, False
+            case "ChildReported" | "CallEnded":
+                self.questions = {
+                    key: each
+                    for key, each in self.questions.items()
+                    if each.get("via") != fact["call"] or key in fact.get("pending", ())
+                }
+                self._parked = False
+                if fact.get("outcome") == "background":
+                    self.background.add(fact["call"])
+            case "BackgroundEnded":
+                self.background.discard(fact["call"])
+            case "TimerSet":
+                self.timers.add(fact["timer"])
+            case "TimerFired" | "TimerCancelled" if "next_due" not in fact:
+                self.timers.discard(fact["timer"])
 
 
 class History(defaultdict):
-    """Stories by session id."""
+    """Stories by the name of their session's folder."""
 
     def __init__(self):
         super().__init__(Story)
 
     def add(self, request):
+        """Returns the facts that are new."""
+        facts = []
         if entry := entry_in(request):
             story = self[_ENTRY.fullmatch(request.key)[1]]
             (story.erasures if "erased_by" in entry.body else story.entries).append(entry)
@@ -87,7 +133,9 @@ class History(defaultdict):
                 fact = Fact(fields)
                 fact.type, fact.position = fields["type"], (entry.number, offset)
                 fact.stored_at = request.landed_at
-                story.facts.append(fact)
+                story.add(fact)
+                facts.append(fact)
+        return facts
 
 
 def entry_in(request):

@@ -2,13 +2,22 @@
 
 import asyncio
 import json
-from collections import deque
+import re
+from collections import defaultdict, deque
 from itertools import count
 
 from rayagent.core.messages import ToolCall, Usage
 from rayagent.core.replies import Delta, Failure, Reply
+from tests.simulation.agent import AGENT, WRITES
 
+PATHS = ("a.txt", "b.txt")
 _CALLS = {"look": 6, "save": 4, "mail": 8, "pay": 5, "refund": 3, "ask_user": 2, "export": 1}
+_CALLS |= {"workspace_write": 8, "workspace_edit": 8, "workspace_delete": 2, "workspace_read": 3}
+_CALLS |= {"book": 6, "bake": 6, "ship": 8, "timer_cancel": 2}
+_BREEDING = {"buyer": 20, "porter": 10, "timer_set": 6, "run_code": 14}
+"""Calls that lead to more of them. They stop after a while, so that a run ends."""
+_BREEDS_UNTIL = 15
+_DOUBT = re.compile(r'The call (\w+)\((\{"order": \d+\})\)')
 _FAILURES = (
     "first_token_timeout",
     "stalled",
@@ -23,19 +32,27 @@ _FAILURES = (
 class SimulatedModel:
     def __init__(self, sim):
         self.prompts = []
-        self.script = None
-        """If set, it calls each tool or has each failure named here, and then only answers."""
+        self.scripts = None
+        """If set, an agent takes the steps that it is given here, and then only answers."""
         self.fixed_pieces = self.fixed_seconds = None
         self._sim, self._random = sim, sim.random
         self._serials, self._orders = count(1), count(1)
 
-    def follow(self, *steps):
-        self.script = deque(steps)
+    def follow(self, *steps, **steps_of_others):
+        """A step is a failure, a tool's name, a call, a list of those two, or [] for an answer."""
+        self.scripts = defaultdict(deque, {AGENT: deque(steps)})
+        self.scripts.update({name: deque(each) for name, each in steps_of_others.items()})
 
     async def reply(self, prompt, emit):
         self.prompts.append(prompt)
         random, serial = self._random, next(self._serials)
-        reason = self._failure()
+        script = None if self.scripts is None else self.scripts[prompt.instructions.split()[0]]
+        reason = self._failure(script)
+        calls = self._calls(prompt, script) if prompt.tools and not reason else ()
+        typed = "schema" in prompt.instructions and not (reason or calls)
+        if typed and (script is not None or random.random() < 0.7):
+            await asyncio.sleep(0.02)
+            return Reply(json.dumps({"serial": serial}))
         silent = reason in ("first_token_timeout", "context_overflow", "fatal")
         pieces = 0 if silent else self.fixed_pieces or random.choice([1, 1, 1, 2, 2, 2, 3, 8])
         gap = (self.fixed_seconds or random.choice([0.02, 0.02, 0.1, 2])) / max(pieces, 1)
@@ -51,25 +68,87 @@ class SimulatedModel:
         if reason:
             failure = Failure(reason, reason, "The model failed.", random.choice([None, None, 3]))
             return Reply(text, usage=usage, failure=failure)
-        return Reply(text, self._calls(prompt) if prompt.tools else (), usage=usage)
+        return Reply(text, calls, usage=usage)
 
-    def _failure(self):
-        if self.script is None:
+    def _failure(self, script):
+        if script is None:
             return self._random.choice(_FAILURES) if self._random.random() < 0.15 else None
-        return self.script.popleft() if self.script and self.script[0] in _FAILURES else None
+        return script.popleft() if script and script[0] in _FAILURES else None
 
-    def _calls(self, prompt):
+    def _calls(self, prompt, script):
         random = self._random
-        if self.script is not None:
-            return (self._call(self.script.popleft()),) if self.script else ()
+        if script is not None:
+            step = script.popleft() if script else []
+            steps = step if isinstance(step, list) else [step]
+            return tuple(self._call(each, {}) if isinstance(each, str) else each for each in steps)
+        known = _CALLS | _BREEDING if self._sim.now < _BREEDS_UNTIL else _CALLS
+        offered = {each.name: known[each.name] for each in prompt.tools if each.name in known}
         last = prompt.messages[-1]
-        if last.role == "tool" and "unknown" in last.text and random.random() < 0.6:
-            asked = next(each for each in reversed(prompt.messages) if each.role == "assistant")
-            return (ToolCall(asked.calls[-1].name, asked.calls[-1].arguments),)
+        doubted = _doubted(prompt.messages[-8:])
+        if doubted and random.random() < (0.6 if "unknown" in last.text else 0.3):
+            return (self._again(*random.choice(doubted), offered),)
         if random.random() < 0.03:
-            return (random.choice([self._call("no_such_tool"), ToolCall("mail", '{"ord')]),)
+            return (random.choice([self._call("no_such_tool", {}), ToolCall("mail", '{"ord')]),)
         size = random.choice([0, 0, 0, 1] if last.role == "tool" else [0, 1, 1, 2, 3])
-        return tuple(map(self._call, random.choices(list(_CALLS), list(_CALLS.values()), k=size)))
+        return tuple(self._call(name, offered) for name in self._some(offered, size))
 
-    def _call(self, name):
-        return ToolCall(name, json.dumps({"order": next(self._orders)}), provider_id="reused")
+    def _again(self, name, arguments, offered):
+        """Repeat a write whose outcome is unknown, or have a sub-agent or a script do so."""
+        ways = [each for each in ("buyer", "porter", "run_code") if each in offered]
+        way = self._random.choice([name, *ways])
+        if way == "run_code":
+            return call(way, code=json.dumps([[name, json.loads(arguments), True]]))
+        if way != name:
+            return call(way, task=f"The call {name}({arguments}) is unknown. Make it again.")
+        return ToolCall(name, arguments)
+
+    def _some(self, offered, size):
+        return self._random.choices(list(offered), list(offered.values()), k=size)
+
+    def _call(self, name, offered):
+        return call(name, **self._arguments(name, offered))
+
+    def _arguments(self, name, offered):
+        random, order = self._random, next(self._orders)
+        path = PATHS[random.random() < 0.15]
+        match name:
+            case "buyer" | "porter":
+                return {"task": f"[task{order}]"}
+            case "workspace_write":
+                return {"path": path, "content": f"<written{order}>."}
+            case "workspace_edit":
+                return {"path": path, "old": ".", "new": f"<edit{order}>."}
+            case "workspace_delete" | "workspace_read":
+                return {"path": path}
+            case "timer_set":
+                return {"message": f"[reminder{order}]", "delay": random.choice([0, 1, 6])}
+            case "timer_cancel":
+                timers = [t for each in self._sim.history.values() for t in each.of("TimerSet")]
+                return {"timer_id": timers[-1]["timer"] if timers else "none"}
+            case "run_code":
+                inner = {each: weight for each, weight in offered.items() if each != name}
+                lines = [
+                    [each, self._arguments(each, inner), random.random() < 0.7]
+                    for each in self._some(inner, random.choice([1, 2, 3]))
+                ]
+                if random.random() < 0.15:
+                    lines.insert(random.randrange(len(lines)), ["look", None, True])
+                return {"code": json.dumps(lines)}
+        return {"order": order}
+
+
+def call(name, **arguments):
+    return ToolCall(name, json.dumps(arguments), provider_id="reused")
+
+
+def _doubted(messages):
+    """The writes whose outcome these messages call unknown."""
+    asked, found = {}, []
+    for message in messages:
+        if message.role == "assistant":
+            asked |= {each.id: (each.name, each.arguments) for each in message.calls}
+        elif "unknown" in message.text:
+            about = message.call_id if message.role == "tool" else message.text
+            found += [each for key, each in asked.items() if key in about]
+            found += _DOUBT.findall(message.text)
+    return [each for each in found if each[0] in (*WRITES, "save")]

@@ -8,22 +8,22 @@ import re
 from collections import Counter
 from itertools import pairwise
 
-from tests.simulation import readers
-from tests.simulation.agent import AGENT, WRITES, needs_approval
+from tests.simulation import doubts, readers
+from tests.simulation.agent import WRITES, needs_approval
 from tests.simulation.verdicts import Broken, require
 
 _BYTES_PER_MILESTONE = 800
-_NEW_TEXT = ("text", "kept", "output", "summary")
+_NEW_TEXT = ("text", "kept", "output", "summary", "notice", "ending", "heritage", "arguments")
 
 
 def check_all(sim):
     """What must hold at any moment."""
     for check in (one_history, no_write_runs_twice, acknowledged_is_durable, calls_have_results):
         for client in sim.clients:
-            check(sim, client, sim.history[client.id])
+            check(sim, client, client.story)
     prompts_are_whole(sim)
     for client in sim.clients:
-        cost_follows_the_work(sim, client, sim.history[client.id])
+        cost_follows_the_work(sim, client, client.story)
 
 
 # 1. Acknowledged is durable.
@@ -34,7 +34,8 @@ def acknowledged_is_durable(sim, client, story):
         stored = story.of("InputAccepted", text=sent.subject, by=sent.answered_at)
         require(1, sent.result in [each.turn_id for each in stored], "not stored", sent)
     for life in story.lives():
-        texts = Counter(each.get("text") for each in life if each.type == "InputAccepted")
+        inputs = [each for each in life if each.type == "InputAccepted" and "source" not in each]
+        texts = Counter(each.get("text") for each in inputs)
         require(1, all(n == 1 for text, n in texts.items() if text), "accepted twice", texts)
 
     for cancel in client.exchanges("cancel"):
@@ -95,7 +96,7 @@ def _deletion_is_thorough(sim, client, story, deletion):
     require(1, erased >= set(range(1, tombstone.position[0])), "left contents", deletion)
     # A write that was on its way during the deletion is beyond it.
     last_writes = {each.key: each.landed_at for each in sim.bucket.landed if each.wrote}
-    kept = sim.bucket.under(f"sessions/{AGENT}/{client.id}/")
+    kept = sim.bucket.under(client.prefix)
     older = [key for key in kept if last_writes[key] < tombstone.stored_at]
     left = [key for key in older if f"/blobs/{tombstone.position[0]}-" not in key]
     require(1, not left, "left files", left)
@@ -106,50 +107,44 @@ def _deletion_is_thorough(sim, client, story, deletion):
 
 def no_write_runs_twice(sim, client, story):
     runs = [run for run in sim.ledger.runs if run.session == client.id]
-    earlier = {}
     for run in runs:
+        own = [each for each in runs if each.call_id == run.call_id]
         if needs_approval(run.tool, run.order):
-            asked = [each for each in client.log if each.subject == run.call_id]
-            approved = any(each.detail and each.asked_at <= run.began_at for each in asked)
-            require(2, approved, "ran unapproved", run)
+            require(2, _was_approved(sim, run), "ran unapproved", run)
         if run.tool != "look":
             intents = story.of("CallStarted", call=run.call_id, by=run.began_at)
             require(2, intents, "ran before its intent was stored", run)
         if run.tool == "save":
-            keys = {each.key for each in runs if each.call_id == run.call_id}
-            require(2, len(keys) == 1, "changed its idempotency key", run)
-        if run.tool in WRITES and (first := earlier.get(run.order)):
-            calls = {first.call_id, run.call_id}
-            not_applied = story.of("CallAnswered", kind="settlement", answer=False, by=run.began_at)
-            cleared = any(each["call"] in calls for each in not_applied)
-            require(2, len(calls) == 2 and cleared, "ran twice", run)
-        earlier[run.order] = run
+            require(2, len({each.key for each in own}) == 1, "changed its idempotency key", run)
+        if run.tool in WRITES:
+            require(2, len(own) == 1, "ran twice", run)
+            doubts.a_repeat_had_leave(sim, client, run)
 
-    for ended in story.of("CallEnded"):
-        if ended["tool"] in (*WRITES, "save") and ended["outcome"] != "unknown":
+    for ended in story.of("CallEnded", "BackgroundEnded"):
+        judged = ended["outcome"] not in ("unknown", "background")
+        if judged and ended["tool"] in (*WRITES, "save"):
             own = [run for run in runs if run.call_id == ended["call"]]
-            # `verify` looks for the order, and so may find the effect of an earlier call.
-            applied = any(run.applied for run in own) or ended["text"].startswith("Found")
-            require(2, applied == (ended["outcome"] == "ok"), "the outcome is untrue", ended, own)
-    _unknown_outcomes_are_shown(sim, client, story)
+            require(2, _is_true(sim, story, ended, own), "the outcome is untrue", ended, own)
+    doubts.are_shown(sim, client)
 
 
-def _unknown_outcomes_are_shown(sim, client, story):
-    for ended in story.of("CallEnded", outcome="unknown"):
-        require(2, "unknown" in ended["text"], "the model is not told", ended)
-        [started, *_] = story.of("CallStarted", call=ended["call"])
-        for told in client.exchanges("status"):
-            closing = [
-                *story.of(
-                    "CallAnswered", call=ended["call"], kind="settlement", by=told.answered_at
-                ),
-                *story.of("CallStarted", arguments=started["arguments"], by=told.answered_at),
-                *story.of("SessionDeleted", by=told.answered_at),
-            ]
-            is_open = all(each.position < ended.position for each in closing)
-            if ended.stored_at < told.asked_at and is_open:
-                shown = [each.call_id for each in told.result.unknown_effects]
-                require(2, ended["call"] in shown, "the operator is not told", ended, told)
+def _was_approved(sim, run):
+    return any(
+        (each.verb, each.subject, each.detail) == ("approval", run.call_id, True)
+        for client in sim.clients
+        for each in client.log
+        if each.asked_at <= run.began_at
+    )
+
+
+def _is_true(sim, story, ended, own):
+    applied = any(run.applied for run in own)
+    if story.of("CallDeferred", call=ended["call"]):
+        return applied  # It may be given up on, but its job did start.
+    if ended["tool"] == "pay" and ended["outcome"] == "ok":
+        # `verify` looks for the order, and so may find the effect of an earlier call.
+        return sim.ledger.find(story.of("CallStarted", call=ended["call"])[0]["arguments"]["order"])
+    return applied == (ended["outcome"] == "ok")
 
 
 # 3. One history.
@@ -162,7 +157,7 @@ def one_history(sim, client, story):
         claims = entry.body["milestones"][0]["type"] == "Claimed"
         same_writer = entry.request.sender == before.request.sender
         require(3, claims or same_writer, "written with no claim", entry.request)
-    kept = sim.bucket.under(f"sessions/{AGENT}/{client.id}/journal/")
+    kept = sim.bucket.under(f"{client.prefix}journal/")
     require(3, len(kept) == len(numbers), "journal keys were removed", client.id)
     tombstones = {each.position[0] for each in story.of("SessionDeleted")}
     for erasure in story.erasures:
@@ -185,6 +180,9 @@ def calls_have_results(sim, client, story):
             elif fact.type == "ModelReplied":
                 require(4, not open_calls, "calls have no result", sorted(open_calls))
                 open_calls = {call["id"] for call in fact.get("calls", ())}
+            elif fact.type == "ScriptCalled":
+                require(4, fact["script"] in open_calls, "a call of a script that ended", fact)
+                open_calls.add(fact["call"]["id"])
             elif fact.type == "CallEnded":
                 require(4, fact["call"] in open_calls, "a second result", fact)
                 open_calls.remove(fact["call"])
@@ -208,20 +206,22 @@ def prompts_are_whole(sim):
 
 
 def still_answers(sim, client, turn_id):
-    ends = sim.history[client.id].of("TurnEnded", turn=turn_id)
+    ends = client.story.of("TurnEnded", turn=turn_id)
     require(4, [each["status"] for each in ends] == ["completed"], "the last turn failed", ends)
 
 
 # 5. Work finishes unattended.
 
 
-def loose_ends(sim):
+def loose_ends(sim, errands):
     """What would be wrong if it stayed as it is now."""
     for client in sim.clients:
-        if unfinished := sim.history[client.id].unfinished():
+        if unfinished := client.story.standing().unfinished():
             return Broken(5, f"{client.id} never finishes {unfinished}")
         if unanswered := [each for each in client.log if each.answered_at is None]:
             return Broken(5, f"never answered: {unanswered[0]}")
+    if not all(each.done() for each in errands):
+        return Broken(5, "a batch, an outside job or a reaction is never done")
     if left := sim.bucket.under("markers/") + sim.bucket.under("leases/"):
         return Broken(6, f"never cleared away: {left}")
     return None
@@ -237,7 +237,7 @@ async def idle_is_free(sim, requests):
         require(6, sweeps, "with every session asleep", request)
     for site in sim.sites:
         for client in sim.clients:
-            require(6, not await site.has_awake(client.id), "still awake", client.id)
+            require(6, not await site.has_awake(client.address), "still awake", client.id)
 
 
 # 7. Cost follows the new work.
@@ -247,7 +247,7 @@ def cost_follows_the_work(sim, client, story):
     for entry in story.entries:
         milestones = entry.body["milestones"]
         calls = sum(len(each.get("calls", ())) for each in milestones)
-        texts = sum(len(each.get(name, "")) for each in milestones for name in _NEW_TEXT)
+        texts = sum(len(str(each.get(name, ""))) for each in milestones for name in _NEW_TEXT)
         allowed = _BYTES_PER_MILESTONE * (len(milestones) + calls) + texts
         require(7, len(entry.request.data) <= allowed, "too large", entry.request)
     # While a model streams, only a request or a sweep gives anything to store.
@@ -259,7 +259,7 @@ def cost_follows_the_work(sim, client, story):
             if each["type"].startswith(("Attempt", "ModelReplied", "Compact", "SessionDeleted")):
                 streaming = each["type"] == "AttemptStarted"
     sweeps = [
-        each for each in sim.bucket.sent if each.verb == "get" and f".{client.id}." in each.key
+        each for each in sim.bucket.sent if each.verb == "get" and f".{client.folder}." in each.key
     ]
     require(7, unexplained <= len(sweeps), "entries were written as text streamed", client.id)
 

@@ -12,6 +12,7 @@ _ALWAYS_SHOWN = {
     "CallHeld": "input.required",
     "CallStarted": "tool.started",
     "CallEnded": "tool.finished",
+    "BackgroundEnded": "background.finished",
     "TurnParked": "turn.waiting",
     "Compacted": "context.compacted",
     "TurnEnded": "turn.finished",
@@ -40,7 +41,8 @@ def check(reading, story):
 def _nothing_is_skipped(story, seen, complete):
     """Except what was deleted before the reader came to it."""
     for life in story.lives():
-        due = [fact.position for fact in life if fact.type in _ALWAYS_SHOWN]
+        shown = [fact for fact in life if fact.type in _ALWAYS_SHOWN and "for_children" not in fact]
+        due = [fact.position for fact in shown]
         got = [position for position in due if position in seen]
         require(1, got == due[: len(got)], "events were skipped", due, got)
     require(1, got == due or not complete, "events never came", due[len(got) :])

@@ -9,9 +9,11 @@ from traceback import format_exception
 from unittest.mock import patch
 
 from rayagent import Scaling
+from rayagent.batches import conversation
 from rayagent.session import committer, feed, sweep
 from rayagent.storage import journal
-from tests.simulation import agent, promises
+from tests.simulation import agent, features, promises
+from tests.simulation.batch import BatchRun
 from tests.simulation.clients import Client
 from tests.simulation.faults import Faults
 from tests.simulation.history import History, entry_in
@@ -19,7 +21,7 @@ from tests.simulation.loop import Process, Stuck, VirtualLoop
 from tests.simulation.model import SimulatedModel
 from tests.simulation.sites import Cluster, Site
 from tests.simulation.store import Bucket, Request
-from tests.simulation.verdicts import Broken
+from tests.simulation.verdicts import Broken, require
 
 _STORM_SECONDS = 8
 _SETTLES_WITHIN = 600
@@ -29,16 +31,22 @@ _SILENCE_SECONDS = 4
 class Simulation:
     """`run()` plays a seed and checks the promises. `play(script)` is for a story of one's own."""
 
-    def __init__(self, seed=0):
+    def __init__(self, seed=0, features=None):
+        """`features` replaces those that the seed would choose."""
         self.seed, self.random, self.loop = seed, Random(seed), VirtualLoop()
+        chosen = agent.random_features(self.random)
+        self.features = chosen if features is None else tuple(features)
         self.history, self.bucket, self.faults = History(), Bucket(self), Faults(self)
         self.model, self.ledger = SimulatedModel(self), agent.Ledger(self)
         self.roster, self.scaling = agent.roster(), Scaling(idle_timeout=3, drain_timeout=20)
-        self.sites, self.clients = [], []
+        self.sites, self.clients, self.batch = [], [], None
+        self.crowding = 0
+        """The share of letters to a sleeping session for which no place is free."""
         self.snapshot_after = committer._SNAPSHOT_AT_SLEEP
         self._outside = Process(self.loop, "world")
         self._notes, self._names = [], Counter()
         self._slowest_request = 0.01
+        self._errands = []
 
     @property
     def now(self):
@@ -57,6 +65,9 @@ class Simulation:
     def later(self, seconds, function, *arguments):
         self._outside.post(function, *arguments, delay=seconds)
 
+    def meanwhile(self, coroutine):
+        self._errands.append(self._outside.spawn(coroutine))
+
     def note(self, what, who=None):
         self._notes.append((self.now, who or Process.current().name, what))
 
@@ -67,9 +78,24 @@ class Simulation:
         self.sites.append(Site(self, None if clerk else cluster or Cluster(self), **options))
         return self.sites[-1]
 
-    def add_client(self):
-        self.clients.append(Client(self, self.name("session")))
+    def add_client(self, kind="session"):
+        return self.client(self.name(kind))
+
+    def client(self, session_id, of=agent.AGENT):
+        """Each session has one, whether or not anybody uses it."""
+        if known := [each for each in self.clients if each.id == session_id]:
+            return known[0]
+        self.clients.append(Client(self, of, session_id))
         return self.clients[-1]
+
+    def witness(self, request):
+        for fact in self.history.add(request):
+            owner = next((e for e in self.clients if request.key.startswith(e.prefix)), None)
+            require("agents", owner, "no stored call names the session of", request)
+            if named := fact.get("child"):
+                child = self.client(named["session"], of=named["agent"])
+                child.parent, child.intent = owner, fact
+            owner.react(fact)
 
     def run(self):
         with self._small_thresholds():
@@ -86,6 +112,7 @@ class Simulation:
             finally:
                 # Also after a failure, since what these find is its likely cause.
                 promises.check_all(self)
+                features.check_all(self)
                 if errors := logged + ["".join(format_exception(e)) for e in self.loop.errors]:
                     raise Broken(None, errors[0])
 
@@ -93,10 +120,18 @@ class Simulation:
         """Wait, with nobody asking, until the work is done and cleared away."""
         await asyncio.sleep(self.faults.felt_until - self.now)
         deadline = self.now + _SETTLES_WITHIN
-        while left := promises.loose_ends(self):
+        while left := promises.loose_ends(self, self._errands):
             if self.now > deadline:
                 raise left
             await asyncio.sleep(2)
+            await self._end_schedules()
+
+    async def _end_schedules(self):
+        """A cron schedule would never let its session rest."""
+        for client in self.clients:
+            for timer in client.story.of("TimerSet"):
+                if "cron" in timer and timer["timer"] in client.story.standing().timers:
+                    await client.cancel_timer(timer["timer"])
 
     async def _weather_a_storm(self):
         self._cast()
@@ -108,7 +143,11 @@ class Simulation:
         await self.settle()
         await self._keep_silence()
         self.model.follow()
-        for client in self.clients:
+        for client in [each for each in self.clients if not each.parent]:
+            await features.files_can_be_read(self, client)
+            await self._answer_all(client)
+            if client.id.startswith("rows-") or (client.source and not client.story.facts):
+                continue
             await self._have_a_last_turn(client)
             for reading in client.readings:
                 if reading.turn_id is None:
@@ -117,7 +156,8 @@ class Simulation:
 
     def _cast(self):
         random = self.random
-        self.roster = agent.random_roster(random)
+        self.roster = agent.random_roster(random, self.features)
+        self.crowding = random.choice([0, 0.5, 1])
         self.scaling = Scaling(
             idle_timeout=random.choice([0, 0.5, 4]),
             drain_timeout=random.choice([1, 20]),
@@ -129,8 +169,12 @@ class Simulation:
             self.add_site(random.choice([first.cluster, None]))
         if random.random() < 0.2:
             self.add_site(clerk=True)
-        for _ in range(random.choice([1, 1, 1, 1, 1, 2])):
+        for _ in range(1 if self.features else random.choice([1, 1, 1, 1, 1, 2])):
             self.add_client()
+        if "batch" in self.features:
+            self.batch = BatchRun(self)
+            self.meanwhile(self.batch.run())
+            self.meanwhile(self.batch.attend())
 
     async def _keep_silence(self):
         # A session woken by a request that stored nothing has no marker to wait for.
@@ -140,12 +184,17 @@ class Simulation:
         await asyncio.sleep(_SILENCE_SECONDS)
         await promises.idle_is_free(self, self.bucket.sent[since:])
 
-    async def _have_a_last_turn(self, client):
-        site = self.sites[0]
-        while (await client.status(site)).status != "idle":
+    async def _answer_all(self, client):
+        while True:
+            status = await client.status(self.sites[0])
+            features.questions_surface(client, status)
+            if status.status == "idle":
+                return
             await client.answer()
             await self.settle()
-        turn_id = await client.send(site=site)
+
+    async def _have_a_last_turn(self, client):
+        turn_id = await client.send(site=self.sites[0])
         await self.settle()
         promises.still_answers(self, client, turn_id)
 
@@ -160,6 +209,7 @@ class Simulation:
                 (committer, "_SNAPSHOT_WHEN_AWAKE", choose([6, 16])),
                 (journal, "_LARGEST_PAGE", choose([4, 512])),
                 (sweep, "_SWEEPS_PER_LEASE_CLEARING", 4),
+                (conversation, "random", self.random),
                 (feed, "_RECORDS_KEPT", choose([3, 128])),
             ]:
                 stack.enter_context(patch.object(module, name, value))
@@ -188,6 +238,6 @@ def _describe(what):
 
 
 def _brief(milestone):
-    names = ("owner", "tool", "call", "outcome", "status", "reason", "answer", "text")
+    names = ("owner", "tool", "call", "outcome", "status", "reason", "answer", "number", "text")
     told = [str(milestone[name])[:24] for name in names if name in milestone]
     return milestone["type"] + (f"({' '.join(told)})" if told else "")

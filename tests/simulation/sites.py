@@ -2,21 +2,23 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
-from rayagent.core.commands import Address
 from rayagent.core.replies import Capacity
+from rayagent.errors import Unavailable
 from rayagent.session.calls import ask_model, run_timed
 from rayagent.session.keeper import FORGOTTEN, Keeper
 from rayagent.session.local import InProcess
+from rayagent.session.posting import leave_with
 from rayagent.session.roster import Roster
 from rayagent.session.service import Service
 from rayagent.session.work import ModelWork, WorkerLost, perform
 from rayagent.session.world import Crew, World
-from tests.simulation.agent import AGENT
 from tests.simulation.loop import Gone, Process
 
-EPOCH = 1_800_000_000
+EPOCH = 1_800_000_055
+"""Five seconds before a full minute, when a cron schedule is due."""
 CLOCK_TICK = 0.0001
 """As on a real clock, no two readings are the same."""
 
@@ -91,6 +93,30 @@ class Cluster:
             raise WorkerLost from None
 
 
+class Pool(InProcess):
+    """Like Ray's, it may have no place for the reader of a letter until later."""
+
+    def __init__(self, sim, world, scaling, sweep):
+        super().__init__(world, scaling, sweep=sweep, pid=None)
+        self._sim, self._world = sim, replace(world, post=self.post)
+
+    async def post(self, address, command):
+        sim = self._sim
+        await asyncio.sleep(sim.latency())
+        if self._host.has(address) or not self._world.crew or sim.random.random() >= sim.crowding:
+            await super().post(address, command)
+            return
+        sim.faults.struck["no free place"] += 1
+        sim.note(f"leaves a {type(command).__name__} with {address.session}")
+        await leave_with(self._world, address, command)
+        asyncio.create_task(self._summon(address))  # noqa: RUF006  The loop holds every task.
+
+    async def _summon(self, address):
+        await asyncio.sleep(self._sim.random.uniform(0, 1))
+        with suppress(Unavailable):
+            await self._wake(address, [])
+
+
 class Site:
     """One process at a time of a runtime. With no cluster it is a clerk, and runs no turns."""
 
@@ -103,13 +129,13 @@ class Site:
         crew = Crew(sim.roster, cluster) if cluster else None
         world = World(sim.bucket, self.runtime, crew, self._now, sim.token)
         scaling = sim.scaling if cluster else sim.scaling.model_copy(update={"idle_timeout": 0})
-        self.hosting = self.process.run(InProcess, world, scaling, sweep=sweep, pid=None)
+        self.hosting = self.process.run(Pool, sim, world, scaling, sweep)
         roster = sim.roster if cluster else Roster([], {})
         self.service = Service(sim.bucket, self.hosting, roster, scaling.max_wait)
         sim.note(f"starts {self.process.name} as {self.runtime}")
 
-    async def has_awake(self, session_id):
-        return await self.process.call(self.hosting.status(Address(AGENT, session_id))) is not None
+    async def has_awake(self, address):
+        return await self.process.call(self.hosting.status(address)) is not None
 
     def move_clock(self, seconds):
         self._skew += seconds

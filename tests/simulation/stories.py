@@ -15,7 +15,7 @@ def story(script):
 
 
 def play(script):
-    sim = Simulation()
+    sim = Simulation(features=())
     sim.model.follow()
     try:
         return sim.play(script(sim, sim.add_client()))
@@ -25,7 +25,7 @@ def play(script):
 
 
 def facts(sim, client, *types, **fields):
-    return sim.history[client.id].of(*types, **fields)
+    return client.story.of(*types, **fields)
 
 
 async def until(condition):

@@ -6,6 +6,7 @@ from functools import partial
 from rayagent.core import milestones as m
 from rayagent.core.replies import Delta
 from rayagent.session import committer, feed
+from tests.simulation import agent
 from tests.simulation.clients import Reading
 from tests.simulation.sites import CLOCK_TICK
 from tests.simulation.stories import facts, play, story, until
@@ -121,3 +122,22 @@ def test_a_reader_far_behind_gets_all_of_an_attempts_text_or_none(monkeypatch):
     page = shown.after(feed.Cursor(m.Position(3, 1)))
     text = "".join(item.delta.text for _, item in page if isinstance(item, feed.Live))
     assert text in ("", "Do not send it.")
+
+
+@story
+async def test_a_job_deferred_after_a_cancel_does_not_keep_its_sub_agent_alive(sim, client):
+    sim.roster = agent.roster(("agents", "slow"))
+    sim.model.follow("buyer", buyer=["book"])
+    sim.ledger.fixed_seconds = 5
+    lost = sim.add_site()
+    turn_id = await client.send()
+    await until(lambda: sim.ledger.runs)
+    lost.process.crash()
+    await asyncio.sleep(5.5)  # The tool returns its handle to the keeper meanwhile.
+
+    sim.sites.remove(lost)
+    sim.add_site(lost.cluster, runtime=lost.runtime, sweep=False)
+    await client.cancel(turn_id)
+    await asyncio.sleep(1)
+    assert facts(sim, client.children[0], "CallDeferred")
+    assert facts(sim, client, "TurnEnded", status="cancelled")

@@ -8,6 +8,13 @@ PROMISES = {
     5: "Work finishes unattended",
     6: "Idle is free",
     7: "Cost follows the new work",
+    "workspace": "A file changes once, and as its writer was told",
+    "agents": "A sub-agent lives and ends with its call",
+    "timers": "A timer fires once",
+    "slow": "A slow call's result arrives once",
+    "forks": "Forking and regenerating run no effect",
+    "typed": "An answer fits its type",
+    "batch": "A batch does each row once",
     None: "Nothing raises",
 }
 

@@ -87,6 +87,8 @@ def _end(state: State, turn: Turn, ended: m.CallEnded, at: float) -> None:
         index = turn.step.calls.index(call)
         turn.step.calls[index] = replace(call, check=replace(call.check, final=False))
         call.terms = turn.input.accepted.terms
+        # A tool can return its handle after the stop that halted all the others.
+        call.halted = state.errand is not None and state.errand.stopped
         call = turn.step.calls[index]
     call.running, call.ended, turn.crashes = False, ended, 0
     if ended.outcome == "ok":

@@ -1,0 +1,100 @@
+"""Writes whose outcome is unknown: who must hear of them, and when one may be made again."""
+
+from tests.simulation.verdicts import require
+
+_ENDS = ("CallEnded", "BackgroundEnded")
+
+
+def a_repeat_had_leave(sim, client, run):
+    """The model repeats only what it was told is unknown, by itself or through another."""
+    firsts = {}
+    for each in sim.clients:
+        for started in each.story.of("CallStarted", arguments={"order": run.order}):
+            firsts.setdefault(started["call"], (each, started))
+    intent = firsts[run.call_id][1]
+    earlier = [pair for pair in firsts.values() if _precedes(*pair, client, intent)]
+    if not earlier:
+        return
+    maker, before = max(earlier, key=lambda pair: (pair[1].stored_at, pair[1].position))
+    unknown = maker.story.of(*_ENDS, call=before["call"], outcome="unknown")
+    # Once a repeat has had leave, relatives may each make one before they hear of the other's.
+    if len(earlier) > 1 and not (unknown and maker is client):
+        return
+    cleared = any(
+        (each.verb, each.subject, each.detail) == ("settlement", before["call"], False)
+        for other in sim.clients
+        for each in other.log
+        if each.asked_at <= run.began_at
+    )
+    confirmed = unknown and _asked_after_a_warning(client, intent, unknown[0].stored_at)
+    require(2, cleared or confirmed, "was repeated without leave", run, before)
+
+
+def are_shown(sim, client):
+    for ended in client.story.of("CallEnded", outcome="unknown"):
+        require(2, "unknown" in ended["text"], "the model is not told", ended)
+    if client.parent:
+        return
+    for started, since in _known_to(client):
+        for told in client.exchanges("status"):
+            deleted = client.story.of("SessionDeleted", by=told.answered_at)
+            is_kept = all(each.position < since.position for each in deleted)
+            if since.stored_at < told.asked_at and is_kept and _is_open(sim, started, told):
+                shown = [each.call_id for each in told.result.unknown_effects]
+                require(2, started["call"] in shown, "the operator is not told", started, told)
+
+
+def _precedes(maker, started, client, intent):
+    if maker is client:
+        return started.position < intent.position
+    return started.stored_at < intent.stored_at
+
+
+def _asked_after_a_warning(client, intent, since):
+    """Whether a person, and no timer or tool, began the turn behind a call, and knew by then."""
+    while client.parent:
+        client, intent = client.parent, client.intent
+    [asked] = [each for each in client.story.of("InputAccepted") if each.turn_id == intent["turn"]]
+    before = [each for each in client.story.facts if each.position < asked.position]
+    before += client.source.story.facts if client.source else []
+    warnings = [
+        each for each in before if each.get("status") == "completed" or "duplicate_of" in each
+    ]
+    by_a_person = any(
+        each.subject == asked.get("text") for each in client.log if each.verb == "send"
+    )
+    by_a_batch = asked.get("text", "").startswith("[row")
+    return (by_a_person or by_a_batch) and any(
+        since <= each.stored_at <= asked.stored_at for each in warnings
+    )
+
+
+def _known_to(client):
+    """The intent of each unknown write, with the fact after which this session knows of it."""
+    story = client.story
+    for ended in story.of(*_ENDS, outcome="unknown"):
+        yield story.of("CallStarted", call=ended["call"])[0], ended
+    for child in client.children:
+        for ended in story.of("CallEnded", call=child.intent["call"]):
+            if not child.story.of("SessionDeleted", by=ended.stored_at):
+                yield from ((started, ended) for started, _ in _known_to(child))
+    for forked in story.of("Forked"):
+        source = client.source
+        asked_at = min(each.asked_at for each in source.log if each.subject == client.id)
+        deleted = source.story.of("SessionDeleted", by=forked.stored_at)
+        for started, since in _known_to(source):
+            if since.stored_at < asked_at and all(e.position < since.position for e in deleted):
+                yield started, forked
+
+
+def _is_open(sim, started, told):
+    for story in sim.history.values():
+        by = told.answered_at
+        settled = story.of("CallAnswered", call=started["call"], kind="settlement", by=by)
+        starts = story.of("CallStarted", arguments=started["arguments"], by=by)
+        if settled or any(
+            each["call"] != started["call"] and each.stored_at >= started.stored_at
+            for each in starts
+        ):
+            return False
+    return True
