@@ -9,6 +9,10 @@ def json_lines(done):
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
+def text(words):
+    return [{"type": "text", "text": words}]
+
+
 def test_odd_ids_are_listed_latest_first_and_stay_inside_the_store(shell):
     ids = ["user@example.com", "会话", "a/b", "..", "Case", "case", HOSTILE]
     for each in ids:
@@ -18,7 +22,9 @@ def test_odd_ids_are_listed_latest_first_and_stay_inside_the_store(shell):
     assert_inert(table)
     assert len(table.splitlines()) == 1 + len(ids)
     exported = json_lines(shell.run("sessions", "export", *ids))
-    assert [each["messages"][1]["content"] for each in exported] == [f"Hello {id}" for id in ids]
+    assert [each["messages"][1]["content"] for each in exported] == [
+        text(f"Hello {id}") for id in ids
+    ]
     assert {path.name for path in shell.folder.iterdir()} == {".rayagent", "desk.py"}
 
 
@@ -40,14 +46,14 @@ def test_export_writes_chat_messages(shell):
         "agent": "desk",
         "session": "s",
         "messages": [
-            {"role": "user", "content": [{"type": "text", "text": "Look"}, image]},
+            {"role": "user", "content": [*text("Look"), image]},
             {
                 "role": "assistant",
-                "content": "",
+                "content": None,
                 "tool_calls": [{"id": call_id, "type": "function", "function": function}],
             },
-            {"role": "tool", "content": "cat", "tool_call_id": call_id},
-            {"role": "assistant", "content": "A cat."},
+            {"role": "tool", "content": text("cat"), "tool_call_id": call_id},
+            {"role": "assistant", "content": text("A cat.")},
         ],
     }
 
