@@ -12,7 +12,7 @@ from rayagent.core.commands import Address, WhenBusy
 from rayagent.core.events import AnyEvent
 from rayagent.core.limits import Limits
 from rayagent.core.rules import files, timers
-from rayagent.core.shapes import File, Message, SessionStatus, Timer, TurnState
+from rayagent.core.shapes import File, Message, SessionStatus, Source, Timer, TurnState
 from rayagent.errors import InvalidInput
 from rayagent.models.model import Model
 from rayagent.tools.output import to_result
@@ -91,6 +91,8 @@ class Turn:
 class Session:
     """One durable conversation with an agent. The first input creates it."""
 
+    _source: Source = "user"
+
     def __init__(self, backend: Backend, agent: str, id: str) -> None:
         self._backend = backend
         self._address = Address(agent, inputs.identifier(id, "session id"))
@@ -128,6 +130,7 @@ class Session:
             request_id=_request_id(request_id),
             text=text,
             images=images,
+            source=self._source,
             when_busy=when_busy,
             metadata=inputs.metadata(metadata),
             context=inputs.context(context),

@@ -4,11 +4,11 @@ import asyncio
 import logging
 import os
 from collections.abc import AsyncGenerator, AsyncIterator
-from functools import partial
 from types import TracebackType
 from typing import Self
 
 from rayagent.agent import Agent
+from rayagent.batches.conversation import RowSession
 from rayagent.batches.results import RowResult
 from rayagent.batches.rows import GivenRows, checked
 from rayagent.batches.running import Batch
@@ -114,7 +114,10 @@ class Runtime:
             concurrency: How many rows are under way, and so how far ahead `rows` is read.
             attempts: How often a turn that fails is sent, in the same session.
         """
-        batch = Batch(partial(self.session, self._name_of(agent)), name, concurrency, attempts)
+        agent_name = self._name_of(agent)
+        batch = Batch(
+            lambda id: RowSession(self._service, agent_name, id), name, concurrency, attempts
+        )
         if not self._roster.agents:
             raise ConfigError("This runtime has no agent to run rows with. Use Runtime(agent).")
         if not self._local and self._scaling.sessions_per_actor == 1:

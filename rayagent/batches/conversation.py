@@ -12,14 +12,21 @@ from typing import Any, TypeVar
 
 from rayagent.batches.results import RowResult
 from rayagent.batches.rows import Row
-from rayagent.core.shapes import TurnError, TurnState
+from rayagent.core.shapes import SessionStatus, TurnError, TurnState
 from rayagent.errors import ConfigError, RayAgentError, Unavailable
 from rayagent.handles import Session
 
 T = TypeVar("T")
 
+_LOOK_AGAIN_AFTER = 0.5
 _RESEND_AFTER = 10.0
 """Waiting wakes nothing, and a session whose runtime was lost may have no sweep to wake it."""
+
+
+class RowSession(Session):
+    """A row was written beforehand, so none of its turns is leave to repeat an unknown write."""
+
+    _source = "batch"
 
 
 class Conversation:
@@ -62,9 +69,13 @@ class Conversation:
             self._outputs.append(turn.output)
             if turn.status != "completed":
                 break
-        status = await self._patiently(Session.status)
+        status = await self._patiently(_at_rest)
+        if turn.status == "completed" and status.updated_at != turn.finished_at:
+            later = await self._patiently(_after_slow_calls)
+            turn = later or turn
+            self._outputs[-1] = turn.output
         return {
-            "status": turn.status,
+            "status": "waiting" if status.background else turn.status,
             "output": turn.output,
             "stop_reason": turn.stop_reason,
             "error": turn.error,
@@ -78,8 +89,7 @@ class Conversation:
         for attempt in range(1, self._max_attempts + 1):
             self._attempts = attempt
             turn = await self._patiently(partial(self._send, index))
-            # The session would take another turn for a user's leave to repeat an unknown write.
-            if turn.status != "failed" or (await self._patiently(Session.status)).unknown_effects:
+            if turn.error is None or turn.error.code == "unknown_outcome":
                 break
         return turn
 
@@ -101,3 +111,20 @@ class Conversation:
             except Unavailable as refusal:
                 self._on_refusal(refusal)
                 await asyncio.sleep(refusal.retry_after * random.uniform(1, 1.5))
+
+
+async def _at_rest(session: Session) -> SessionStatus:
+    """A call in the background outlasts its turn, and leads to another."""
+    while (status := await session.status()).status == "running":
+        await session.resume()
+        await asyncio.sleep(_LOOK_AGAIN_AFTER)
+    return status
+
+
+async def _after_slow_calls(session: Session) -> TurnState | None:
+    """The turn that took the last result from the background, if nothing was sent after it."""
+    events = session.events(follow=False)
+    inputs = [each async for each in events if each.type == "turn.queued"]
+    if not inputs or inputs[-1].source != "tool":
+        return None
+    return await session.turn(inputs[-1].turn_id).state()

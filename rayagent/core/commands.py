@@ -8,7 +8,7 @@ from rayagent.core.heritage import Heritage
 from rayagent.core.images import Image
 from rayagent.core.messages import Usage
 from rayagent.core.results import ToolResult
-from rayagent.core.shapes import FinalStatus, Pending
+from rayagent.core.shapes import FinalStatus, Pending, Source
 
 WhenBusy = Literal["queue", "steer", "interrupt", "reject"]
 Purpose = Literal["answer", "compact", "regenerate"]
@@ -29,6 +29,7 @@ class Send:
     text: str = ""
     images: tuple[Image, ...] = ()
     purpose: Purpose = "answer"
+    source: Source = "user"
     when_busy: WhenBusy = "queue"
     metadata: dict[str, Any] = field(default_factory=dict)
     context: dict[str, str] = field(default_factory=dict)
@@ -138,6 +139,7 @@ class Brief:
     metadata: dict[str, Any]
     limits: dict[str, Any]
     doubts: tuple[Doubt, ...]
+    writes_under_way: tuple[str, ...]
     answers: tuple[Decide | Respond, ...]
     stop: bool
 

@@ -52,8 +52,6 @@ class SessionDeleted:
 
     children: tuple[Address, ...] = ()
     """To be deleted with it."""
-    errands: tuple["ErrandBegan", ...] = ()
-    """Whose parents must hear that no answer will come."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -368,6 +366,7 @@ class ErrandBegan:
 
     parent: Address
     call: str
+    writes_under_way: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -35,6 +35,8 @@ class Policy:
     on_unknown: OnUnknown
     model: ModelSpec
     summary_model: ModelSpec
+    served: frozenset[str] = frozenset()
+    """The names of all the agents that this runtime can run."""
     has_workspace: bool = False
     typed: bool = False
     """Whether an answer must be of an output type."""

@@ -10,7 +10,7 @@ from rayagent.errors import Conflict
 
 FinalStatus = Literal["completed", "failed", "cancelled"]
 PendingKind = Literal["approval", "result", "settlement"]
-Source = Literal["user", "timer", "tool", "parent"]
+Source = Literal["user", "timer", "tool", "parent", "batch"]
 Output = TypeVar("Output", bound=BaseModel)
 
 

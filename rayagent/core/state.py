@@ -245,6 +245,12 @@ class State:
         return [call for call in self.background.values() if call.handle is None]
 
     @property
+    def writes_under_way(self) -> tuple[str, ...]:
+        """The digests of those in the background, here or above when this sub-agent began."""
+        own = (call.digest for call in self.background.values() if call.check.effect != "read")
+        return (*own, *(self.errand.began.writes_under_way if self.errand else ()))
+
+    @property
     def letters_owed(self) -> dict[str, int]:
         """The number of each, by the call to the child that it is for, or "" for the parent."""
         calls = self.turn.open_calls if self.turn else ()

@@ -68,7 +68,7 @@ class History:
                 self.messages += _user_message(await self._input(fact.input), fact.turn)
             case m.AttemptFailed() if fact.kept:
                 self._add_reply(fact.turn, record.at, fact.kept, [])
-            case m.ModelReplied():
+            case m.ModelReplied() if not fact.flaw:
                 self._add_reply(fact.turn, record.at, fact.text, calls_of(fact))
             case m.CallEnded() if not fact.script:
                 self._add_result(_tool_message(fact, record.at))

@@ -133,6 +133,7 @@ class Roster:
             on_unknown=agent.on_unknown,
             model=_spec(model),
             summary_model=_spec(summary_model),
+            served=frozenset(self.agents),
             has_workspace=read_file in agent.tools,
             typed=agent.output_type is not None,
         )

@@ -97,7 +97,7 @@ async def test_depth_is_limited(family):
     assert "may not be nested any deeper" in rig.last_words(2)
 
 
-async def test_deleting_a_child_fails_its_call(family, ledger):
+async def test_a_child_takes_no_input_and_is_deleted_only_once_it_has_reported(family, ledger):
     rig = await family(call("junior", task="A"), call("ponder"), "Gone.")
     turn = await rig.session.send("Go.")
     await until(lambda: ledger)
@@ -107,6 +107,32 @@ async def test_deleting_a_child_fails_its_call(family, ledger):
         await child.send("Psst.")
     with pytest.raises(NotFound):
         await child.approve("call_1")
-    await child.delete()
+    with pytest.raises(Conflict, match="still works for"):
+        await child.delete()
+    await child.turn((await child.status()).turn.id).cancel()
     assert (await rig.rest(turn)).output == "Gone."
-    assert "It was deleted" in rig.last_words()
+    assert await rig.outcomes() == ["cancelled"]
+
+
+async def test_a_renamed_sub_agent_does_not_leave_its_parent_stuck(family):
+    rig = await family(call("junior", task="A"), call("refund"), "Unsure.")
+    state = await rig.ask()
+    await rig.restart(tools=[Agent("other", model=rig.scripted.model()).as_tool(name="junior")])
+    await rig.session.resume()
+    await rig.until_event("turn.finished")
+    assert ((await rig.rest(state)).output, await rig.outcomes()) == ("Unsure.", ["unknown"])
+
+
+async def test_a_write_in_the_background_is_refused_in_a_child_and_a_fork(start, ledger):
+    @tool(background_after=0)
+    async def deploy() -> str:
+        ledger.append("deployed")
+        await forever()
+
+    by_child = call("junior", task="A"), call("deploy"), "Refused."
+    rig = await start(call("deploy"), *by_child, "Under way.", call("deploy"), "Refused.")
+    await rig.restart(tools=[deploy, Agent("junior", model=rig.scripted.model(), tools=[deploy])])
+    await rig.ask()
+    rig.session = await rig.session.fork()
+    await rig.ask()
+    assert (ledger, len((await rig.session.status()).unknown_effects)) == (["deployed"], 1)

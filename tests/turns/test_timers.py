@@ -61,6 +61,7 @@ async def test_a_timers_turn_does_not_confirm_an_unknown_write(start, ledger):
         ({"delay": float("nan")}, "in seconds"),
         ({"at": datetime(2100, 1, 1)}, "where it applies"),
         ({"at": datetime(9999, 1, 1, tzinfo=UTC)}, "hundred years"),
+        ({"delay": 1, "timezone": "a/" * 2000 + "b"}, "no time zone"),
         ({"cron": "0 9 * *"}, "five fields"),
         ({"cron": "0 0 31 2 *"}, "no cron schedule"),
         ({"cron": "0 9 * * *", "timezone": "../etc/passwd"}, "no time zone"),

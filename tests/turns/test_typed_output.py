@@ -27,6 +27,13 @@ async def test_an_answer_that_broke_off_is_judged_whole(start):
     assert (await rig.ask()).output == '{"score": 1}'
 
 
+async def test_rejected_answers_do_not_replace_the_one_that_is_regenerated(start):
+    rig = await start('{"score": 1}', "No.", "No.", "No.", output_type=Verdict)
+    await rig.ask()
+    assert (await rig.rest(await rig.session.regenerate())).status == "failed"
+    assert await rig.history() == [("user", "Go."), ("assistant", '{"score": 1}')]
+
+
 async def test_a_crash_does_not_refill_the_budget(start):
     limits = Limits(output_attempts=2)
     rig = await start("No.", stall("Hm"), "No.", output_type=Verdict, limits=limits)

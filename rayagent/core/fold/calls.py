@@ -51,7 +51,7 @@ def apply(state: State, milestone: m.CallMilestone, at: float) -> None:
             call = state.background.pop(milestone.call)
             call.running = False
             if milestone.outcome == "unknown":
-                _doubt(state, call, at)
+                put_in_doubt(state, call, at)
             if milestone.notice:
                 state.notices.append(milestone.notice)
         case m.DoubtShared():
@@ -100,9 +100,9 @@ def _end(state: State, turn: Turn, ended: m.CallEnded, at: float) -> None:
         turn.failure_streak += 1
         turn.failures[call.digest] = turn.failures.get(call.digest, 0) + 1
     if ended.outcome == "unknown":
-        doubt = _doubt(state, call, at)
+        new = put_in_doubt(state, call, at)
         if call.script:  # The script may catch the error, and say nothing of it.
-            state.notices.append(f"The script made a call. {doubt.describe()}")
+            state.notices.append(f"The script made a call. {new.describe()}")
     if ended.duplicate_of and not call.script:
         warn(state, state.doubts[ended.duplicate_of])
     if call.child:
@@ -131,7 +131,7 @@ def _end_step(state: State, turn: Turn) -> None:
         turn.kept, turn.text, turn.answered = "", "\n".join(texts), "final_tool"
 
 
-def _doubt(state: State, call: CallState, at: float) -> Doubt:
+def put_in_doubt(state: State, call: CallState, at: float) -> Doubt:
     effect = UnknownEffect(
         call_id=call.id,
         tool=call.tool,
@@ -140,8 +140,8 @@ def _doubt(state: State, call: CallState, at: float) -> Doubt:
         at=datetime.fromtimestamp(at, UTC),
         idempotency_key=idempotency_key(state.agent, state.session, call.id),
     )
-    _keep(state, doubt := Doubt(effect, call.digest))
-    return doubt
+    _keep(state, new := Doubt(effect, call.digest))
+    return new
 
 
 def _keep(state: State, doubt: Doubt) -> None:

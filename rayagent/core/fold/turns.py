@@ -111,7 +111,8 @@ def _begin_step(state: State, turn: Turn, reply: m.ModelReplied) -> None:
         state.unseen_tokens = max(0, reply.usage.total_tokens - state.estimated_tokens)
     turn.steps += 1
     turn.wrap_up_steps += bool(turn.wrap_up)
-    turn.step, turn.text, turn.replaces = Step(), reply.text, []
+    turn.step, turn.text = Step(), reply.text
+    turn.replaces = turn.replaces if reply.flaw else []
     for call, check in zip(reply.calls, reply.checks, strict=True):
         calls.add(turn, call, check)
     if reply.flaw:

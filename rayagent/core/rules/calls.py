@@ -16,6 +16,8 @@ _INVALID_CALLS_BEFORE_SCHEMA = 2
 
 def advance(scene: Scene) -> list[m.Milestone]:
     turn = scene.turn
+    if given_up := _give_up_on_child(scene):
+        return given_up
     for pending in turn.pending.values():
         if pending.expires_at and scene.now >= pending.expires_at.timestamp() and not pending.via:
             return _expire(scene, pending)
@@ -55,14 +57,26 @@ def wind_down(scene: Scene) -> list[m.Milestone]:
     turn = scene.turn
     scripts_with_a_call = {call.script for call in turn.open_calls}
     left = [call for call in turn.open_calls if call.id not in scripts_with_a_call]
+    if given_up := _give_up_on_child(scene):
+        return given_up
     for call in left:
-        # A sub-agent that is no longer served would never report.
-        gone = call.child and not call.child.letters.owed and call.tool not in scene.policy.tools
-        if gone or not (call.ticket or call.child):
+        if not (call.ticket or call.child):
             when = "while this call ran" if call.running else "before this call ran"
             return end_call(scene, call, "cancelled", Output(f"The turn was stopped {when}."))
     if not turn.parked and all(call.is_with_child for call in left):
         return [m.TurnParked(turn.id, for_children=True)]
+    return []
+
+
+def _give_up_on_child(scene: Scene) -> list[m.Milestone]:
+    """A sub-agent that is no longer served would never report."""
+    for call in scene.turn.open_calls:
+        child = call.child if call.is_with_child else None
+        if child and child.address.agent not in scene.policy.served and not child.letters.owed:
+            output = Output("The sub-agent was renamed or removed before it had answered.")
+            return end_call(
+                scene, call, "error" if call.check.effect == "read" else "unknown", output
+            )
     return []
 
 
@@ -144,7 +158,7 @@ def _objection(scene: Scene, call: CallState) -> str:
     changes_things = call.check.effect != "read"
     if changes_things and turn.input.accepted.purpose == "regenerate":
         return "Not run: you are answering again, and may only read. Earlier results stand."
-    if changes_things and any(e.digest == call.digest for e in scene.state.background.values()):
+    if changes_things and call.digest in scene.state.writes_under_way:
         return "Not run: an identical call is in the background. Its result will arrive."
     if call.check.place == "agent" and not limits.max_depth:
         return "Not run: sub-agents may not be nested any deeper. Do the work yourself."

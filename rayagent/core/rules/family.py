@@ -77,6 +77,7 @@ def _brief(state: State, call: CallState) -> tuple[Address, Brief]:
         metadata=state.turn.input.accepted.metadata,
         limits=call.child.limits,
         doubts=doubting.for_a_child(state),
+        writes_under_way=state.writes_under_way,
         answers=tuple(map(_as_command, answers)),
         stop=state.turn.stopping is not None,
     )
@@ -119,14 +120,14 @@ def _ending(state: State, errand: Errand) -> ErrandEnding:
 
 
 def take_brief(state: State, brief: Brief, now: float) -> list[m.Milestone]:
-    began = m.ErrandBegan(brief.parent, brief.call)
+    began = m.ErrandBegan(brief.parent, brief.call, brief.writes_under_way)
     doubts = doubting.merge(state, brief.doubts, from_below=False)
     if not state.session and not state.origin:
         task = m.InputAccepted(
             text=brief.text, metadata=brief.metadata, limits=brief.limits, source="parent"
         )
         return [began, *doubts, m.ErrandStopped() if brief.stop else task]
-    if state.errand is None or state.errand.began != began:
+    if state.errand is None or state.errand.began.call != brief.call:
         raise Conflict("Its session was deleted, or its id is in other use.")
     if brief.stop:
         return [*doubts, *_stop(state, state.errand)]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from rayagent.core import milestones as m
 from rayagent.core.commands import Address, Fork
 from rayagent.core.fold import apply
+from rayagent.core.fold.calls import put_in_doubt
 from rayagent.core.heritage import Heritage
 from rayagent.core.messages import AssistantMessage, ImageRef, ModelMessage
 from rayagent.core.shapes import ForkPoint
@@ -54,10 +55,14 @@ def heritage(records: Sequence[m.Record], count: int, rename: Rename) -> Heritag
         files=tuple((each.path, rename(each.blob), each.size) for each in state.files.values()),
         history=(),
     )
+    unheard = [call for call in state.background.values() if call.check.effect != "read"]
     known = {key: (each.status, each.warned_after) for key, each in state.doubts.items()}
     # What may have happened in the world since then is as uncertain for the fork as for its source.
     for record in records[count:]:
         apply(state, record)
+    for call in unheard:
+        if call.id not in state.doubts:
+            put_in_doubt(state, call, records[count - 1].at)
     doubts, notices = [], list(then.notices)
     for key, doubt in state.doubts.items():
         status, warned_after = known.get(key, (None, None))

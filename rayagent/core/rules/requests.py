@@ -75,6 +75,7 @@ def send(
         context=command.context,
         model=command.model,
         limits=command.limits,
+        source=command.source,
     )
     return [accepted, *_stop(turn, "interrupted")] if turn and interrupts else [accepted]
 
@@ -144,12 +145,15 @@ def delete(state: State, command: commands.Delete) -> list[m.Milestone]:
     # A child that has not begun gets a tombstone too, which turns a late brief away.
     if not state.session and (state.origin or not command.by_parent):
         return []
-    unfinished, errand = state.deletion or m.SessionDeleted(), state.errand
-    awaited = errand and not command.by_parent and (errand.letters.owed or not state.errand_is_over)
-    errands = [errand.began] if errand and awaited else []
-    return [
-        m.SessionDeleted((*unfinished.children, *state.children), (*unfinished.errands, *errands))
-    ]
+    errand = state.errand
+    if errand and not command.by_parent and (errand.letters.owed or not state.errand_is_over):
+        # Only its report can tell the parent which of its writes are in doubt.
+        raise Conflict(
+            f"This sub-agent still works for the {errand.began.parent}. Cancel its turn first, or "
+            "delete that session."
+        )
+    unfinished = state.deletion.children if state.deletion else ()
+    return [m.SessionDeleted((*unfinished, *state.children))]
 
 
 def _stop(turn: Turn, reason: str) -> list[m.Milestone]:

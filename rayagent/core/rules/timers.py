@@ -45,8 +45,8 @@ def request(
 
 
 def set_timer(state: State, command: Schedule, timer_id: str, now: float) -> m.TimerSet:
-    if len(state.timers) >= MAX_TIMERS:
-        raise Conflict(f"A session has at most {MAX_TIMERS} timers. Cancel one first.")
+    if len(state.timers) + sum(bool(each.accepted.timer) for each in state.queue) >= MAX_TIMERS:
+        raise Conflict(f"A session has at most {MAX_TIMERS} timers, set or queued. Cancel one.")
     if state.errand:
         raise Conflict("A sub-agent ends with its task, so only its parent can set a timer.")
     if command.cron:
@@ -83,7 +83,7 @@ def fire(state: State, now: float) -> list[m.Milestone]:
 
 def _zone(name: str) -> ZoneInfo:
     try:
-        return ZoneInfo(name)
+        return ZoneInfo(name[:100])
     except (KeyError, ValueError, TypeError, OSError):
         raise InvalidInput(
             f"There is no time zone {str(name)[:80]!r}. Use a name such as 'Europe/Paris' or 'UTC'."

@@ -7,10 +7,11 @@ from rayagent.core import output
 from rayagent.core.results import ToolResult
 from rayagent.core.rules import outcomes
 from rayagent.core.state import CallState
-from rayagent.errors import Conflict, InvalidInput, NotFound
+from rayagent.errors import RayAgentError
 from rayagent.session.jobs import steps
 from rayagent.tools.arguments import typed_arguments
 from rayagent.tools.builtin.desk import Desk
+from rayagent.tools.text import describe
 
 if TYPE_CHECKING:
     from rayagent.session.driver import Driver
@@ -37,5 +38,7 @@ async def _use(driver: "Driver", call: CallState, desk: Desk) -> ToolResult:
     context = replace(steps.context_for(driver, call.id), state=desk)
     try:
         return ToolResult(await tool.function(context, **typed_arguments(tool, call.arguments)))
-    except (Conflict, InvalidInput, NotFound) as refusal:
-        return ToolResult(refusal.message, "error")
+    except Exception as error:
+        desk.changes.clear()
+        text = error.message if isinstance(error, RayAgentError) else describe(error)
+        return ToolResult(text, "error")

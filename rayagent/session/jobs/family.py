@@ -54,18 +54,13 @@ async def deliver(driver: "Driver", call_id: str, number: int) -> None:
 
 
 async def scrub(driver: "Driver", origin: int) -> None:
-    """Finish a deletion: first for the relatives, whom only the tombstone still names."""
-    deletion = driver.state.deletion
-    assert deletion
-    letters: list[tuple[Address, Command]] = [
-        *((child, Delete(by_parent=True)) for child in deletion.children),
-        *((e.parent, family.no_answer(e.call, "It was deleted.")) for e in deletion.errands),
-    ]
-    for address, letter in letters:
+    """Finish a deletion: first for the children, whom only the tombstone still names."""
+    assert driver.state.deletion
+    for child in driver.state.deletion.children:
         try:
-            await _post(driver, address, letter)
+            await _post(driver, child, Delete(by_parent=True))
         except JournalError as error:
-            logger.warning("The %s is left as it is. %s", address, error)
+            logger.warning("The %s is not deleted with its parent. %s", child, error)
     await driver.stored()
     await driver.journal.scrub(origin)
     driver.record([m.SessionScrubbed()])
