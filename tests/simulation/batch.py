@@ -4,7 +4,7 @@ import asyncio
 from contextlib import aclosing, suppress
 from functools import partial
 
-from rayagent import Session
+from rayagent.batches.conversation import RowSession
 from rayagent.batches.rows import checked
 from rayagent.batches.running import Batch
 from tests.simulation.agent import AGENT
@@ -47,4 +47,4 @@ class BatchRun:
 
     def _session(self, site, session_id):
         self._sim.client(session_id)
-        return Session(site.service, AGENT, session_id)
+        return RowSession(site.service, AGENT, session_id)

@@ -73,6 +73,13 @@ class Client:
     def descendants(self):
         return [each for child in self.children for each in (child, *child.descendants)]
 
+    @property
+    def inheritance(self):
+        """For a fork: the facts of its source, up to the end of the turn that it starts from."""
+        source, [forked] = self.source.story, self.story.of("Forked")[:1]
+        [point] = source.of("TurnEnded", turn=forked["heritage"]["point"]["turn_id"])
+        return [each for each in source.life_of(point) if each.position <= point.position]
+
     def exchanges(self, *verbs):
         return [each for each in self.log if each.verb in verbs and each.acknowledged]
 
@@ -130,6 +137,8 @@ class Client:
                 actions = [partial(self.cancel_call, fact["call"]), cancel]
             case "CallHeld" | "ChildReported" | "DoubtShared":
                 actions = [root.answer, root.answer, self.answer, cancel, self.delete]
+            case "InputAccepted" if "source" in fact:
+                actions = [partial(self.cancel, fact.turn_id)]
             case "TimerSet":
                 actions = [partial(self.cancel_timer, fact["timer"])]
             case "TurnEnded" if "forks" in self._sim.features and not (self.parent or self.source):
@@ -162,6 +171,9 @@ class Client:
 
     async def status(self, site=None):
         return await self._ask("status", "", None, Session.status, site)
+
+    async def messages(self):
+        return await self._sim.sites[0].process.call(self._session(self._sim.sites[0]).messages())
 
     async def answer(self):
         """Answer all that waits, sometimes twice and to the contrary."""

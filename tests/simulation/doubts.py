@@ -1,5 +1,7 @@
 """Writes whose outcome is unknown: who must hear of them, and when one may be made again."""
 
+import json
+
 from tests.simulation.verdicts import require
 
 _ENDS = ("CallEnded", "BackgroundEnded")
@@ -26,6 +28,9 @@ def a_repeat_had_leave(sim, client, run):
         for each in other.log
         if each.asked_at <= run.began_at
     )
+    # To a fork, a write that was in the background when it branched off stays unknown.
+    if client.root.source and maker is client.root.source:
+        unknown = unknown or maker.story.of("CallEnded", call=before["call"], outcome="background")
     confirmed = unknown and _asked_after_a_warning(client, intent, unknown[0].stored_at)
     require(2, cleared or confirmed, "was repeated without leave", run, before)
 
@@ -37,11 +42,38 @@ def are_shown(sim, client):
         return
     for started, since in _known_to(client):
         for told in client.exchanges("status"):
-            deleted = client.story.of("SessionDeleted", by=told.answered_at)
+            deleted = client.story.of("SessionDeleted", by=(by := told.answered_at))
             is_kept = all(each.position < since.position for each in deleted)
-            if since.stored_at < told.asked_at and is_kept and _is_open(sim, started, told):
+            if since.stored_at < told.asked_at and is_kept and _is_open(sim, started, by):
                 shown = [each.call_id for each in told.result.unknown_effects]
                 require(2, started["call"] in shown, "the operator is not told", started, told)
+
+
+def were_heard_of(sim, client):
+    """After a last turn, the model has been told of each that is still open."""
+    life = client.story.lives()[-1]
+    for started, since in _known_to(client):
+        if since.position >= life[0].position and _is_open(sim, started, sim.now):
+            heard = _was_told(client, life, started)
+            require(2, heard, "the model never hears of", started, client.id)
+
+
+def _was_told(client, facts, started):
+    call, arguments = started["call"], json.dumps(started["arguments"])
+    results = {each.turn_id for each in client.story.of("InputAccepted", call=call)}
+    for fact in facts:
+        match fact.type:
+            case "CallEnded" if (fact["call"], fact["outcome"]) == (call, "unknown"):
+                if "script" not in fact:
+                    return True
+            case "TurnStarted" | "Steered" if (fact.get("input") or fact["turn"]) in results:
+                return True
+            case "Noted" if "unknown" in fact["text"]:
+                if call in fact["text"] or arguments in fact["text"]:
+                    return True
+            case "Forked" if _was_told(client.source, client.inheritance, started):
+                return True
+    return False
 
 
 def _precedes(maker, started, client, intent):
@@ -51,7 +83,7 @@ def _precedes(maker, started, client, intent):
 
 
 def _asked_after_a_warning(client, intent, since):
-    """Whether a person, and no timer or tool, began the turn behind a call, and knew by then."""
+    """Whether a person, and no timer, tool or batch, began the turn behind a call, and knew by then."""
     while client.parent:
         client, intent = client.parent, client.intent
     [asked] = [each for each in client.story.of("InputAccepted") if each.turn_id == intent["turn"]]
@@ -60,13 +92,8 @@ def _asked_after_a_warning(client, intent, since):
     warnings = [
         each for each in before if each.get("status") == "completed" or "duplicate_of" in each
     ]
-    by_a_person = any(
-        each.subject == asked.get("text") for each in client.log if each.verb == "send"
-    )
-    by_a_batch = asked.get("text", "").startswith("[row")
-    return (by_a_person or by_a_batch) and any(
-        since <= each.stored_at <= asked.stored_at for each in warnings
-    )
+    by_a_person = any(e.subject == asked.get("text") for e in client.log if e.verb == "send")
+    return by_a_person and any(since <= each.stored_at <= asked.stored_at for each in warnings)
 
 
 def _known_to(client):
@@ -87,9 +114,8 @@ def _known_to(client):
                 yield started, forked
 
 
-def _is_open(sim, started, told):
+def _is_open(sim, started, by):
     for story in sim.history.values():
-        by = told.answered_at
         settled = story.of("CallAnswered", call=started["call"], kind="settlement", by=by)
         starts = story.of("CallStarted", arguments=started["arguments"], by=by)
         if settled or any(

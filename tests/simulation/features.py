@@ -54,7 +54,7 @@ def _versions(sim, client):
         if fact.type == "SessionDeleted":
             files = {}
         elif fact.type == "Forked":
-            files = _inherited(sim, client, fact)
+            files = _inherited(sim, client)
         elif fact.get("path") in PATHS:
             path, text = fact["path"], _blob(sim, client, fact) if "blob" in fact else None
             if _changes_a_file(following):
@@ -92,8 +92,8 @@ def _blob(sim, client, fact):
     return puts[0].data.decode()
 
 
-def _inherited(sim, client, forked):
-    [point] = client.source.story.of("TurnEnded", turn=forked["heritage"]["point"]["turn_id"])
+def _inherited(sim, client):
+    point = client.inheritance[-1]
     then = [files for e, files in _versions(sim, client.source) if e.position < point.position]
     return then[-1] if then else {}
 
@@ -145,7 +145,7 @@ def _ends_with_its_call(child, ended):
     standing = child.story.standing(by=ended.stored_at)
     require("agents", not (standing.inputs or standing.background), "outlives its call", ended)
     _asks_no_model_after(child, ended)
-    if ended["outcome"] == "ok":
+    if ended["outcome"] == "ok" and "is withheld" not in ended["text"]:
         last = [each for each in child.story.of("TurnEnded") if "started_at" in each][-1]
         answer = last["status"], last.get("output", "")
         require("agents", answer == ("completed", ended["text"]), "not its answer", ended, last)
@@ -237,17 +237,32 @@ def nothing_is_rerun(sim, client):
         forked = sim.client(asked.subject).story.of("Forked", by=asked.answered_at)
         require("forks", forked, "not stored", asked)
     for forked in story.of("Forked"):
-        [point] = client.source.story.of("TurnEnded", turn=forked["heritage"]["point"]["turn_id"])
-        inherited = json.dumps(forked["heritage"]["messages"])
+        point, inherited = client.inheritance[-1], json.dumps(forked["heritage"]["messages"])
         for later in client.source.story.of("ModelReplied"):
             for call in later.get("calls", ()) if later.position > point.position else ():
                 require("forks", call["id"] not in inherited, "inherits what came later", call)
+        for blob in re.findall(r"\d+-[0-9a-f]{32}", json.dumps(forked["heritage"])):
+            key = f"{client.prefix}blobs/{blob}"
+            require("forks", any(e.key == key and e.wrote for e in sim.bucket.landed), "lacks", key)
         own = {call["id"] for each in story.of("ModelReplied") for call in each.get("calls", ())}
         for started in story.of("CallStarted"):
             require("forks", started.get("script", started["call"]) in own, "reruns", started)
     for asked in story.of("InputAccepted", purpose="regenerate"):
         for started in story.of("CallStarted", turn=asked.turn_id):
             require("forks", started["tool"] not in _CHANGES, "an effect in regenerating", started)
+
+
+async def history_is_inherited(client):
+    if any(each.type == "Forked" for each in client.story.lives()[-1]):
+        texts = {each.turn_id: each.get("text") for each in client.source.story.of("InputAccepted")}
+        taken = [
+            texts[each.get("input") or each["turn"]]
+            for each in client.inheritance
+            if each.type in ("TurnStarted", "Steered")
+        ]
+        messages = await client.messages()
+        inherited = [e.content for e in messages if e.role == "user" and not e.turn_id]
+        require("forks", inherited == list(filter(None, taken)), "inherits", inherited, taken)
 
 
 # Typed output

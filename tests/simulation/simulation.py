@@ -12,7 +12,7 @@ from rayagent import Scaling
 from rayagent.batches import conversation
 from rayagent.session import committer, feed, sweep
 from rayagent.storage import journal
-from tests.simulation import agent, features, promises
+from tests.simulation import agent, doubts, features, promises
 from tests.simulation.batch import BatchRun
 from tests.simulation.clients import Client
 from tests.simulation.faults import Faults
@@ -145,6 +145,7 @@ class Simulation:
         self.model.follow()
         for client in [each for each in self.clients if not each.parent]:
             await features.files_can_be_read(self, client)
+            await features.history_is_inherited(client)
             await self._answer_all(client)
             if client.id.startswith("rows-") or (client.source and not client.story.facts):
                 continue
@@ -197,6 +198,7 @@ class Simulation:
         turn_id = await client.send(site=self.sites[0])
         await self.settle()
         promises.still_answers(self, client, turn_id)
+        doubts.were_heard_of(self, client)
 
     @contextmanager
     def _small_thresholds(self):

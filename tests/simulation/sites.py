@@ -171,7 +171,10 @@ class Site:
     def _give_way(self, runtime):
         if self.is_up:
             self.is_up = False
-            self.sim.later(self.sim.random.uniform(0, 2), self._start_successor, runtime)
+            sim = self.sim
+            stays_down = "timers" in sim.features and sim.random.random() < 0.2
+            seconds = sim.faults.long_while() if stays_down else sim.random.uniform(0, 2)
+            sim.later(seconds, self._start_successor, runtime)
 
     def _start_successor(self, runtime):
         sites = self.sim.sites

@@ -141,3 +141,37 @@ async def test_a_job_deferred_after_a_cancel_does_not_keep_its_sub_agent_alive(s
     await asyncio.sleep(1)
     assert facts(sim, client.children[0], "CallDeferred")
     assert facts(sim, client, "TurnEnded", status="cancelled")
+
+
+async def _queue_a_slow_result(sim, client):
+    """The write ends during the turn's last reply, too late to join that turn."""
+    sim.roster = agent.roster(("slow",))
+    sim.model.follow("bake")
+    sim.model.fixed_seconds, sim.ledger.fixed_seconds = 3, 1
+    sim.add_site()
+    await client.send()
+    await until(lambda: facts(sim, client, "BackgroundEnded"))
+    return facts(sim, client, "InputAccepted", source="tool")[0].turn_id
+
+
+def _times_told(sim, text):
+    return sum(text in each.text for each in sim.model.prompts[-1].messages)
+
+
+@story
+async def test_the_model_hears_of_a_slow_write_whose_queued_turn_was_cancelled(sim, client):
+    await client.cancel(await _queue_a_slow_result(sim, client))
+    await client.send()
+    await sim.settle()
+    assert _times_told(sim, "Did order 1.") == 1
+
+
+@story
+async def test_a_fork_hears_of_a_slow_write_whose_result_was_still_queued(sim, client):
+    await _queue_a_slow_result(sim, client)
+    await until(lambda: facts(sim, client, "TurnEnded"))
+    fork = await client.fork()
+    await sim.settle()
+    await fork.send()
+    await sim.settle()
+    assert _times_told(sim, "Did order 1.") == 1

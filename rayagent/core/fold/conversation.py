@@ -31,6 +31,14 @@ def admit(state: State, input_id: str) -> Input:
     return admitted
 
 
+def drop(state: State, input_id: str) -> None:
+    """An input gets no turn. If it is a slow call's result, the model must still hear of it."""
+    dropped = next(each for each in state.queue if each.id == input_id)
+    state.queue.remove(dropped)
+    if dropped.accepted.call:
+        state.notices.append(dropped.accepted.text)
+
+
 def append(state: State, message: ModelMessage) -> None:
     state.messages.append(message)
     state.estimated_tokens += message_tokens(message)

@@ -64,7 +64,7 @@ def apply(state: State, turn: Turn, milestone: m.TurnMilestone, at: float) -> No
 def end(state: State, ended: m.TurnEnded) -> None:
     turn = state.turn
     if turn is None or turn.id != ended.turn:
-        state.queue = [each for each in state.queue if each.id != ended.turn]
+        conversation.drop(state, ended.turn)
         return
     state.turn = None
     for message in turn.replaces:  # Nothing came in its place.

@@ -49,6 +49,7 @@ def heritage(records: Sequence[m.Record], count: int, rename: Rename) -> Heritag
         context=state.context,
         notices=(
             *state.notices,
+            *(each.accepted.text for each in state.queue if each.accepted.call),
             *(f"The result of call {each} will not arrive here." for each in state.background),
         ),
         doubts=(),
