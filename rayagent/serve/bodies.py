@@ -118,6 +118,7 @@ class AgentInfo(BaseModel):
     model: str
     version: str | None
     tools: list[str]
+    takes_input: bool = Field(description="False if it is served only as another's sub-agent.")
 
 
 class Page(BaseModel):

@@ -1,6 +1,6 @@
 """What routes are handed. The only way to a session leads past the authorize hook."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 from urllib.parse import unquote
@@ -64,6 +64,13 @@ class Front:
         if agent not in self.service.roster.agents:
             raise NotFound(f"There is no agent {agent[:80]!r} here. GET /v1/agents lists them.")
         return trusted
+
+    async def visible(self, request: Request, agents: Collection[str]) -> list[str]:
+        """Those that a listing may show, sorted. With none, it raises the hook's own refusal."""
+        names = [name for name in sorted(agents) if await self.access.allows(request, name, None)]
+        if not names:
+            await self.permit(request, min(agents), None)
+        return names
 
     async def visit(self, request: Request, agent: str, session: str) -> Visit:
         trusted = await self.permit(request, agent, session)

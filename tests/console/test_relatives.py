@@ -77,6 +77,10 @@ async def test_a_sub_agent_is_answered_in_its_parent(api, page):
     await link(page, "Timeline").click()
     await expect(link(page.locator(".spans"), "clerk")).to_be_visible()
 
+    await link(page.get_by_role("navigation", name="Main"), "clerk").click()
+    await expect(page.get_by_text("Sub-agent of shop")).to_be_visible()
+    await expect(button(page, "New session")).to_have_count(0)
+
 
 async def test_scripts_background_calls_and_timers(api, page, exported):
     api.script.add(call("run_code", code="refund(7)"), call("export"))

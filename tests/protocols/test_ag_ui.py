@@ -134,6 +134,7 @@ async def test_what_cannot_be_honoured_is_refused(api):
         ({"state": {"count": 1}}, "shares no state"),
         ({"tools": [{"name": "paint", "description": ""}]}, "cannot add tools"),
         ({"context": [{"description": "page", "value": "x" * 256}]}, "at most 255"),
+        ({"context": [{"description": "page", "value": "x"}] * 2}, "repeated description"),
         ({"parentRunId": "q"}, "does not branch"),
         ({"messages": []}, "Nothing here is new"),
         ({"messages": [{"id": "m", **user([{"type": "audio"}])[0]}]}, "audio"),

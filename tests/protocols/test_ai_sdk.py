@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from rayagent import tool
 from rayagent.serve.access import Access
 from rayagent.testing import call, http_error, say, server_tool_timeout
 from tests.protocols.support import PNG, session_of, told, until_text
@@ -152,3 +153,20 @@ async def test_a_cancelled_turn_keeps_its_text(api, chat, hold):
     sending, session = asyncio.create_task(chat("sendMessage", text="Hi")), session_of(api)
     await session.turn((await until_text(session)).turn_id).cancel()
     assert [(part["text"], part["state"]) for part in parts(await sending)] == [("Working", "done")]
+
+
+async def test_json_that_would_break_the_client_stays_text(tmp_path, node):
+    pages = ["[1e999]", '[{"__proto__": 1}]', '{"constructor": {"prototype": 1}}']
+    pages.append("[" * 70 + "]" * 70)
+
+    @tool(effect="read")
+    def fetch(page: int) -> str:
+        """Read a page."""
+        return pages[page]
+
+    async with serving(tmp_path, more_tools=[fetch]) as api:
+        api.script.add(say("", *(call("fetch", page=page) for page in range(4))), "Read.")
+        await node("AiSdk", url=api.url + PATH)
+        for expected in ([*pages, "Read."], ["Hello there."]):
+            result = await node("call", method="sendMessage", argument={"text": "Go"}, options={})
+            assert sorted(shown(result)) == sorted(expected)

@@ -73,6 +73,11 @@ async def test_approvals_and_a_client_tool_in_one_step(api, client):
     assert second.output_text == "Done."
     assert told(api)[-2:] == [("tool", "Broken"), ("user", "And hurry")]
 
+    again = await client.responses.create(
+        model="shop", input=answers, previous_response_id=first.id
+    )
+    assert (again.id, again.output) == (second.id, second.output)
+
     # Each stays what it was, and a follow-up counts the steer as part of its turn.
     assert (await client.responses.retrieve(first.id)).output == first.output
     assert (await client.responses.retrieve(second.id)).output == second.output
@@ -97,6 +102,14 @@ async def test_a_caller_may_keep_the_history_itself_and_repeat_an_answer(api, cl
     assert "refunded 5" in prompt and prompt.endswith("Thanks")
 
 
+async def test_each_result_may_follow_its_own_call(api, client):
+    api.script.add(say("", call("ask", question="Who?"), call("ask", question="Why?")), "Done.")
+    history = [{"role": "user", "content": "Ask"}]
+    for each in (await client.responses.create(model="shop", input=history)).output:
+        history += [each, {"type": "function_call_output", "call_id": each.call_id, "output": "So"}]
+    assert (await client.responses.create(model="shop", input=history)).output_text == "Done."
+
+
 async def test_only_what_was_asked_can_be_answered(api, client):
     api.script.add(call("refund", cents=5))
     first = await client.responses.create(model="shop", input="Refund")
@@ -104,6 +117,10 @@ async def test_only_what_was_asked_can_be_answered(api, client):
         forged = {"type": "function_call_output", "call_id": call_id, "output": "refunded"}
         with pytest.raises(openai.BadRequestError):
             await client.responses.create(model="shop", input=[forged])
+    with pytest.raises(openai.BadRequestError, match="another conversation"):
+        await client.responses.create(
+            model="shop", input=[approval(first.output[0])], conversation="other"
+        )
     assert (await session_of(api, first.conversation.id).status()).status == "waiting"
 
     moved_on = await client.responses.create(

@@ -137,6 +137,12 @@ async def test_a_sub_agent_can_be_read_and_answered_but_takes_no_input(tmp_path)
             "shop"
         ]
         assert (await api.http.get("/v1/models/clerk")).status_code == 404
+        for query, expected in {
+            "": {"shop": True},
+            "?include_sub_agents=true": {"clerk": False, "shop": True},
+        }.items():
+            agents = (await api.http.get(f"/v1/agents{query}")).json()["agents"]
+            assert {each["name"]: each["takes_input"] for each in agents} == expected
 
         api.script.add(call("clerk", task="Refund"), call("refund", cents=5), "Paid.", "Done.")
         turn = await api.turn()

@@ -85,6 +85,9 @@ async def run(request: Request, front: TheFront, agent: Name, body: RunInput) ->
         raise _unsupported("state", "An agent shares no state. Send context or forwardedProps.")
     if body.parent_run_id and not body.resume:
         raise _unsupported("parentRunId", "A thread does not branch. Start another thread.")
+    context = {each.description: each.value for each in body.context}
+    if len(context) < len(body.context):
+        raise _unsupported("A repeated description in context", "Give each entry its own.")
 
     history = body.messages
     answers = [*map(_decision, body.resume or []), *_results(history)]
@@ -95,7 +98,7 @@ async def run(request: Request, front: TheFront, agent: Name, body: RunInput) ->
     messages = intake.new_messages(
         ((each.id, Said(each.role, parts_of(each.content))) for each in _unanswered(history)),
         metadata=body.forwarded_props or {},
-        context={each.description: each.value for each in body.context},
+        context=context,
     )
     leg = await intake.begin(visit, messages, answers, _last_turn(history))
     dialect = _Run(body, history, rewinds)

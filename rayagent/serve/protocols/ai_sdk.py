@@ -1,6 +1,7 @@
 """Vercel's UI message stream. A chat is a session, and an assistant message is a turn."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -23,6 +24,9 @@ from rayagent.serve.protocols.narration import narrate
 from rayagent.serve.protocols.streaming import Chunk, Dialect
 
 router = APIRouter(prefix="/v1/agents/{agent}/ai-sdk")
+
+_MAX_OUTPUT_NESTING = 32
+"""Outputs come back inside every later request, which the gate refuses if it is nested deeply."""
 
 
 class _UiMessage(BaseModel):
@@ -218,5 +222,19 @@ def _structured(output: str) -> Any:
     """Tools' results are stored as text, and a UI wants the object that one returned."""
     if output.startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
-            return json.loads(output, parse_constant=str)
+            if _client_takes(value := json.loads(output), _MAX_OUTPUT_NESTING):
+                return value
     return output
+
+
+def _client_takes(value: Any, levels: int) -> bool:
+    """Its parser ends the stream at a key that could change a prototype, and at Infinity."""
+    match value:
+        case float():
+            return math.isfinite(value)
+        case {"__proto__": _} | {"constructor": {"prototype": _}}:
+            return False
+        case dict() | list():
+            inner = value.values() if isinstance(value, dict) else value
+            return levels > 0 and all(_client_takes(each, levels - 1) for each in inner)
+    return True

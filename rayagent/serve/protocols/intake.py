@@ -93,6 +93,9 @@ async def begin(
         if message is not messages[0]:
             status = await visit.session.status()
         leg = await _send(visit, message, "interrupt" if status.status == "waiting" else "queue")
+    # Unless this is a repeat of a request that did answer: its message joined the answers' turn.
+    if answers and (joined := (await leg.turn.state()).steered_into):
+        return await _leg_after(Leg(visit, joined), answers)
     return leg
 
 

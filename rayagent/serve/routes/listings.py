@@ -6,12 +6,12 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request
 
-from rayagent.agent import Agent
 from rayagent.core.shapes import SessionStatus
 from rayagent.errors import InvalidInput
 from rayagent.serve.bodies import AgentInfo, AgentPage, SessionPage
 from rayagent.serve.context import Name, TheFront
 from rayagent.serve.routes.parameters import After, Limit
+from rayagent.session.roster import Roster
 from rayagent.storage.layout import agent_prefix, folder_name
 
 router = APIRouter(prefix="/v1/agents", tags=["listings"])
@@ -24,19 +24,25 @@ Status = Annotated[
 NeedsInput = Annotated[
     bool, Query(description="Only those with a pending call or an unknown effect.")
 ]
+IncludeSubAgents = Annotated[
+    bool, Query(description="Also those that are served only as another's sub-agent.")
+]
 
 
 @router.get("")
 async def list_agents(
-    request: Request, front: TheFront, after: After = None, limit: Limit = 100
+    request: Request,
+    front: TheFront,
+    after: After = None,
+    limit: Limit = 100,
+    include_sub_agents: IncludeSubAgents = False,
 ) -> AgentPage:
-    agents = front.service.roster.agents
-    names = [name for name in sorted(agents) if await front.access.allows(request, name, None)]
-    if not names:
-        await front.permit(request, min(agents), None)  # Raises the hook's own refusal.
+    """The agents that take input."""
+    roster = front.service.roster
+    names = await front.visible(request, roster.agents if include_sub_agents else roster.public)
     rest = [name for name in names if name > (after or "")]
     return AgentPage(
-        agents=[_describe(agents[name]) for name in rest[:limit]],
+        agents=[_describe(roster, name) for name in rest[:limit]],
         next=rest[limit - 1] if len(rest) > limit else None,
     )
 
@@ -76,6 +82,12 @@ def _matches(session: SessionStatus, status: str | None, needs_input: bool) -> b
     return status in (None, session.status)
 
 
-def _describe(agent: Agent) -> AgentInfo:
-    tools = [tool.name for tool in agent.tools]
-    return AgentInfo(name=agent.name, model=agent.model.name, version=agent.version, tools=tools)
+def _describe(roster: Roster, name: str) -> AgentInfo:
+    agent = roster.agents[name]
+    return AgentInfo(
+        name=name,
+        model=agent.model.name,
+        version=agent.version,
+        tools=[tool.name for tool in agent.tools],
+        takes_input=name in roster.public,
+    )

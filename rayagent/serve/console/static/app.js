@@ -41,7 +41,8 @@ function view() {
   if (!agents) return h("main.alone", skeleton());
   const route = currentRoute();
   if (!route.page) {
-    history.replaceState(null, "", link.sessions(agents[0].name));
+    const first = agents.find((agent) => agent.takes_input) ?? agents[0];
+    history.replaceState(null, "", link.sessions(first.name));
     return view();
   }
   // A session's tabs share one page, and so one stream.

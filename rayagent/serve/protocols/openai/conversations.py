@@ -9,7 +9,7 @@ from fastapi import Request
 from rayagent.core import inputs
 from rayagent.core.digests import digest
 from rayagent.errors import InvalidInput
-from rayagent.serve.context import Front
+from rayagent.serve.context import Front, Visit
 from rayagent.serve.protocols import intake
 from rayagent.serve.protocols.content import INSTRUCTING, Part, Said, one_input
 from rayagent.serve.protocols.intake import Answer, Message
@@ -21,15 +21,17 @@ from rayagent.serve.protocols.streaming import as_json
 
 @dataclass
 class Conversation:
-    """Only answers that follow the assistant's last words can be meant for a waiting call."""
+    """It answers a turn if it has answers after the assistant's last words."""
 
     said: list[Said] = field(default_factory=list)
     answers: list[tuple[ids.CallId, Answer]] = field(default_factory=list)
+    earlier_answers: list[tuple[ids.CallId, Answer]] = field(default_factory=list)
     new_from: int = 0
 
     def say(self, role: str, parts: list[Part]) -> None:
         self.said.append(Said(role, parts))
         if role == "assistant":
+            self.earlier_answers += self.answers
             self.answers, self.new_from = [], len(self.said)
 
     def call(self, tool: object, arguments: object) -> None:
@@ -68,7 +70,16 @@ class Conversation:
         # Its id makes it safe to send twice, as the answers are.
         request_id = digest(self.answers[0][0].call, Said("user", parts).text)
         messages = [Message(parts, request_id, **options)] if parts else []
-        return await intake.begin(visit, messages, [each for _, each in self.answers], turn)
+        answers = [*await self._still_awaited(visit), *(each for _, each in self.answers)]
+        return await intake.begin(visit, messages, answers, turn)
+
+    async def _still_awaited(self, visit: Visit) -> list[Answer]:
+        """Some callers put each result right after its call, and so before the next call."""
+        turn = self.answers[0][0][:3]
+        earlier = [each for call, each in self.earlier_answers if call[:3] == turn]
+        pending = (await visit.session.status()).pending if earlier else []
+        awaited = {(each.kind, each.call_id) for each in pending}
+        return [each for each in earlier if (each.kind, each.call_id) in awaited]
 
 
 def idempotency_key(request: Request) -> str | None:

@@ -12,10 +12,7 @@ router = APIRouter(prefix="/v1/models")
 
 @router.get("")
 async def list_models(request: Request, front: TheFront) -> dict[str, Any]:
-    agents = front.service.roster.public
-    names = [name for name in sorted(agents) if await front.access.allows(request, name, None)]
-    if not names:
-        await front.permit(request, min(agents), None)  # Raises the hook's own refusal.
+    names = await front.visible(request, front.service.roster.public)
     return {"object": "list", "data": list(map(_model, names))}
 
 

@@ -54,6 +54,18 @@ class NewResponse(Parameters):
     def output_limit(self) -> int | None:
         return self.max_output_tokens
 
+    def named_session(self) -> str | None:
+        if self.previous_response_id and self.conversation:
+            raise unsupported("conversation", "Send it or previous_response_id, but not both.")
+        if self.previous_response_id:
+            return ids.response(self.previous_response_id).session
+        if self.conversation is None:
+            return None
+        named = self.conversation
+        return inputs.identifier(
+            named.get("id") if isinstance(named, dict) else named, "conversation id"
+        )
+
     def turn_options(self, visit: Visit) -> dict[str, Any]:
         asked = self.model_dump(include={"max_tool_calls"}, exclude_none=True)
         ceiling = visit.service.roster.agents[visit.address.agent].limits
@@ -116,10 +128,13 @@ async def _read(events: ResponseEvents, leg: Leg, front: Front, follow: bool) ->
 
 
 async def _begin(request: Request, front: Front, body: NewResponse) -> Leg:
-    if body.previous_response_id and body.conversation:
-        raise unsupported("conversation", "Send it or previous_response_id, but not both.")
-    conversation = _conversation(body)
+    named, conversation = body.named_session(), _conversation(body)
     if conversation.answers:
+        if named and any(call.session != named for call, _ in conversation.answers):
+            raise unsupported(
+                "previous_response_id" if body.previous_response_id else "conversation",
+                "These answers belong to another conversation. Name the one that asked.",
+            )
         return await conversation.resume(request, front, body)
     message = Message(conversation.whole(), idempotency_key(request))
     if body.previous_response_id:
@@ -128,11 +143,7 @@ async def _begin(request: Request, front: Front, body: NewResponse) -> Leg:
             raise unsupported("model", "A chain of responses stays with the agent that began it.")
         message = replace(message, **body.turn_options(previous.visit))
         return await _follow(request, front, previous, message)
-    named = (
-        body.conversation.get("id") if isinstance(body.conversation, dict) else body.conversation
-    )
-    session = new_session_id(request, "response") if body.conversation is None else named
-    visit = await front.visit(request, body.model, inputs.identifier(session, "conversation id"))
+    visit = await front.visit(request, body.model, named or new_session_id(request, "response"))
     return await intake.begin(visit, [replace(message, **body.turn_options(visit))])
 
 

@@ -47,7 +47,7 @@ export async function listAgents() {
   const agents = [];
   let after;
   do {
-    const page = await get("agents", { after, limit: 1000 });
+    const page = await get("agents", { after, limit: 1000, include_sub_agents: true });
     agents.push(...page.agents);
     after = page.next;
   } while (after);

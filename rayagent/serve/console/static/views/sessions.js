@@ -45,14 +45,14 @@ export function sessionsPage(agent, signal) {
       h(
         "header.heading",
         h("div", h("h1", agent.name), h("p.muted", about.filter(Boolean).join(" · "))),
-        button("New session", start, { symbol: "plus", look: "primary" }),
+        agent.takes_input && button("New session", start, { symbol: "plus", look: "primary" }),
       ),
       h("div.toolbar", h("nav.segments", { "aria-label": "Status" }, filter(), STATUSES.map(filter)), opener(agent)),
       h(
         "div.results",
         { tabindex: -1 },
         polled(pollFor(query), "the sessions", ({ sessions, next }) => [
-          sessions.length ? table(sessions) : none(query),
+          sessions.length ? table(sessions) : none(agent, query),
           pager(query, next),
         ]),
       ),
@@ -74,10 +74,11 @@ function opener(agent) {
   return h("form.opener", { onsubmit, role: "search" }, icon("search"), field);
 }
 
-function none({ status, after }) {
+function none(agent, { status, after }) {
   if (status) return h("div.card", blank("search", `No ${after ? "more " : ""}${status} sessions`, "This list updates by itself."));
   if (after) return h("div.card", blank("search", "No more sessions", "Those on this page have been deleted."));
-  return h("div.card", blank("chat", "No sessions yet", "Start one with New session, or send a turn over HTTP."));
+  const advice = agent.takes_input ? "Start one with New session, or send a turn over HTTP." : "One starts when another agent calls this one.";
+  return h("div.card", blank("chat", "No sessions yet", advice));
 }
 
 function table(sessions) {

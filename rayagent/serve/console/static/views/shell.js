@@ -24,8 +24,8 @@ export function shell({ agents, inbox, route, page }) {
         "nav",
         { "aria-label": "Main" },
         tab(link.inbox(), route.page === "inbox", icon("inbox"), h("span", "Inbox"), waiting && h("span.badge", waiting)),
-        h("p.caption", "Agents"),
-        agents.map(({ name }) => tab(link.sessions(name), route.agent === name, icon("agent"), h("span", name))),
+        group("Agents", agents.filter((agent) => agent.takes_input), route),
+        group("Sub-agents", agents.filter((agent) => !agent.takes_input), route),
       ),
       h(
         "div.settings",
@@ -35,6 +35,11 @@ export function shell({ agents, inbox, route, page }) {
     ),
     h("main", { key: page.key, tabindex: -1, "aria-label": page.title, after: focusNewPage }, page.view(route)),
   );
+}
+
+function group(caption, agents, route) {
+  const to = ({ name }) => tab(link.sessions(name), route.agent === name, icon("agent"), h("span", name));
+  return agents.length && [h("p.caption", caption), agents.map(to)];
 }
 
 export function brand() {
