@@ -1,0 +1,43 @@
+"""What the writer of the committed store and its tests share."""
+
+from pathlib import Path
+from typing import get_args
+
+from rayagent import tool
+from rayagent.core.milestones import Milestone
+from tests.release.describing import classes_within, fields_text
+
+STORE = Path(__file__).with_name("store")
+CONTENTS = STORE.with_name("store-contents.json")
+MILESTONES = STORE.with_name("store-milestones.txt")
+
+
+# The stored approval holds for these parameters alone, so they cannot change.
+@tool(approval=True)
+def refund(order: int, cents: int) -> str:
+    """Refund an order."""
+    return f"Refunded {cents} cents for order {order}."
+
+
+def milestones_text():
+    kinds = sorted(get_args(Milestone), key=lambda kind: kind.__name__)
+    inner = [kind for kind in classes_within(kinds) if kind not in kinds]
+    parts = ["# Milestones", *map(fields_text, kinds), "# Inside them", *map(fields_text, inner)]
+    return "\n\n".join(parts) + "\n"
+
+
+async def contents(runtime):
+    """All that a caller can read of each session, as JSON."""
+    found = {}
+    async for listed in runtime.sessions():
+        session = runtime.session(listed.agent, listed.id)
+        found[f"{listed.agent}/{listed.id}"] = {
+            "status": (await session.status()).model_dump(mode="json"),
+            "messages": [each.model_dump(mode="json") for each in await session.messages()],
+            "events": [each.model_dump(mode="json") async for each in session.events(follow=False)],
+            "files": [
+                {"path": each.path, "text": (await session.file(each.path)).decode()}
+                for each in await session.files()
+            ],
+        }
+    return found

@@ -1,0 +1,99 @@
+"""What format 1 stored keeps opening, and its sessions carry on."""
+
+import json
+import shutil
+from typing import get_args
+
+import pytest
+
+from rayagent import Agent, Runtime
+from rayagent.core.milestones import Milestone
+from rayagent.testing import ScriptedModel
+from tests.release.stored import CONTENTS, MILESTONES, STORE, contents, milestones_text, refund
+
+
+@pytest.fixture(params=["with snapshots", "without snapshots"])
+def store(request, tmp_path):
+    copy = shutil.copytree(STORE, tmp_path / "store")
+    snapshots = list(copy.rglob("snapshot.gz"))
+    assert snapshots
+    if request.param == "without snapshots":
+        for snapshot in snapshots:
+            snapshot.unlink()
+    return copy
+
+
+@pytest.fixture
+def scripted():
+    with ScriptedModel() as scripted:
+        yield scripted
+        assert scripted.rejected == []
+
+
+@pytest.fixture
+async def runtime(store, scripted):
+    agent = Agent("shop", model=scripted.model(), tools=[refund])
+    async with Runtime(agent, store=store, local=True) as runtime:
+        yield runtime
+
+
+def known_part(found, expected):
+    """Leaves out the fields that later releases have added."""
+    if isinstance(found, dict) and isinstance(expected, dict):
+        return {key: known_part(found[key], expected[key]) for key in found if key in expected}
+    if isinstance(found, list) and isinstance(expected, list) and len(found) == len(expected):
+        return list(map(known_part, found, expected))
+    return found
+
+
+def test_the_milestones_keep_their_names_fields_and_defaults():
+    assert milestones_text().splitlines() == MILESTONES.read_text(encoding="utf-8").splitlines(), (
+        "This changes the stored format. See 'Adding a milestone' in CONTRIBUTING.md."
+    )
+
+
+def test_the_store_holds_every_kind_of_milestone():
+    entries = [json.loads(path.read_bytes()) for path in STORE.glob("sessions/*/*/journal/*/*")]
+    stored = {milestone["type"] for entry in entries for milestone in entry["milestones"]}
+    assert stored == {kind.__name__ for kind in get_args(Milestone)}
+    assert {entry["format"] for entry in entries} == {1}
+
+
+async def test_every_session_reads_as_it_did(store):
+    expected = json.loads(CONTENTS.read_bytes())
+    async with Runtime(store=store) as runtime:
+        found = await contents(runtime)
+    assert found.keys() == expected.keys()
+    for name, session in expected.items():
+        assert known_part(found[name], session) == session, name
+
+
+async def test_the_parked_call_is_approved_and_its_turn_goes_on(runtime, scripted):
+    session = runtime.session("shop", "customer")
+    before = await session.status()
+    scripted.add("It is refunded.")
+    await session.approve(before.pending[0].call_id)
+    state = await session.turn(before.turn.id).wait(timeout=60)
+
+    assert (state.status, state.output) == ("completed", "It is refunded.")
+    (request,) = scripted.requests
+    assert b"The teapot of order 7 is broken." in request.body
+    assert request.messages[-1]["content"] == "Refunded 4200 cents for order 7."
+    after = await session.status()
+    assert [timer.input for timer in after.timers] == ["Ask for a review."]
+    assert [effect.tool for effect in after.unknown_effects] == ["ship"]
+
+
+async def test_a_stored_request_id_is_still_recognised(runtime):
+    session = runtime.session("shop", "reused")
+    turn = await session.send("Hello.", request_id="hello")
+    assert turn.id == (await session.messages())[0].turn_id
+
+
+async def test_every_idle_session_takes_another_turn(runtime, scripted):
+    idle = [each.id async for each in runtime.sessions("shop") if each.status == "idle"]
+    assert sorted(idle) == ["Fork of customer", "family", "moved", "reused", "workshop"]
+    for id in idle:
+        scripted.add("Still here.")
+        turn = await runtime.session("shop", id).send("Are you there?")
+        assert (await turn.wait(timeout=60)).output == "Still here."
