@@ -189,7 +189,8 @@ class Playwright(ScriptedModel):
 
 def _turn_of(request):
     def is_script(message):
-        return message["role"] == "user" and str(message["content"]).startswith(('[{"', "[]"))
+        paragraphs = str(message.get("content")).split("\n\n")
+        return message["role"] == "user" and any(e.startswith(('[{"', "[]")) for e in paragraphs)
 
     starts = [index for index, message in enumerate(request.messages) if is_script(message)]
     return request.messages[max(starts, default=0) :]
