@@ -23,7 +23,7 @@ from rayagent.cluster.deployment import (
 )
 from rayagent.cluster.directory import Directory
 from rayagent.cluster.link import SILENCE, Link, LinkLost
-from rayagent.cluster.lookup import QUIET, RETRY_PAUSE, named_actor
+from rayagent.cluster.lookup import MANY_LINKS, QUIET, RETRY_PAUSE, named_actor
 from rayagent.core.commands import Address, Command
 from rayagent.core.shapes import SessionStatus, TurnState
 from rayagent.errors import ConfigError, RayAgentError, Unavailable
@@ -37,10 +37,11 @@ from rayagent.storage.store import Store
 
 _ROUTES_KEPT = 20_000
 _GIVE_UP_AFTER = 120.0
+_CHECK_WITHIN = 60.0
 _START_WITHIN = 600.0
 """An autoscaler may have to add the first node."""
 
-_Directory: Any = ray.remote(**QUIET, max_restarts=-1)(Directory)
+_Directory: Any = ray.remote(**QUIET | MANY_LINKS, max_restarts=-1)(Directory)
 _private_deployments: set[str] = set()
 
 
@@ -159,7 +160,8 @@ class OnRay:
                     return self.ready.set_exception(fault)
             await asyncio.sleep(RETRY_PAUSE)
             if ray.is_initialized():
-                self._directory = self._reach_directory()
+                with suppress(ValueError, RayError):  # It may die between Ray's two look-ups.
+                    self._directory = self._reach_directory()
         return None
 
     def _reach_directory(self) -> Link:
@@ -232,9 +234,12 @@ async def _check_every_node(deployment: Deployment) -> None:
         ).remote(node["NodeManagerAddress"])
         for node in nodes
     )
-    for fault in await asyncio.gather(*checks, return_exceptions=True):
-        if isinstance(fault, ConfigError):
-            raise fault
+    # A node that is slower than this is still checked, by each actor that starts on it.
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_CHECK_WITHIN):
+            for fault in await asyncio.gather(*checks, return_exceptions=True):
+                if isinstance(fault, ConfigError):
+                    raise fault
 
 
 @atexit.register  # After Ray's own handler, so this one runs first.

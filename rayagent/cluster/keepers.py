@@ -8,7 +8,14 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rayagent.cluster.link import SILENCE, Link, LinkLost
-from rayagent.cluster.lookup import QUIET, RETRY_PAUSE, DirectoryLink, named_actor
+from rayagent.cluster.lookup import (
+    MANY_LINKS,
+    QUIET,
+    RETRY_PAUSE,
+    DirectoryLink,
+    find_actor,
+    named_actor,
+)
 from rayagent.cluster.runners import RayRunner
 from rayagent.cluster.switchboard import Switchboard
 from rayagent.cluster.workers import Ticket
@@ -51,7 +58,7 @@ class KeeperActor(Switchboard):
         self._keeper.forget(ticket)
 
 
-_Keeper: Any = ray.remote(**QUIET)(KeeperActor)
+_Keeper: Any = ray.remote(**QUIET | MANY_LINKS)(KeeperActor)
 
 
 class Keepers:
@@ -105,10 +112,9 @@ class Keepers:
         self, key: tuple[str, str], method: str, *arguments: Any, emit: Emit | None = None
     ) -> Any:
         if key not in self._links:
-            try:
-                self._links[key] = Link(ray.get_actor(key[1], key[0]), SILENCE)
-            except ValueError:
-                raise LinkLost("there is no such keeper on this cluster") from None
+            if (actor := await find_actor(*key)) is None:
+                raise LinkLost("there is no such keeper on this cluster")
+            self._links.setdefault(key, Link(actor, SILENCE))
         link = self._links[key]
         try:
             return await link.call(method, *arguments, emit=emit)

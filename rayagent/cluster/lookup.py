@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import ray
+from ray.exceptions import RayError
 
 from rayagent.cluster.deployment import DIRECTORY
 from rayagent.cluster.link import Link, LinkLost
@@ -14,6 +15,8 @@ from rayagent.cluster.slots import Slots
 RETRY_PAUSE = 0.1
 QUIET: dict[str, Any] = {"num_cpus": 0, "enable_task_events": False}
 """Our processes mostly wait, so they leave the CPUs to tools. The journal is their event log."""
+MANY_LINKS: dict[str, Any] = {"max_concurrency": 100_000}
+"""Each link keeps a call open, and by default Ray lets an actor have 1,000."""
 
 
 def named_actor(actor_class: Any, deployment: str, name: str, **options: Any) -> Any:
@@ -23,12 +26,11 @@ def named_actor(actor_class: Any, deployment: str, name: str, **options: Any) ->
     )
 
 
-def actor_exists(deployment: str, name: str) -> bool:
-    try:
-        ray.get_actor(name, deployment)
-    except ValueError:
-        return False
-    return True
+async def find_actor(deployment: str, name: str) -> Any:
+    """Its handle, or None. In a thread, since Ray's head may take long to answer."""
+    with suppress(ValueError, RayError):
+        return await asyncio.to_thread(ray.get_actor, name, deployment)
+    return None
 
 
 def actor_names(deployment: str) -> list[str]:
@@ -47,12 +49,13 @@ class DirectoryLink:
         self, method: str, *arguments: Any, emit: Callable[[Any], None] | None = None
     ) -> Any:
         while True:
-            try:
-                link = self._link = self._link or Link(ray.get_actor(DIRECTORY, self._deployment))
-                return await link.call(method, *arguments, emit=emit)
-            except (LinkLost, ValueError):
+            if self._link is None and (actor := await find_actor(self._deployment, DIRECTORY)):
+                self._link = self._link or Link(actor)
+            if self._link:
+                with suppress(LinkLost):
+                    return await self._link.call(method, *arguments, emit=emit)
                 self._link = None
-                await asyncio.sleep(RETRY_PAUSE)
+            await asyncio.sleep(RETRY_PAUSE)
 
     @asynccontextmanager
     async def slot(self, slots: Slots) -> AsyncIterator[int]:

@@ -73,7 +73,7 @@ class Metered(Telemetry):
                     self._move(address, "idle")
             case m.AttemptFailed() | m.AttemptAbandoned() if fact.next_attempt:
                 count(self._retries, reason=fact.reason)
-            case m.CallEnded():
+            case m.CallEnded() | m.BackgroundEnded():
                 count(self._calls, outcome=fact.outcome)
                 if fact.outcome == "unknown":
                     count(self._unknown)

@@ -25,13 +25,6 @@ from rayagent.session.world import random_token
 _NAME_PREFIX = "sessions-"
 _ACTOR_MEMORY, _SESSION_MEMORY = 200 << 20, 256 << 10
 """What the autoscaler is asked for: the actor, a worker for its calls, and each session."""
-_EVICT_AFTER = 5.0
-"""Below the limit, how long a session waits for a new actor before an idle one makes way.
-
-Longer than an actor takes to start, or sessions would keep evicting each other as the pool grows.
-"""
-_CROWD = 3
-"""Actors start a few at a time, so for this many waiting sessions the idle ones make way first."""
 _WAIT_FOR_NEW_ACTOR = 180.0
 _KEEP_EMPTY = 15.0
 _ALONE_AFTER_CRASHES = 2
@@ -53,7 +46,6 @@ class Member:
 @dataclass(slots=True)
 class _Waiter:
     place: asyncio.Future[Member]
-    since: float = field(default_factory=time.monotonic)
     callers: int = 0
 
 
@@ -143,13 +135,11 @@ class Pool:
                 self._waiting.pop(address).place.set_result(member)
             elif not self._is_suspect(address):
                 break
-        self._make_room(at_once=len(self._waiting) >= _CROWD)
+        self._make_room()
         empty = [each for each in self.members if not each.sessions]
         needed, room = self._empty_actors_needed(), self._scaling.max_actors - len(self.members)
         for _ in range(0 if self._broken else min(needed - len(empty), room)):
             self._start_actor()
-        if needed - len(empty) > room:
-            self._make_room(at_once=True)
         # Those still starting go first: they may be waiting for a node that is no longer needed.
         for rank, member in enumerate(sorted(empty, key=lambda each: not each.ready)):
             if rank < needed:
@@ -225,11 +215,9 @@ class Pool:
         )
         return alone + math.ceil(max(0, places) / self._scaling.sessions_per_actor)
 
-    def _make_room(self, at_once: bool) -> None:
-        patience = 0 if at_once else _EVICT_AFTER
-        for waiter in islice(self._waiting.values(), self._evicting, None):
-            if not self._idle or time.monotonic() - waiter.since < patience:
-                return
+    def _make_room(self) -> None:
+        """An idle session wakes again in milliseconds, and a new actor takes seconds to start."""
+        while self._idle and self._evicting < len(self._waiting):
             del self._idle[address := next(iter(self._idle))]
             self._evicting += 1
             self.spawn(self._evict(address, self.bound[address]))

@@ -1,9 +1,9 @@
 """How a session reaches another that may be asleep, or in another actor."""
 
-import ray
+from contextlib import suppress
 
 from rayagent.cluster.link import Link, LinkLost
-from rayagent.cluster.lookup import DirectoryLink
+from rayagent.cluster.lookup import DirectoryLink, find_actor
 from rayagent.core.commands import Address, Command
 from rayagent.errors import Unavailable
 from rayagent.session.hosting import NotHere
@@ -17,7 +17,8 @@ async def post(world: World, directory: DirectoryLink, address: Address, command
         await leave_with(world, address, command)
         await directory.call("summon", address)
         return
-    try:
-        await Link(ray.get_actor(name, world.runtime)).call("obey", address, command)
-    except (NotHere, LinkLost, ValueError):
-        raise Unavailable(f"The {address} is between actors.") from None
+    if actor := await find_actor(world.runtime, name):
+        with suppress(NotHere, LinkLost):
+            await Link(actor).call("obey", address, command)
+            return
+    raise Unavailable(f"The {address} is between actors.")

@@ -15,7 +15,7 @@ from ray.exceptions import RayError, RayTaskError, RuntimeEnvSetupError
 
 from rayagent.cluster import workers
 from rayagent.cluster.link import Link, LinkLost
-from rayagent.cluster.lookup import QUIET, DirectoryLink, actor_exists, named_actor
+from rayagent.cluster.lookup import QUIET, DirectoryLink, find_actor, named_actor
 from rayagent.cluster.resources import demand, watching_resources
 from rayagent.cluster.slots import Slots
 from rayagent.session.work import (
@@ -41,6 +41,8 @@ _ASK_FOR_ROOM_EVERY = 10.0
 
 # No retries: whether a call may run again is the session's to decide.
 _call_task: Any = ray.remote(**QUIET, max_retries=0)(workers.call)
+# Only the end of its process frees what a call has left in a GPU's memory.
+_gpu_task: Any = ray.remote(**QUIET, max_retries=0, max_calls=1)(workers.call)
 _warm_up_task: Any = ray.remote(**QUIET, max_retries=0)(workers.warm_up)
 _Worker: Any = ray.remote(**QUIET)(workers.WorkerActor)
 
@@ -92,7 +94,8 @@ class RayRunner:
         options = work.needs.options if isinstance(work, ToolWork) else None
         number = next(self._numbers)
         with _refusals_as_unschedulable():
-            task = _call_task.options(**options) if options else _call_task
+            task = _gpu_task if options and "num_gpus" in options else _call_task
+            task = task.options(**options) if options else task
             running = task.remote(self._deployment, self._name, number, pickle.dumps(work))
         self._listeners[number] = emit
         ended = asyncio.wrap_future(running.future())
@@ -164,7 +167,7 @@ class RayRunner:
             while True:
                 async with self._directory.slot(slots) as index:
                     name = slots.actor(index)
-                    if not asking and not actor_exists(self._deployment, name):
+                    if not asking and not await find_actor(self._deployment, name):
                         asking = await self._ask_for_room(work, tool)
                     replica = self._replica(name, work)
                     try:

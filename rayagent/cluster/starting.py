@@ -9,6 +9,7 @@ from concurrent.futures import Future
 
 import ray
 from ray._private import ray_constants, services, worker
+from ray.exceptions import AuthenticationError
 
 from rayagent.errors import ConfigError
 
@@ -71,6 +72,11 @@ def connect() -> None:
                 "local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False
             )
             _private_session = cluster_id()
+        except AuthenticationError as error:
+            raise ConfigError(
+                f"The Ray cluster at {address} refuses this process's token. Set RAY_AUTH_MODE and "
+                "RAY_AUTH_TOKEN as the cluster has them."
+            ) from error
         except ConnectionError as error:
             raise ConfigError(
                 f"The Ray cluster at {address} does not answer. Start it, or set RAY_ADDRESS=local "

@@ -17,14 +17,13 @@ from ray.exceptions import RayActorError
 from rayagent.cluster import pacing
 from rayagent.cluster.deployment import DIRECTORY
 from rayagent.cluster.switchboard import Switchboard
-from rayagent.models import connections
 from rayagent.session.work import Emit, Signal, Work, perform
 
 if TYPE_CHECKING:
     from rayagent.session.roster import Roster
 
 
-_NEARLY_OVER = 0.004
+_NEARLY_OVER = 0.002
 """A call that ends within this time of a signal needs no message for it."""
 
 
@@ -60,6 +59,8 @@ class WorkerProcess:
         """Pay now for the imports and certificates that the first call would wait for."""
         if self._roster is None:
             await self.roster()
+            from rayagent.models import client, connections  # noqa: F401
+
             await connections.warm_up()
             gc.freeze()  # What is loaded by now stays, and need not be walked at each collection.
 

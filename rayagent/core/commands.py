@@ -14,7 +14,7 @@ WhenBusy = Literal["queue", "steer", "interrupt", "reject"]
 Purpose = Literal["answer", "compact", "regenerate"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Address:
     agent: str
     session: str

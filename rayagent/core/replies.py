@@ -1,4 +1,7 @@
-"""What the rules ask of a model, and what comes back."""
+"""What the rules ask of a model, and what comes back.
+
+Like messages, they have no slots, because they are pickled for every call.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -15,14 +18,14 @@ RetryReason = Literal[
 ]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ToolSchema:
     name: str
     description: str
     parameters: dict[str, Any]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Capacity:
     """A model's limits in tokens, as far as they are known."""
 
@@ -30,7 +33,7 @@ class Capacity:
     max_output_tokens: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Prompt:
     """Everything that a request is made from. Equal prompts give equal bytes on the wire."""
 
@@ -49,7 +52,7 @@ class Prompt:
     """The bytes of each stored image in `messages`."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Failure:
     """Why an attempt ended early."""
 
@@ -63,7 +66,7 @@ class Failure:
     """The text streamed so far cannot be built upon."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Reply:
     """One attempt's result. With a `failure`, only `text` and `usage` mean anything."""
 
@@ -78,7 +81,7 @@ class Reply:
     failure: Failure | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Delta:
     """Live output of a model or a tool. Never stored."""
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from rayagent.core.replies import Delta, Prompt, Reply
 from rayagent.core.results import ToolResult
-from rayagent.models.client import call_model
 from rayagent.models.model import Model
 from rayagent.tools.context import ToolContext
 from rayagent.tools.running import run_tool, run_verify
@@ -87,6 +86,9 @@ class Worker(Protocol):
 async def perform(work: Work, emit: Emit, worker: Worker) -> Reply | ToolResult | None:
     """None when the tool was not let in, or when `verify` found nothing."""
     if isinstance(work, ModelWork):
+        # Only here, so that actors which make no calls start without the HTTP client.
+        from rayagent.models.client import call_model
+
         return await call_model(work.model, work.prompt, emit)
     tool = (await worker.roster()).role(work.context.agent).tools[work.tool]
     if work.verify:
