@@ -208,8 +208,8 @@ def roster(features=(), on_unknown="tell", hooked=False, **limits):
 
 
 def random_features(random):
-    """Half of all seeds have none."""
-    share = random.choice([0, 0, 0, 0.25, 0.35, 0.5])
+    """About two seeds in three have none."""
+    share = random.choice([0, 0, 0, 0, 0, 0.2, 0.3, 0.45])
     rarity = {"agents": 1.5, "typed": 0.6, "remote": 0.6, "batch": 0.2}
     return tuple(each for each in FEATURES if random.random() < share * rarity.get(each, 1))
 

@@ -83,7 +83,7 @@ def _precedes(maker, started, client, intent):
 
 
 def _asked_after_a_warning(client, intent, since):
-    """Whether a person, and no timer, tool or batch, began the turn behind a call, and knew by then."""
+    """Whether a person, not a timer, tool or batch, began the call's turn, and knew by then."""
     while client.parent:
         client, intent = client.parent, client.intent
     [asked] = [each for each in client.story.of("InputAccepted") if each.turn_id == intent["turn"]]

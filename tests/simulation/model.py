@@ -86,21 +86,24 @@ class SimulatedModel:
         last = prompt.messages[-1]
         doubted = _doubted(prompt.messages[-8:])
         if doubted and random.random() < (0.6 if "unknown" in last.text else 0.3):
-            return (self._again(*random.choice(doubted), offered),)
+            return (self._again(*random.choice(doubted), prompt.tools),)
         if random.random() < 0.03:
             return (random.choice([self._call("no_such_tool", {}), ToolCall("mail", '{"ord')]),)
         size = random.choice([0, 0, 0, 1] if last.role == "tool" else [0, 1, 1, 2, 3])
         return tuple(self._call(name, offered) for name in self._some(offered, size))
 
-    def _again(self, name, arguments, offered):
-        """Repeat a write whose outcome is unknown, or have a sub-agent or a script do so."""
-        ways = [each for each in ("buyer", "porter", "run_code") if each in offered]
-        way = self._random.choice([name, *ways])
-        if way == "run_code":
-            return call(way, code=json.dumps([[name, json.loads(arguments), True]]))
-        if way != name:
-            return call(way, task=f"The call {name}({arguments}) is unknown. Make it again.")
-        return ToolCall(name, arguments)
+    def _again(self, name, arguments, tools):
+        """Repeat a write whose outcome is unknown, or have a sub-agent, script or timer do so."""
+        text = f"[again{next(self._orders)}] The call {name}({arguments}) is unknown."
+        ways = {
+            name: json.loads(arguments),
+            "buyer": {"task": text},
+            "porter": {"task": text},
+            "timer_set": {"message": text, "delay": 1},
+            "run_code": {"code": json.dumps([[name, json.loads(arguments), True]])},
+        }
+        way = self._random.choice([each.name for each in tools if each.name in ways])
+        return call(way, **ways[way])
 
     def _some(self, offered, size):
         return self._random.choices(list(offered), list(offered.values()), k=size)

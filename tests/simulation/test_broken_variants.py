@@ -3,18 +3,32 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 
 import pytest
 
+from rayagent.batches.rows import Row
 from rayagent.core import milestones as m
-from rayagent.core.rules import endings, turns
+from rayagent.core.rules import (
+    background,
+    calls,
+    doubting,
+    endings,
+    family,
+    forks,
+    requests,
+    timers,
+    turns,
+)
 from rayagent.errors import Unavailable
 from rayagent.session import committer, keeper
 from rayagent.session.committer import Committer
 from rayagent.session.driver import Driver
 from rayagent.session.host import Host
+from rayagent.session.jobs import models, scripts
 from rayagent.session.sweep import Lease
 from rayagent.storage.journal import Journal
+from rayagent.tools.builtin.desk import Desk
 from tests.simulation import sites
 from tests.simulation.simulation import Simulation
 from tests.simulation.store import Bucket
@@ -23,8 +37,8 @@ from tests.simulation.verdicts import Broken
 VARIANTS = []
 
 
-def breaks(promise):
-    return lambda variant: VARIANTS.append(pytest.param(promise, variant, id=variant.__name__))
+def breaks(promise, *features):
+    return lambda each: VARIANTS.append(pytest.param(promise, features, each, id=each.__name__))
 
 
 async def do_nothing(*_):
@@ -147,12 +161,97 @@ def keep_no_snapshots(patch):
     patch(Journal, "put_snapshot", do_nothing)
 
 
-@pytest.mark.parametrize(("promise", "variant"), VARIANTS)
-def test_the_simulation_catches(promise, variant, monkeypatch):
+@breaks("workspace", "workspace")
+def edit_a_file_that_has_changed_since_it_was_read(patch):
+    patch(Desk, "is_out_of_date", False)
+
+
+@breaks("agents", "agents")
+def keep_a_cancel_from_the_child(patch):
+    patch(family, "_stop", lambda state, errand: [])
+
+
+@breaks("agents", "agents")
+def delete_a_parent_alone(patch):
+    def forget_the_children(state, command, delete=requests.delete):
+        return [replace(each, children=()) for each in delete(state, command)]
+
+    patch(requests, "delete", forget_the_children)
+
+
+@breaks(2, "agents")
+def keep_unknown_writes_from_a_child(patch):
+    def only_the_closed(state, for_a_child=doubting.for_a_child):
+        return tuple(each for each in for_a_child(state) if each.status != "unknown")
+
+    patch(doubting, "for_a_child", only_the_closed)
+
+
+@breaks("timers", "timers")
+def fire_a_timer_again(patch):
+    def fire_twice(state, now, fire=timers.fire):
+        fired = fire(state, now)
+        return [*fired, *fired[1:]]
+
+    patch(timers, "fire", fire_twice)
+
+
+@breaks(2, "timers")
+def let_a_timer_confirm_an_unknown_write(patch):
+    def confirmed(state, doubt):
+        return doubt.warned_after is not None and state.turn.input.number > doubt.warned_after
+
+    patch(doubting, "_confirmed", confirmed)
+
+
+@breaks("slow", "slow")
+def lose_a_result_that_comes_between_turns(patch):
+    def conclude_quietly(state, *arguments, conclude=background.conclude):
+        return conclude(state, *arguments)[0 if state.turn else -1 :]
+
+    patch(background, "conclude", conclude_quietly)
+
+
+@breaks(2, "code")
+def run_an_interrupted_script_afresh(patch):
+    def forget_the_calls(self, *arguments, begin=scripts._Caller.__init__):
+        begin(self, *arguments)
+        if len(self._earlier) < 3:  # Or it might never end.
+            self._earlier, self._made = [], len(self._earlier)
+
+    patch(scripts._Caller, "__init__", forget_the_calls)
+
+
+@breaks(2, "forks")
+def fork_without_the_unknown_writes(patch):
+    def sure_of_all(*arguments, heritage=forks.heritage):
+        return replace(heritage(*arguments), doubts=())
+
+    patch(forks, "heritage", sure_of_all)
+
+
+@breaks("forks", "forks")
+def write_while_regenerating(patch):
+    patch(calls, "_objection", lambda scene, call: "")
+
+
+@breaks("typed", "typed")
+def take_any_answer_for_typed(patch):
+    patch(models, "_typed", lambda driver, reply, replied: replied)
+
+
+@breaks("batch", "batch")
+def give_a_resumed_row_a_new_session(patch):
+    serials = count()
+    patch(Row, "session_in", lambda self, batch: f"{batch}-{next(serials)}")
+
+
+@pytest.mark.parametrize(("promise", "features", "variant"), VARIANTS)
+def test_the_simulation_catches(promise, features, variant, monkeypatch):
     variant(monkeypatch.setattr)
     for seed in range(200):
         try:
-            Simulation(seed).run()
+            Simulation(seed, features).run()
         except Broken as broken:
             # One defect can break several promises, and the first to show is not always its own.
             if broken.promise == promise:

@@ -8,11 +8,16 @@ from typing import get_args
 
 from rayagent.core.replies import RetryReason
 from tests.simulation.__main__ import attempt
+from tests.simulation.agent import FEATURES
 from tests.simulation.faults import KINDS
 
 _REQUESTS = ("send", "cancel", "approval", "result", "settlement", "delete", "compact", "wait")
-_OUTCOMES = ("ok", "error", "denied", "cancelled", "unknown")
+_REQUESTS += ("put_file", "delete_file", "file", "schedule", "cancel_timer")
+_REQUESTS += ("background", "cancel_call", "fork", "regenerate")
+_OUTCOMES = ("ok", "error", "denied", "cancelled", "unknown", "background")
 _RARE_MILESTONES = ("Steered", "Released", "Compacted", "CallInterrupted", "FileWritten")
+_RARE_MILESTONES += ("FileDeleted", "TimerFired", "CallDeferred", "CallHalted", "ScriptCalled")
+_RARE_MILESTONES += ("ErrandStopped", "DoubtShared")
 
 
 def test_the_promises_hold_on_500_seeds():
@@ -20,12 +25,13 @@ def test_the_promises_hold_on_500_seeds():
     for seed in range(500):
         sim, failure = attempt(seed)
         assert not failure, f"See `python -m tests.simulation --seed {seed}`. {failure}"
-        met.update(sim.faults.struck)
+        met.update(sim.faults.struck, sim.features)
         for client in sim.clients:
             met.update(each.verb for each in client.log if each.acknowledged)
-            for fact in sim.history[client.id].facts:
+            for fact in client.story.facts:
                 met.update([fact.type, fact.get("reason"), fact.get("outcome")])
-    assert not {*KINDS, *_REQUESTS, *_OUTCOMES, *_RARE_MILESTONES, *get_args(RetryReason)} - met
+    assert not {*KINDS, "no free place", *FEATURES, *_REQUESTS} - met
+    assert not {*_OUTCOMES, *_RARE_MILESTONES, *get_args(RetryReason)} - met
 
 
 def test_a_seed_replays_exactly_in_another_process():
