@@ -32,6 +32,7 @@ DENSE = [f"rayagent+dense{variant}" for variant in ("", "+minio", "+http", "+wri
 DEFAULT = [f"rayagent{variant}" for variant in ("", "+minio", "+http", "+write")]
 PLAN = {
     "latency": [*RIVALS, *DEFAULT, DENSE[0]],
+    "awake": [*RIVALS, *DEFAULT, DENSE[0]],
     "throughput": [*RIVALS, *DENSE],
     "fanout": [*RIVALS, *DENSE],
     "fanout5000": DENSE[:1],

@@ -36,6 +36,14 @@ async def latency(peer: Peer) -> Result:
     return {"p50_ms": statistics.median(times), "p99_ms": times[98], "max_ms": times[99]}
 
 
+async def awake(peer: Peer) -> Result:
+    """As `latency`, but each session has its ten turns in a row, so it stays in memory."""
+    await warm_up(peer, 10)
+    await asyncio.sleep(5)  # For whatever the peer still has to start.
+    times = [await timed(peer, f"s{s}", n) for s in range(10) for n in range(1, 11)]
+    return {"p50_ms": statistics.median(times)}
+
+
 async def throughput(peer: Peer) -> Result:
     """32 conversations at a time, each replaced after 10 turns so history stays comparable."""
     await warm_up(peer, 10)
@@ -73,9 +81,10 @@ async def fanout5000(peer: Peer) -> Result:
 
 
 async def burst(peer: Peer) -> Result:
-    """The second burst is of new sessions too, so each needs a place."""
-    first = await at_once(peer, 30, "first")
-    return await at_once(peer, 30, "second") | {"first_wall_s": first["wall_s"]}
+    """Every burst is of new sessions, so each needs a place."""
+    bursts = {f"burst{n}": await at_once(peer, 30, f"b{n}x") for n in range(1, 6)}
+    failed = sum(each["failed"] for each in bursts.values())
+    return {f"{name}_s": each["wall_s"] for name, each in bursts.items()} | {"failed": failed}
 
 
 async def long(peer: Peer) -> Result:
@@ -88,7 +97,9 @@ async def long(peer: Peer) -> Result:
     }
 
 
-SCENARIOS = {run.__name__: run for run in (latency, throughput, fanout, fanout5000, burst, long)}
+SCENARIOS = {
+    run.__name__: run for run in (latency, awake, throughput, fanout, fanout5000, burst, long)
+}
 ON_A_SLOW_MODEL = ("fanout", "fanout5000", "burst")
 
 

@@ -25,6 +25,8 @@ from rayagent.session.world import random_token
 _NAME_PREFIX = "sessions-"
 _ACTOR_MEMORY, _SESSION_MEMORY = 200 << 20, 256 << 10
 """What the autoscaler is asked for: the actor, a worker for its calls, and each session."""
+_GROW_EVERY = 10.0
+"""While sessions take turns in too few places. Starting an actor takes a core from them."""
 _WAIT_FOR_NEW_ACTOR = 180.0
 _KEEP_EMPTY = 15.0
 _ALONE_AFTER_CRASHES = 2
@@ -63,6 +65,7 @@ class Pool:
         self._crashes: Counter[Address] = Counter()
         self._broken: RayAgentError | None = None
         self._stillborn = 0
+        self._grown_at = time.monotonic()
         self._wants_one = False
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -209,7 +212,7 @@ class Pool:
     def _empty_actors_needed(self) -> int:
         alone = sum(each in self._waiting and self._is_suspect(each) for each in self._crashes)
         room = sum(max(0, self._room_in(each)) for each in self.members if each.sessions)
-        room += self._evicting
+        room += self._evicting + len(self._idle)
         places = (
             len(self._waiting) - alone + max(self._scaling.spare_actors, self._wants_one) - room
         )
@@ -221,6 +224,9 @@ class Pool:
             del self._idle[address := next(iter(self._idle))]
             self._evicting += 1
             self.spawn(self._evict(address, self.bound[address]))
+            may_grow = len(self.members) < self._scaling.max_actors and not self._broken
+            if may_grow and time.monotonic() - self._grown_at > _GROW_EVERY:
+                self._start_actor()
 
     async def _evict(self, address: Address, member: Member) -> None:
         with suppress(LinkLost):
@@ -229,7 +235,7 @@ class Pool:
         self.balance()
 
     def _start_actor(self) -> None:
-        name = _NAME_PREFIX + random_token()[:8]
+        name, self._grown_at = _NAME_PREFIX + random_token()[:8], time.monotonic()
         memory = _ACTOR_MEMORY + _SESSION_MEMORY * self._scaling.sessions_per_actor
         options = named_actor(_Actor, self._deployment.name, name, memory=memory)
         actor = options.remote(self._deployment, name)

@@ -3,7 +3,6 @@
 import asyncio
 
 from rayagent.core.replies import Capacity
-from rayagent.models.catalog import look_up
 from rayagent.models.model import Model
 
 ASK_AGAIN_AFTER = 60.0
@@ -24,6 +23,8 @@ class Catalog:
         return await asyncio.shield(self._entries[model.identity])
 
     async def _fetch(self, model: Model) -> Capacity:
+        from rayagent.models.catalog import look_up  # Session actors need no HTTP client.
+
         listed = await look_up(model)
         if listed is None:
             loop = asyncio.get_running_loop()
