@@ -220,6 +220,9 @@ def loose_ends(sim, errands):
             return Broken(5, f"{client.id} never finishes {unfinished}")
         if unanswered := [each for each in client.log if each.answered_at is None]:
             return Broken(5, f"never answered: {unanswered[0]}")
+    for errand in errands:
+        if errand.done():
+            errand.result()
     if not all(each.done() for each in errands):
         return Broken(5, "a batch, an outside job or a reaction is never done")
     if left := sim.bucket.under("markers/") + sim.bucket.under("leases/"):

@@ -3,6 +3,11 @@
 import asyncio
 from functools import partial
 
+import pytest
+from pydantic import ValidationError
+
+from rayagent.batches.conversation import Conversation, RowSession
+from rayagent.batches.rows import RowChecker
 from rayagent.core import milestones as m
 from rayagent.core.replies import Delta
 from rayagent.session import committer, feed
@@ -175,3 +180,17 @@ async def test_a_fork_hears_of_a_slow_write_whose_result_was_still_queued(sim, c
     await fork.send()
     await sim.settle()
     assert _times_told(sim, "Did order 1.") == 1
+
+
+@pytest.mark.xfail(raises=ValidationError, strict=True, reason="The row gets the status queued.")
+@story
+async def test_a_row_waits_if_its_last_slow_result_is_queued_behind_a_question(sim, client):
+    sim.roster = agent.roster(("slow",))
+    sim.model.follow("bake", [], "bake", "refund")
+    sim.model.fixed_seconds, sim.ledger.fixed_seconds = 3, 1
+    site = sim.add_site()
+    session = partial(RowSession, site.service, agent.AGENT, client.id)
+    conversation = Conversation(RowChecker().check("Bake."), session, 1, print)
+    running = site.process.spawn(conversation.result("rows"))
+    await until(running.done)
+    assert running.result().status == "waiting"
