@@ -257,7 +257,7 @@ class Session:
             raise InvalidInput("applied must be True or False.")
         await self._obey(commands.Settle(_call_id(call_id), applied, *_signed(by, reason)))
 
-    async def background(self, call_id: str) -> None:
+    async def move_to_background(self, call_id: str) -> None:
         """Let the model carry on without a running call. Its result arrives later, as input."""
         await self._obey(commands.Detach(_call_id(call_id)))
 

@@ -14,7 +14,7 @@ from rayagent.batches.results import RowResult
 from rayagent.batches.rows import Row
 from rayagent.core.shapes import SessionStatus, TurnError, TurnState
 from rayagent.errors import ConfigError, RayAgentError, Unavailable
-from rayagent.handles import Session
+from rayagent.handles import Session, Turn
 
 T = TypeVar("T")
 
@@ -100,7 +100,7 @@ class Conversation:
             metadata=self._row.metadata,
             context=self._row.context,
         )
-        return await turn.wait(_RESEND_AFTER)
+        return await _wait(session, turn)
 
     async def _patiently(self, request: Callable[[Session], Awaitable[T]]) -> T:
         while True:
@@ -127,4 +127,15 @@ async def _after_slow_calls(session: Session) -> TurnState | None:
     inputs = [each async for each in events if each.type == "turn.queued"]
     if not inputs or inputs[-1].source != "tool":
         return None
-    return await session.turn(inputs[-1].turn_id).state()
+    return await _wait(session, session.turn(inputs[-1].turn_id))
+
+
+async def _wait(session: Session, turn: Turn) -> TurnState:
+    """For the turn, or for one ahead of it that waits for a person."""
+    try:
+        return await turn.wait(_RESEND_AFTER)
+    except TimeoutError:
+        ahead = (await session.status()).turn
+        if ahead is None or ahead.status != "waiting":
+            raise
+        return ahead

@@ -168,7 +168,7 @@ async def test_a_call_moved_to_the_background_and_cancelled(session, script):
     started = await anext(event async for event in turn.events() if event.type == "tool.started")
     with pytest.raises(Conflict):
         await session.cancel_call(started.call_id)
-    await session.background(started.call_id)
+    await session.move_to_background(started.call_id)
     assert (await turn.wait()).output == "I will let you know."
     assert [each.call_id for each in (await session.status()).background] == [started.call_id]
     await session.cancel_call(started.call_id)

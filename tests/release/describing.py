@@ -65,6 +65,15 @@ def function_text(name, function):
     return "\n".join([start, *(f"    {each}," for each in parameters), end])
 
 
+INTERNAL = {
+    "Model": "resolved is_bare host identity to_json from_json",
+    "Tool": "of place spec setup_id parameters arguments_model is_async",
+    "Session": "__init__",
+    "Turn": "__init__",
+}
+"""Shared among rayagent's own packages, and named in no page of the manual."""
+
+
 def class_text(kind):
     """With what it inherits from rayagent's own classes."""
     own = [each for each in kind.__mro__ if is_ours(each)]
@@ -72,6 +81,8 @@ def class_text(kind):
     members = {}
     for each in reversed(own):
         members |= _members(each)
+    for name in INTERNAL.get(kind.__name__, "").split():
+        del members[name]
     heading = f"class {kind.__name__}" + (f"({', '.join(bases)})" if bases else "")
     return _block(heading, [*_field_lines(kind), *(members[name] for name in sorted(members))])
 

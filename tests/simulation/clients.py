@@ -217,7 +217,9 @@ class Client:
 
     async def background(self, call=None):
         if call := call or self._recent("CallStarted", "call"):
-            await self._insist("background", call, None, lambda session: session.background(call))
+            await self._insist(
+                "background", call, None, lambda session: session.move_to_background(call)
+            )
 
     async def cancel_call(self, call=None):
         if call := call or self._recent("CallEnded", "call", outcome="background"):

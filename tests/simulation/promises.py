@@ -6,7 +6,7 @@ the model was sent. Nothing here looks at the product's state, or uses its rules
 
 import re
 from collections import Counter
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from tests.simulation import doubts, readers
 from tests.simulation.agent import WRITES, needs_approval
@@ -227,6 +227,11 @@ def loose_ends(sim, errands):
         return Broken(5, "a batch, an outside job or a reaction is never done")
     if left := sim.bucket.under("markers/") + sim.bucket.under("leases/"):
         return Broken(6, f"never cleared away: {left}")
+    # A deposed owner works on until its next commit, and one whose clock is ahead can clear its
+    # lease in between two renewals.
+    for request in takewhile(lambda each: sim.now - each.sent_at < 3, reversed(sim.bucket.sent)):
+        if request.verb == "put" and request.key.startswith("leases/"):
+            return Broken(6, f"never lets go: {request}")
     return None
 
 

@@ -3,9 +3,6 @@
 import asyncio
 from functools import partial
 
-import pytest
-from pydantic import ValidationError
-
 from rayagent.batches.conversation import Conversation, RowSession
 from rayagent.batches.rows import RowChecker
 from rayagent.core import milestones as m
@@ -182,7 +179,6 @@ async def test_a_fork_hears_of_a_slow_write_whose_result_was_still_queued(sim, c
     assert _times_told(sim, "Did order 1.") == 1
 
 
-@pytest.mark.xfail(raises=ValidationError, strict=True, reason="The row gets the status queued.")
 @story
 async def test_a_row_waits_if_its_last_slow_result_is_queued_behind_a_question(sim, client):
     sim.roster = agent.roster(("slow",))

@@ -47,7 +47,7 @@ async def test_a_call_moves_on_request_and_can_be_stopped(start, build, ledger):
     [started] = await rig.events("tool.started")
     with pytest.raises(Conflict, match="Cancel its turn"):
         await rig.session.cancel_call(started.call_id)
-    await rig.session.background(started.call_id)
+    await rig.session.move_to_background(started.call_id)
     assert (await rig.rest(turn)).output == "Under way."
     await rig.session.cancel_call(started.call_id)
     await rig.until_event("background.finished")

@@ -41,7 +41,7 @@ async def settle(visit: Authorized, call: Name, body: Settlement) -> SessionStat
 @router.post("/background")
 async def move_to_background(visit: Authorized, call: Name) -> SessionStatus:
     """Let the model carry on without a running call. Its result arrives later, as input."""
-    await visit.session.background(call)
+    await visit.session.move_to_background(call)
     return await visit.session.status()
 
 
