@@ -99,6 +99,8 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     for scenario in args.scenarios:
         for peer in args.peers or PLAN[scenario]:
+            if scenario not in SCENARIOS and not peer.startswith("rayagent"):
+                continue
             row: dict[str, object] = {"scenario": scenario, "peer": peer}
             try:
                 row |= {key: round(value, 2) for key, value in measure(peer, scenario).items()}

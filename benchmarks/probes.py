@@ -148,6 +148,8 @@ async def first_token() -> Result:
             async for line in response.content:
                 if sign in line and not took:
                     took = (time.perf_counter() - start) * 1000
+        if not took:
+            raise RuntimeError(f"no text came from {url}")
         return took
 
     url = f"{setting('MODEL_URL')}/chat/completions"
@@ -172,6 +174,8 @@ async def recovery() -> Result:
             times = []
             for number in range(11):
                 session = runtime.session(patient, str(number))
+                scripted.add("Hello.")
+                await converse(session)
                 turn = await session.send("Hello")
                 await asyncio.sleep(5)  # The spare that this took is replaced.
                 asked, actor = len(scripted.requests), (await session.status()).actor

@@ -105,10 +105,18 @@ def postgres(scratch: Path) -> Iterator[Store]:
         with psycopg.connect(url) as connection:
             return int(connection.execute(query).fetchall()[0][0])
 
+    def sizes() -> dict[str, float]:
+        """`stored_mb` is the rows alone, which compares with the bytes of a folder's files."""
+        with psycopg.connect(url) as connection:
+            tables = connection.execute("SELECT relid::regclass::text FROM pg_stat_user_tables")
+            queries = [f"SELECT sum(pg_column_size(t.*)) FROM {name} t" for (name,) in tables]
+            rows = sum(connection.execute(each).fetchall()[0][0] or 0 for each in queries)
+        return {"stored_mb": rows / 1e6, "on_disk_mb": size() / 1e6}
+
     flags = ["-D", data, "-h", "127.0.0.1", "-p", port, "-k", ""]
     with child(server, *flags, cwd=data, user=user) as process:
         wait_until(lambda: size() >= 0)
-        yield Store({"BENCH_POSTGRES_URL": url}, process, lambda: {"on_disk_mb": size() / 1e6})
+        yield Store({"BENCH_POSTGRES_URL": url}, process, sizes)
 
 
 @contextmanager

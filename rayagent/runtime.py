@@ -16,7 +16,8 @@ from rayagent.core.shapes import SessionStatus
 from rayagent.errors import ConfigError
 from rayagent.handles import Session
 from rayagent.session.hosting import Hosting
-from rayagent.session.local import Local, clerk
+from rayagent.session.in_process import clerk
+from rayagent.session.local import Local
 from rayagent.session.roster import Roster
 from rayagent.session.scaling import Scaling
 from rayagent.session.service import Service

@@ -1,13 +1,15 @@
-"""The example of each page on long work, run as it is written but without Ray."""
+"""The first example of each page, run as it is written but without Ray."""
 
 import ast
 import re
 from functools import partial
 from pathlib import Path
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
 import rayagent
+from rayagent import Agent, Model
 from rayagent.testing import ScriptedModel, call
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -31,15 +33,46 @@ PAGES = {
 }
 
 
-@pytest.mark.parametrize("page", PAGES)
-async def test_the_example(page, tmp_path, monkeypatch, capsys):
-    steps, printed = PAGES[page]
-    [source] = re.findall(r"```python\n(.*?)```", (DOCS / f"{page}.md").read_text(), re.DOTALL)
-    with ScriptedModel(*steps) as scripted:
+@pytest.fixture
+def scripted(tmp_path, monkeypatch):
+    with ScriptedModel() as scripted:
         monkeypatch.chdir(tmp_path)
         monkeypatch.setenv("OPENAI_BASE_URL", scripted.url)
         monkeypatch.setenv("OPENAI_API_KEY", "test-key")
         monkeypatch.setattr(rayagent, "Runtime", partial(rayagent.Runtime, local=True))
-        await eval(compile(source, page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), {})
-    assert capsys.readouterr().out == f"{printed}\n"
-    assert (len(scripted.requests), scripted.rejected) == (len(steps), [])
+        yield scripted
+    assert scripted.rejected == []
+
+
+async def run(page, **names):
+    source = re.search(r"```python\n(.*?)```", (DOCS / f"{page}.md").read_text(), re.DOTALL)[1]
+    if running := eval(compile(source, page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names):
+        await running
+    return names
+
+
+@pytest.mark.parametrize("page", PAGES)
+async def test_the_example(page, scripted, capsys):
+    steps, printed = PAGES[page]
+    scripted.add(*steps)
+    await run(page)
+    assert (capsys.readouterr().out, len(scripted.requests)) == (f"{printed}\n", len(steps))
+
+
+async def test_the_tools_in_the_turn(scripted, capsys):
+    scripted.add(call("order", order_id="7"), "Shipped.")
+    tools = await run("tools", shop=Mock(order=lambda id: {"id": id}), payments=AsyncMock())
+    agent = Agent("support", model="openai:gpt-5", tools=[tools["order"], tools["refund"]])
+    names = await run("turns", Runtime=rayagent.Runtime, agent=agent)
+    assert capsys.readouterr().out == names["state"].output == "Shipped."
+    assert scripted.requests[1].messages[-1]["content"] == '{"id":"7"}'
+
+
+async def test_the_models():
+    made = Mock(wraps=Agent)
+    await run("models", Agent=made, Model=Model)
+    assert made.call_count == 3
+
+
+async def test_the_test(tmp_path):
+    (await run("testing"))["test_the_sum_reaches_the_model"](tmp_path)

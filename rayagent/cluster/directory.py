@@ -110,9 +110,9 @@ class Directory(Switchboard):
         member = self._pool.bound.get(address)
         return member.name if member else None
 
-    async def hold(self, slots: Slots, emit: Callable[[int], None]) -> None:
+    async def hold(self, slots: Slots, after: int, emit: Callable[[int], None]) -> None:
         """Signal a free slot, and keep it until the call is cancelled."""
-        async with self._slots.hold(slots) as index:
+        async with self._slots.hold(slots, after) as index:
             emit(index)
             await asyncio.Event().wait()
 

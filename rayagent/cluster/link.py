@@ -32,11 +32,11 @@ class LinkLost(Exception):
 
 
 class Link:
-    """The caller's end. With `patience`, an actor that falls silent for that long is killed."""
+    """The caller's end. With `silence`, an actor that falls silent for that long is killed."""
 
-    def __init__(self, actor: Any, patience: float | None = None) -> None:
+    def __init__(self, actor: Any, silence: float | None = None) -> None:
         self.actor = actor
-        self._patience = patience
+        self._silence = silence
         self._numbers = itertools.count()
         self._calls: dict[int, tuple[asyncio.Future[Any], Callable[[Any], None] | None]] = {}
         self._orders: list[Order] = []
@@ -111,10 +111,10 @@ class Link:
 
     async def _next_answer(self) -> list[News]:
         answer = self._in_flight[0]
-        if self._patience and self._heard_at:
+        if self._silence and self._heard_at:
             # In two halves, so that a pause of our own process does not count against the actor.
             for _ in range(2):
-                await asyncio.wait([answer], timeout=self._patience / 2)
+                await asyncio.wait([answer], timeout=self._silence / 2)
             if not answer.done():
                 ray.kill(self.actor, no_restart=False)
                 raise LinkLost("the actor fell silent")

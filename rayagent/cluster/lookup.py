@@ -58,9 +58,9 @@ class DirectoryLink:
             await asyncio.sleep(RETRY_PAUSE)
 
     @asynccontextmanager
-    async def slot(self, slots: Slots) -> AsyncIterator[int]:
+    async def slot(self, slots: Slots, after: int = -1) -> AsyncIterator[int]:
         granted: asyncio.Queue[int] = asyncio.Queue()
-        holding = asyncio.create_task(self.call("hold", slots, emit=granted.put_nowait))
+        holding = asyncio.create_task(self.call("hold", slots, after, emit=granted.put_nowait))
         try:
             yield await granted.get()
         finally:

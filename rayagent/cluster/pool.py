@@ -60,7 +60,7 @@ class Pool:
         self.closed = False
         self._waiting: dict[Address, _Waiter] = {}
         self._idle: dict[Address, None] = {}
-        """Sessions that were idle at some point, earliest first. Only their actor is sure."""
+        """Sessions that were idle a moment ago, earliest first. Only their actor is sure."""
         self._evicting = 0
         self._crashes: Counter[Address] = Counter()
         self._broken: RayAgentError | None = None
@@ -197,6 +197,9 @@ class Pool:
     def _is_suspect(self, address: Address) -> bool:
         return self._crashes[address] >= _ALONE_AFTER_CRASHES
 
+    def _waiting_suspects(self) -> int:
+        return sum(each in self._waiting and self._is_suspect(each) for each in self._crashes)
+
     def _room_in(self, member: Member) -> int:
         taken = member.solitary and member.sessions
         return 0 if taken else self._scaling.sessions_per_actor - len(member.sessions)
@@ -210,7 +213,7 @@ class Pool:
         return None
 
     def _empty_actors_needed(self) -> int:
-        alone = sum(each in self._waiting and self._is_suspect(each) for each in self._crashes)
+        alone = self._waiting_suspects()
         room = sum(max(0, self._room_in(each)) for each in self.members if each.sessions)
         room += self._evicting + len(self._idle)
         places = (
@@ -220,13 +223,20 @@ class Pool:
 
     def _make_room(self) -> None:
         """An idle session wakes again in milliseconds, and a new actor takes seconds to start."""
-        while self._idle and self._evicting < len(self._waiting):
+        has_headroom = len(self.members) < self._scaling.max_actors and not self._broken
+        # One that must be alone gains nothing from a place among others.
+        is_shared = self._scaling.sessions_per_actor > 1
+        wanting = len(self._waiting) - (
+            self._waiting_suspects() if is_shared and has_headroom else 0
+        )
+        while self._idle and self._evicting < wanting:
             del self._idle[address := next(iter(self._idle))]
             self._evicting += 1
             self.spawn(self._evict(address, self.bound[address]))
-            may_grow = len(self.members) < self._scaling.max_actors and not self._broken
-            if may_grow and time.monotonic() - self._grown_at > _GROW_EVERY:
+            is_due = time.monotonic() - self._grown_at > _GROW_EVERY
+            if is_due and has_headroom and all(each.ready for each in self.members):
                 self._start_actor()
+                self.members[-1].needed_at += _WAIT_FOR_NEW_ACTOR
 
     async def _evict(self, address: Address, member: Member) -> None:
         with suppress(LinkLost):
@@ -264,12 +274,14 @@ class Pool:
     def _hear(self, member: Member, report: Report) -> None:
         news, addresses = report
         if not member.ready:
-            member.ready, self._stillborn = True, 0
+            member.ready, member.needed_at, self._stillborn = True, time.monotonic(), 0
         for address in addresses:
             if news == "here":
                 self._bind(address, member)
             elif news == "idle" and self.bound.get(address) is member:
                 self._idle[address] = None
+            elif news == "busy":
+                self._idle.pop(address, None)
             elif news == "gone":
                 self._unbind(address, member)
                 self._crashes.pop(address, None)

@@ -163,9 +163,10 @@ class RayRunner:
         tool = f"replica-{work.context.agent}-{work.tool}"
         slots = Slots(tool, work.needs.replicas, tuple(demand(work.needs.options)))
         asking: asyncio.Task[None] | None = None
+        index = -1
         try:
             while True:
-                async with self._directory.slot(slots) as index:
+                async with self._directory.slot(slots, after=index) as index:
                     name = slots.actor(index)
                     if not asking and not await find_actor(self._deployment, name):
                         asking = await self._ask_for_room(work, tool)

@@ -22,25 +22,32 @@ class Slots:
 class SlotBook:
     def __init__(self, deployment: str) -> None:
         self._deployment = deployment
-        self._free: dict[Slots, asyncio.PriorityQueue[int]] = {}
+        self._gates: dict[Slots, asyncio.Semaphore] = {}
+        self._taken: dict[Slots, list[bool]] = {}
+        """For each slot that has ever been given out."""
         self._idle: dict[str, Slots] = {}
         """Replicas that hold resources and have no call, by actor name, the longest idle first."""
 
     @asynccontextmanager
-    async def hold(self, slots: Slots) -> AsyncIterator[int]:
-        """The lowest free slot, so that a warm replica is preferred to a new one."""
-        if slots not in self._free:
-            self._free[slots] = asyncio.PriorityQueue()
-            for index in range(slots.count):
-                self._free[slots].put_nowait(index)
-        index = await self._free[slots].get()
-        self._idle.pop(slots.actor(index), None)
-        try:
-            yield index
-        finally:
-            self._free[slots].put_nowait(index)
-            if slots.resources:
-                self._idle[slots.actor(index)] = slots
+    async def hold(self, slots: Slots, after: int = -1) -> AsyncIterator[int]:
+        """A slot that was used before, if one is free, since its replica may be warm.
+
+        One whose replica did not start is named as `after`, so that the others are tried in turn.
+        """
+        async with self._gates.setdefault(slots, asyncio.Semaphore(slots.count)):
+            taken = self._taken.setdefault(slots, [])
+            if all(taken):
+                taken.append(False)
+            free = [index for index, is_taken in enumerate(taken) if not is_taken]
+            index = next((each for each in free if each > after), free[0])
+            taken[index] = True
+            self._idle.pop(slots.actor(index), None)
+            try:
+                yield index
+            finally:
+                taken[index] = False
+                if slots.resources:
+                    self._idle[slots.actor(index)] = slots
 
     def make_room(self, needed: Mapping[str, float], asker: str) -> None:
         """End an idle replica of another tool, if it holds what the asker cannot get."""

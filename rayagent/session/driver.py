@@ -140,6 +140,7 @@ class Driver:
     async def adopt(self, markers: list[Marker]) -> None:
         """Remove the markers of earlier owners. Ours stands in for them."""
         if not markers:
+            await self.confirm()  # Whoever asks may have just added to the journal.
             return
         # Winning a new entry shuts their writers out, even one that is only stalled.
         self._claim()
@@ -148,11 +149,11 @@ class Driver:
             if self._committer.supersedes(marker):
                 await self.world.store.delete(marker.key)
 
-    async def leave(self, patience: float = 0) -> None:
-        """Sleep. Running writes get `patience` seconds; other work is left to the next owner."""
+    async def leave(self, grace: float = 0) -> None:
+        """Sleep. Running writes get `grace` seconds; other work is left to the next owner."""
         self._leaving = True
         with suppress(TimeoutError):
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(grace):
                 while not self.failure and self._is_writing():
                     await self.changed.wait()
         self._stop_jobs()

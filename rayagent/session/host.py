@@ -21,10 +21,12 @@ from rayagent.storage.markers import Marker
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
-News = Literal["here", "idle", "gone"]
+News = Literal["here", "idle", "busy", "gone"]
 
 _PAUSE_AFTER_FAULT = 0.5
 _RESERVATION = 5.0
+_REPORT_BUSY_AFTER = 1.0
+"""A turn that is over sooner is not worth two messages to the directory."""
 
 
 @dataclass(slots=True)
@@ -37,8 +39,8 @@ class _Resident:
     ready: Bell = field(default_factory=Bell)
     refusal: Exception | None = None
     """Why it could not be woken."""
-    patience: float | None = None
-    """Set once it has been asked to leave."""
+    grace: float | None = None
+    """Set once it has been asked to leave: the seconds that its running writes get."""
     reported_idle: bool = False
 
     @property
@@ -100,16 +102,16 @@ class Host:
             resident.reported_idle = False
             return False
         if resident:
-            self._dismiss(address, resident, patience=0)
+            self._dismiss(address, resident, grace=0)
         return True
 
-    async def drain(self, patience: float) -> None:
+    async def drain(self, grace: float) -> None:
         """Let running writes finish, and hand every session over."""
         self._closed = True
         for address, resident in list(self._residents.items()):
-            self._dismiss(address, resident, patience)
+            self._dismiss(address, resident, grace)
         if self._tasks:
-            await asyncio.wait(self._tasks, timeout=patience + 10)
+            await asyncio.wait(self._tasks, timeout=grace + 10)
         for task, address in self._tasks.items():
             if task.cancel():
                 logger.warning("The %s could not be handed over, and is left to a sweep.", address)
@@ -183,7 +185,7 @@ class Host:
 
     async def _with_driver(self, address: Address, use: Callable[[Driver], Awaitable[T]]) -> T:
         resident = self._residents.get(address)
-        while resident and resident.patience is None:
+        while resident and resident.grace is None:
             if resident.refusal:
                 raise resident.refusal
             if resident.driver is None or resident.driver.failure:
@@ -198,7 +200,7 @@ class Host:
         try:
             with suppress(TimeoutError):
                 await asyncio.wait_for(resident.asked.wait(), _RESERVATION)
-            while resident.asked.is_set() and resident.patience is None:
+            while resident.asked.is_set() and resident.grace is None:
                 await self._stay(address, resident)
         except Exception as error:
             resident.refusal = error
@@ -220,8 +222,8 @@ class Host:
         resident.ready.ring()
         await self._until_idle_for_long(address, resident, driver)
         if driver.failure is None:
-            self._dismiss(address, resident, resident.patience or 0)
-            await driver.leave(resident.patience or 0)
+            self._dismiss(address, resident, resident.grace or 0)
+            await driver.leave(resident.grace or 0)
         elif isinstance(driver.failure, Fenced):
             with suppress(Unavailable):
                 await driver.stand_down()
@@ -238,9 +240,9 @@ class Host:
         # With no agent to run it, the session is wanted back by a runtime that has one.
         timeout = self._idle_timeout if driver.world.crew else 0
         leave_at = loop.time() + timeout
-        while not driver.failure and resident.patience is None:
+        while not driver.failure and resident.grace is None:
             if not resident.idle:
-                await driver.feed.stored_change.wait()
+                await self._until_idle(address, resident, driver)
                 leave_at = loop.time() + timeout
             elif loop.time() >= leave_at:
                 return
@@ -250,8 +252,21 @@ class Host:
                     self._report(address, "idle")
                 await driver.feed.stored_change.wait(max(leave_at - loop.time(), 0.001))
 
-    def _dismiss(self, address: Address, resident: _Resident, patience: float) -> None:
-        resident.patience = patience
+    async def _until_idle(self, address: Address, resident: _Resident, driver: Driver) -> None:
+        def report_busy() -> None:
+            if resident.reported_idle and resident.grace is None:
+                resident.reported_idle = False
+                self._report(address, "busy")
+
+        timer = asyncio.get_running_loop().call_later(_REPORT_BUSY_AFTER, report_busy)
+        try:
+            while not (resident.idle or driver.failure) and resident.grace is None:
+                await driver.feed.stored_change.wait()
+        finally:
+            timer.cancel()
+
+    def _dismiss(self, address: Address, resident: _Resident, grace: float) -> None:
+        resident.grace = grace
         resident.asked.set()
         resident.nudge()
         self._vacate(address, resident)

@@ -14,7 +14,7 @@ class Scaling(Settings):
     idle_timeout: NonNegativeFloat = 30
     """A session with nothing to do goes to sleep after this long."""
     spare_actors: NonNegativeInt = 2
-    """Kept started, so that a waking session does not wait for a process."""
+    """Places kept ready, so that a waking session waits for no process. An idle one's counts."""
     max_actors: PositiveInt = 64
     max_wait: NonNegativeFloat = 15
     """How long a request waits for a place, or for another runtime, before it is refused."""

@@ -33,7 +33,7 @@ async def passes(asked, folder):
         if asked.soak:
             outcome, grown = await soak.run(rig, seed=asked.seed, minutes=asked.soak)
             print(outcome, *(grown or ["Nothing has grown."]), sep="\n")
-            return not outcome.violations and not grown
+            return bool(outcome.evidence.payments) and not (outcome.violations or grown)
         outcome = await trial.run(
             rig,
             seed=asked.seed,
@@ -42,7 +42,7 @@ async def passes(asked, folder):
             durations=faults.SOME_LONG,
         )
         print(outcome)
-        return not outcome.violations and not outcome.missed
+        return bool(outcome.evidence.payments) and not (outcome.violations or outcome.missed)
 
 
 def main():

@@ -137,6 +137,8 @@ def _stuck_turns(evidence):
             yield f"{_name(receipt)} never ended for its client. {receipt.refusal}".strip()
         elif receipt.ending["status"] == "failed":
             yield f"{_name(receipt)} failed instead of being resumed: {receipt.ending.get('error')}"
+        elif receipt.ending["status"] == "cancelled" and receipt.kind != "cancelled":
+            yield f"{_name(receipt)} was cancelled, though nobody asked for that"
 
 
 def _has_ended(receipt):

@@ -13,8 +13,9 @@ from tests.chaos import processes
 from tests.chaos.faults import TITLES
 from tests.chaos.load import Load
 from tests.chaos.trial import Outcome, gather_evidence
+from tests.support.waiting import until
 
-TURNS_A_SECOND = 0.5
+TURNS_A_SECOND = 2
 FEWEST_SAMPLES = 6
 FRONT = (*TITLES["replica"], *TITLES["directory"])
 POOL = (*TITLES["session actor"], *TITLES["keeper"], *TITLES["worker"], "ray::IDLE", "ray::warm_up")
@@ -38,8 +39,18 @@ async def run(rig, *, seed, minutes):
     async with asyncio.TaskGroup() as both:
         sampling = both.create_task(_take_samples(rig, cluster, minutes))
         await load.run(is_enough=sampling.done, rate=TURNS_A_SECOND)
-    outcome = Outcome(await gather_evidence(rig, load), Counter(), [], client.retries)
-    return outcome, growth(sampling.result())
+    evidence = await gather_evidence(rig, load)
+    grown = growth(sampling.result())
+    cancelled = {(each.session, each.turn) for each in load.receipts if each.kind == "cancelled"}
+    for session, events in evidence.histories.items():
+        for event in events:
+            if event.get("outcome") == "unknown" and (session, event["turn_id"]) not in cancelled:
+                grown.append(f"{event['call_id']} ended as unknown, with no fault to cause that")
+    try:
+        await until(lambda: rig.markers() == 0)
+    except AssertionError:
+        grown.append(f"{rig.markers()} markers are left with every session asleep")
+    return Outcome(evidence, Counter(), [], client.retries), grown
 
 
 def growth(samples):

@@ -8,6 +8,7 @@ from unittest.mock import Mock
 
 from rayagent import Scaling
 from rayagent.cluster import pool as pools
+from rayagent.cluster.slots import SlotBook, Slots
 from rayagent.core.commands import Address
 from tests.support.waiting import until
 
@@ -39,3 +40,37 @@ async def test_an_actor_that_is_slow_to_start_survives_a_dip_in_demand(monkeypat
     pool.balance()
     assert pool.members == []
     await gone.wait()
+
+
+async def test_a_call_whose_replica_cannot_start_tries_the_one_that_has():
+    """It used to ask for the lowest slot for ever, though the only GPU had gone to the other."""
+    book, slots = SlotBook("deployment"), Slots("infer", 3)
+    async with book.hold(slots) as stuck, book.hold(slots) as running:
+        assert (stuck, running) == (0, 1)
+    for tried, following in [(stuck, running), (running, stuck)]:
+        async with book.hold(slots, after=tried) as index:
+            assert index == following
+
+
+async def test_only_sessions_that_are_idle_stand_in_for_spare_actors(monkeypatch):
+    tell = {}
+
+    def link(actor, _):
+        async def call(method, *arguments, emit=None):
+            if method == "watch":
+                tell[actor] = emit
+                emit(("here", []))
+                await asyncio.Event().wait()
+
+        return Mock(actor=actor, call=call)
+
+    monkeypatch.setattr(pools, "Link", link)
+    monkeypatch.setattr(pools, "named_actor", lambda *_, **__: Mock())
+    pool = pools.Pool(Mock(scaling=Scaling(spare_actors=1)), orphaned=Mock())
+    await pool.until_usable()
+    address, [report] = Address("teller", "a"), tell.values()
+    pool._bind(address, pool.members[0])
+    report(("idle", [address]))
+    assert len(pool.members) == 1
+    report(("busy", [address]))
+    assert len(pool.members) == 2

@@ -8,8 +8,8 @@ from functools import partial
 from rayagent.core.replies import Capacity
 from rayagent.errors import Unavailable
 from rayagent.session.calls import ask_model, run_timed
+from rayagent.session.in_process import InProcess
 from rayagent.session.keeper import FORGOTTEN, Keeper
-from rayagent.session.local import InProcess
 from rayagent.session.posting import leave_with
 from rayagent.session.roster import Roster
 from rayagent.session.service import Service

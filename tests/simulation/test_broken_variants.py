@@ -117,7 +117,7 @@ def sleep_without_a_marker_for_the_timer(patch):
 @breaks(6)
 def never_sleep(patch):
     async def until_it_must_go(self, address, resident, driver):
-        while not driver.failure and resident.patience is None:
+        while not driver.failure and resident.grace is None:
             await driver.feed.stored_change.wait()
 
     patch(Host, "_until_idle_for_long", until_it_must_go)
@@ -139,8 +139,8 @@ def poll_the_store_while_idle(patch):
 
 @breaks(7)
 def commit_each_piece_of_text(patch):
-    def show_and_commit(self, delta, call_id="", show=Driver.show):
-        show(self, delta, call_id)
+    def show_and_commit(self, *arguments, show=Driver.show):
+        show(self, *arguments)
         self._committer.add(m.Claimed(self.state.owner), self.world.now(), {})
 
     patch(Driver, "show", show_and_commit)
