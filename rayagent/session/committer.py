@@ -157,6 +157,7 @@ class Committer:
     async def _put_marker(self, due: float, entry: int, runtime: str) -> Marker:
         marker = new_marker(self._address, due, entry, runtime, self._world.token())
         await persist(partial(put_marker, self._world.store, marker, self._address))
+        self._world.patience.renew()
         return marker
 
     async def _save(self, snapshot: bytes, entry: int) -> None:

@@ -67,6 +67,7 @@ class Driver:
             world = replace(world, crew=None)
         journal = Journal(world.store, session_prefix(address))
         loaded = await journal.load()
+        world.patience.renew()
         runtime = loaded.state.owner.partition(":")[0]
         # A letter alone does not hold a session, or two that write to each other would both wait.
         held = loaded.state.busy if deposed else loaded.state.working

@@ -8,7 +8,7 @@ _IN_A_QUEUE = 90.0
 
 
 class Patience:
-    """Shared by a process's sessions. While others' commits land, the store is busy, not down."""
+    """Shared by a process's sessions. While others get answers, the store is busy, not down."""
 
     def __init__(self) -> None:
         self._answered_at = 0.0
