@@ -17,7 +17,7 @@ from rayagent.core.replies import ToolSchema
 from rayagent.core.results import Effect, Place, ToolSpec
 from rayagent.errors import ConfigError
 from rayagent.tools import signatures
-from rayagent.tools.options import Approval, ToolOptions, option_mistakes
+from rayagent.tools.options import Approval, Failures, ToolOptions, option_mistakes
 from rayagent.tools.threads import is_async
 
 P = ParamSpec("P")
@@ -53,6 +53,7 @@ class Tool(Generic[P, R]):
         self.timeout = options.get("timeout")
         self.background_after = options.get("background_after")
         self.verify = options.get("verify")
+        self.failures: Failures = options.get("failures", "guessed")
         self.final = options.get("final", False)
         self.trim = options.get("trim", False)
         self.num_cpus = options.get("num_cpus")

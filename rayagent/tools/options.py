@@ -3,12 +3,13 @@
 import inspect
 import math
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from typing import Any, TypedDict, get_args
+from typing import Any, Literal, TypedDict, get_args
 
 from rayagent.core.results import Effect
 from rayagent.tools.context import ToolContext
 
 Approval = bool | Callable[[ToolContext, dict[str, Any]], bool | Awaitable[bool]]
+Failures = Literal["guessed", "raised"]
 
 
 class ToolOptions(TypedDict, total=False):
@@ -22,6 +23,9 @@ class ToolOptions(TypedDict, total=False):
     """Seconds after which the model carries on, and gets the result later as input."""
     verify: Callable[..., Any] | None
     """Looks for the effect of a call whose outcome is unknown, and returns its result or None."""
+    failures: Failures
+    """`guessed` (the default): a returned value that plainly reports a failure counts as one.
+    `raised`: only an exception does."""
     parallel: bool | None
     """Whether calls may overlap with others. Only reads do, unless this is given."""
     final: bool
@@ -98,6 +102,7 @@ _RULES: dict[str, _Rule] = {
     "timeout": _optional(lambda value: _is_amount(value) and value > 0, "seconds above zero"),
     "background_after": _AMOUNT,
     "verify": _optional(callable, "a function"),
+    "failures": (lambda value: value in get_args(Failures), "'guessed' or 'raised'"),
     "parallel": _optional(*_FLAG),
     "final": _FLAG,
     "num_cpus": _AMOUNT,

@@ -16,6 +16,7 @@ from rayagent.core.images import Image
 from rayagent.core.results import INLINE_BYTES, ToolResult
 from rayagent.core.text import valid_utf8
 from rayagent.tools import trimming
+from rayagent.tools.options import Failures
 from rayagent.tools.text import describe
 from rayagent.tools.uncertainty import failure_is_uncertain
 
@@ -42,7 +43,7 @@ class Deferred:
     """Names the job to the model and to operators."""
 
 
-def to_result(value: Any, *, trim: bool = False) -> ToolResult:
+def to_result(value: Any, *, trim: bool = False, failures: Failures = "guessed") -> ToolResult:
     """Text as it is, anything else as compact JSON, and images apart. Never raises."""
     if isinstance(value, Deferred):
         return ToolResult(valid_utf8(str(value.handle))[:_MAX_HANDLE_CHARACTERS], deferred=True)
@@ -60,7 +61,7 @@ def to_result(value: Any, *, trim: bool = False) -> ToolResult:
     content = _structure_in(plain) if isinstance(plain, str) else plain
     return ToolResult(
         text,
-        _status(content),
+        _status(content) if failures == "guessed" else "ok",
         tuple(converter.images),
         trimming.trim(content, INLINE_BYTES) if trim and size > INLINE_BYTES else None,
         structured=not isinstance(plain, str),

@@ -126,7 +126,7 @@ async def _set_up(tool: Tool[..., Any]) -> tuple[Any, UserThread | None]:
 
 
 async def _convert(tool: Tool[..., Any], value: Any) -> ToolResult:
-    convert = partial(to_result, value, trim=tool.trim)
+    convert = partial(to_result, value, trim=tool.trim, failures=tool.failures)
     # What an async tool returns may be shared with other tasks, so it is read on their loop.
     result: ToolResult = convert() if tool.is_async else await call(convert)
     return result
