@@ -202,9 +202,11 @@ class Check:
     place: Place = "worker"
     approval: bool = False
     arguments: dict[str, Any] | None = None
-    """The canonical arguments, if they are not what the model wrote."""
+    """The arguments after repairs and with defaults, if they are not what the model wrote."""
     repairs: str = ""
     problem: str = ""
+    identity: str = ""
+    """Equal for calls that do the same. Empty if it is the digest of the name and arguments."""
 
     def arguments_of(self, call: ToolCall) -> dict[str, Any]:
         return json.loads(call.arguments) if self.arguments is None else self.arguments

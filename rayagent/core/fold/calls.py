@@ -19,7 +19,7 @@ _CLOSED_DOUBTS = 100
 def add(turn: Turn, call: ToolCall, check: m.Check, script: str = "") -> None:
     turn.calls += 1
     arguments = check.arguments_of(call)
-    identity = digest(call.name, call.arguments if check.problem else arguments)
+    identity = check.identity or digest(call.name, call.arguments if check.problem else arguments)
     turn.step.calls.append(
         CallState(call.id, turn.id, call.name, arguments, identity, turn.calls, check, script)
     )
