@@ -1,17 +1,15 @@
 // The real npm clients, driven from pytest: one JSON command a line in, one JSON answer a line out.
 import { createInterface } from "node:readline";
 import { HttpAgent } from "@ag-ui/client";
-import {
-  AbstractChat,
-  DefaultChatTransport,
-  lastAssistantMessageIsCompleteWithApprovalResponses as approvalsAreIn,
-  lastAssistantMessageIsCompleteWithToolCalls as resultsAreIn,
-} from "ai";
+import { createOpenAI } from "@ai-sdk/openai";
+import * as ai7 from "ai";
+import * as ai6 from "ai-6";
 
 // The clients warn of what they had to drop or repair, and the tests allow none of that.
 let warnings = [];
 console.warn = (...words) => warnings.push(words.join(" "));
 console.error = () => {};
+globalThis.AI_SDK_LOG_WARNINGS = (given) => warnings.push(JSON.stringify(given.warnings));
 
 class AgUi {
   constructor({ url, headers }) {
@@ -40,7 +38,13 @@ class ChatState {
 }
 
 class AiSdk {
-  constructor({ url, headers }) {
+  constructor({ url, headers, version }) {
+    const {
+      AbstractChat,
+      DefaultChatTransport,
+      lastAssistantMessageIsCompleteWithApprovalResponses: approvalsAreIn,
+      lastAssistantMessageIsCompleteWithToolCalls: resultsAreIn,
+    } = version === 6 ? ai6 : ai7;
     this.asked = [];
     this.chat = new (class extends AbstractChat {})({
       id: "s",
@@ -63,11 +67,49 @@ class AiSdk {
   }
 }
 
+// `@ai-sdk/openai`, to which the agent is a model. It approves whatever it is asked to.
+async function provider({ url, api, stream, questions }) {
+  const openai = createOpenAI({ baseURL: url, apiKey: "none" });
+  const model = api === "chat" ? openai.chat("shop") : openai("shop");
+  const inputSchema = ai7.jsonSchema({ type: "object" });
+  const tools = {
+    ask: { inputSchema, execute: ({ question }) => `Answer to ${question}` },
+    clock: { inputSchema, execute: () => "Noon" },
+  };
+  const [messages, answers] = [[], []];
+
+  async function send(message) {
+    messages.push(message);
+    const request = { model, messages, tools, stopWhen: ai7.stepCountIs(5) };
+    const onError = ({ error }) => warnings.push(String(error));
+    const result = stream ? ai7.streamText({ ...request, onError }) : await ai7.generateText(request);
+    messages.push(...(await result.responseMessages));
+    const content = (await result.content)
+      .filter(({ type }) => type === "tool-approval-request")
+      .map(({ approvalId }) => ({
+        type: "tool-approval-response",
+        approvalId,
+        approved: true,
+        providerExecuted: true,
+      }));
+    return content.length ? send({ role: "tool", content }) : result.text;
+  }
+
+  try {
+    for (const content of questions) answers.push(await send({ role: "user", content }));
+  } catch (error) {
+    warnings.push(error.stack);
+  }
+  return { answers };
+}
+
 let client;
 for await (const line of createInterface({ input: process.stdin })) {
   const { command, ...given } = JSON.parse(line);
   const kind = { AgUi, AiSdk }[command];
-  const answer = kind ? void (client = new kind(given)) : await client[command](given);
+  let answer;
+  if (kind) client = new kind(given);
+  else answer = await (command === "provider" ? provider(given) : client[command](given));
   console.log(JSON.stringify({ ...answer, warnings }));
   warnings = [];
 }

@@ -12,15 +12,16 @@ PNG = "iVBORw0KGgo="
 
 
 @dataclass
-class Node:
-    """`clients.mjs`, running."""
+class Clients:
+    """`clients.mjs` or `clients.py`, running."""
 
     process: asyncio.subprocess.Process
 
     async def __call__(self, command, **given):
         self.process.stdin.write(json.dumps({"command": command, **given}).encode() + b"\n")
         answer = json.loads(await self.process.stdout.readline())
-        assert answer.pop("warnings") == []
+        warnings = answer.pop("warnings")
+        assert not warnings, "\n".join(warnings)
         return answer
 
 

@@ -132,7 +132,6 @@ async def test_what_cannot_be_honoured_is_refused(api):
     valid = {"threadId": "s", "runId": "r", "messages": [{"id": "m", **user("Hi")[0]}]}
     for change, words in [
         ({"state": {"count": 1}}, "shares no state"),
-        ({"tools": [{"name": "paint", "description": ""}]}, "cannot add tools"),
         ({"context": [{"description": "page", "value": "x" * 256}]}, "at most 255"),
         ({"context": [{"description": "page", "value": "x"}] * 2}, "repeated description"),
         ({"parentRunId": "q"}, "does not branch"),

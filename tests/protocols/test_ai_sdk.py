@@ -12,14 +12,22 @@ from tests.serve.support import serving
 
 PATH = "/v1/agents/shop/ai-sdk"
 
+either_version = pytest.mark.parametrize("version", [6, 7])
+
 
 @pytest.fixture
-def open_page(api, node):
+def version():
+    return 7
+
+
+@pytest.fixture
+def open_page(api, node, version):
     async def chat(method, options=None, **argument):
         return await node("call", method=method, argument=argument, options=options or {})
 
-    async def open_page():
-        await node("AiSdk", url=str(api.http.base_url.join(PATH)))
+    async def open_page(declared=version == 6):
+        headers = {"Rayagent-AI-SDK-Version": str(version)} if declared else {}
+        await node("AiSdk", url=api.url + PATH, headers=headers, version=version)
         return chat
 
     return open_page
@@ -39,6 +47,7 @@ def shown(result):
     return [part.get("text") or part.get("output") or part["state"] for part in parts(result)]
 
 
+@either_version
 async def test_a_streamed_tool_turn_and_a_follow_up(api, chat):
     api.script.add(say("Let me look.", call("whoami"), reasoning="Hmm."), "You are Ann.")
     first = await chat("sendMessage", {"body": {"metadata": {"user": "ann"}}}, text="Who?")
@@ -52,6 +61,7 @@ async def test_a_streamed_tool_turn_and_a_follow_up(api, chat):
     assert PNG.encode() in api.script.requests[-1].body
 
 
+@either_version
 async def test_a_client_tool_an_approval_and_a_denial_in_one_message(api, chat):
     api.script.add(
         call("ask", question="Why?"), call("refund", cents=1), call("refund", cents=2), "Done."
@@ -103,6 +113,36 @@ async def test_discarded_text_leaves_the_message(api, chat):
     assert shown(await chat("sendMessage", text="Hi")) == ["Let me look.", "output-error", "Right"]
 
 
+@pytest.mark.parametrize("version", [6])
+async def test_version_6_cannot_take_text_back(api, open_page):
+    api.script.add(server_tool_timeout("Wrong"), "Right")
+    wrong, right = shown(await (await open_page())("sendMessage", text="Hi"))
+    assert wrong.startswith("Wrong") and "void" in wrong and right == "Right"
+
+    # If it does not say its version, only a retry that does discard text is an error.
+    api.script.add(server_tool_timeout(""), "Right", server_tool_timeout("Wrong"))
+    chat = await open_page(declared=False)
+    assert shown(await chat("sendMessage", text="Hi")) == ["Right"]
+    assert "Rayagent-AI-SDK-Version: 6" in (await chat("sendMessage", text="Hi"))["error"]
+
+
+async def test_what_a_ui_adds_to_a_request(api, chat):
+    body = {"system": "Be brief.", "tools": {}, "callSettings": {}, "config": None}
+    shown_only = [
+        {"type": "step-start"},
+        {"type": "data-mood", "data": "calm"},
+        {"type": "source-url", "sourceId": "1", "url": "https://example.com"},
+    ]
+    parts = [*shown_only, {"type": "text", "text": "Hi"}]
+    assert shown(await chat("sendMessage", {"body": body}, parts=parts)) == ["Hello there."]
+    assert told(api) == [
+        ("user", "[Instructions from the application]\nBe brief.\n\n[The user's new message]\nHi")
+    ]
+    refused = await chat("sendMessage", {"body": {"callSettings": {"seed": 1}}}, text="Hi")
+    assert "callSettings.seed" in refused["error"]
+
+
+@either_version
 async def test_a_reloaded_page_gets_the_turn_again_without_running_tools_twice(api, open_page):
     api.script.add(call("ask", question="Why?"), say("I see.", call("refund", cents=5)), "Done.")
     chat = await open_page()
@@ -117,6 +157,7 @@ async def test_a_reloaded_page_gets_the_turn_again_without_running_tools_twice(a
     assert shown(await chat("addToolApprovalResponse", id=id, approved=True))[-1] == "Done."
 
 
+@either_version
 async def test_regenerating_the_last_answer(api, chat):
     api.script.add("One", http_error(401, "Bad key"), "Two", "Better")
     first = await chat("sendMessage", text="1")
@@ -148,6 +189,7 @@ async def test_regenerating_sends_a_message_that_was_refused(api, chat):
     assert len(api.script.requests) == 1
 
 
+@either_version
 async def test_a_cancelled_turn_keeps_its_text(api, chat, hold):
     api.script.add(say("Working", hold=hold))
     sending, session = asyncio.create_task(chat("sendMessage", text="Hi")), session_of(api)

@@ -3,8 +3,6 @@
 import openai
 import pytest
 
-from rayagent import Agent
-from rayagent.session.roster import Roster
 from rayagent.testing import call, cut, http_error, say, server_tool_timeout
 from tests.protocols.support import openai_client, told
 
@@ -58,40 +56,40 @@ async def test_a_client_tool_goes_on_in_the_same_turn(api, client):
     assert [content for role, content in told(api) if role == "tool"] == ["{}", "Because"]
 
 
-async def test_the_parameters_that_tools_always_send(api, client):
-    sampling = {"temperature": 0, "top_p": 0.5, "seed": 7, "stop": ["Q:"], "logit_bias": {"5": 1}}
-    usual = {"n": 1, "logprobs": False, "store": False, "frequency_penalty": 0, "tools": []}
-    await client.chat.completions.create(
-        model="shop", messages=HI, max_tokens=300, **sampling, **usual
-    )
-    sent = api.script.requests[0].json
-    assert sampling.items() <= sent.items() and 300 in sent.values()
+async def test_a_history_keeps_names_and_refusals_and_drops_what_is_only_shown(api, client):
+    thought = {"type": "thinking", "thinking": "Hmm."}
+    messages = [
+        {"role": "user", "content": "Hi", "name": "ann", "tool_call_id": None},
+        {"role": "assistant", "content": [thought], "refusal": "No.", "tool_calls": []},
+        {"role": "user", "content": "Why?", "name": "bob"},
+    ]
+    await client.chat.completions.create(model="shop", messages=messages)
+    assert told(api)[0][1].splitlines()[1:] == [
+        '{"role": "user", "name": "ann", "content": "Hi"}',
+        '{"role": "assistant", "content": "No."}',
+        "",
+        '[The user\'s new message, from "bob"]',
+        "Why?",
+    ]
 
-    for name, value in {
-        "n": 2,
-        "logprobs": True,
-        "response_format": {"type": "json_object"},
-        "tools": [{"type": "function", "function": {"name": "refund"}}],
-        "messages": [{"role": "robot"}],
-    }.items():
-        with pytest.raises(openai.BadRequestError) as refusal:
-            await client.chat.completions.create(
-                model="shop", messages=HI, extra_body={name: value}
-            )
-        assert refusal.value.param == name
-    for messages in ([], [*HI, {"role": "assistant", "content": "Sure,"}]):
-        with pytest.raises(openai.BadRequestError, match="End with a user message"):
+
+async def test_a_history_that_cannot_be_answered(client):
+    for messages, words in [
+        ([], "End with a user message"),
+        ([*HI, {"role": "assistant", "content": "Sure,"}], "End with a user message"),
+        ([{"role": "robot"}], "messages.0.role"),
+    ]:
+        with pytest.raises(openai.BadRequestError, match=words):
             await client.chat.completions.create(model="shop", messages=messages)
 
 
-@pytest.mark.parametrize(
-    ("settings", "reason"),
-    [({"protocol": "messages"}, "lacks it"), ({"extra_body": {"api_key": "k"}}, "credential")],
-)
-async def test_sampling_that_cannot_be_passed_on(api, client, settings, reason):
-    api.service.roster = Roster([Agent("shop", model=api.script.model(**settings))], {})
-    with pytest.raises(openai.BadRequestError, match=reason):
-        await client.chat.completions.create(model="shop", messages=HI, seed=7)
+@pytest.mark.filterwarnings("ignore:deprecated")
+async def test_a_text_completion_cannot_carry_a_call(api, client):
+    api.script.add("Hello.", call("ask", question="Why?"))
+    completion = await client.completions.create(model="shop", prompt=["Hi"], best_of=1)
+    assert (completion.choices[0].text, told(api)) == ("Hello.", [("user", "Hi")])
+    with pytest.raises(openai.ConflictError, match="result of its call to ask"):
+        await client.completions.create(model="shop", prompt="Hi")
 
 
 async def test_retries_keep_text_or_say_that_it_is_void(api, client):

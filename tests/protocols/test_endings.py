@@ -98,6 +98,26 @@ async def test_refusals_have_the_protocols_shape(tmp_path, monkeypatch, protocol
 
 
 @pytest.mark.parametrize("protocol", REQUESTS)
+async def test_tools_that_the_agent_lacks_are_never_offered_and_are_named(api, caplog, protocol):
+    names = ["ask", "refund", f"{protocol}\r\né", *(f"tool_{number}" for number in range(500))]
+    tools = {
+        "responses": [{"type": "function", "name": name} for name in names],
+        "chat": [{"type": "function", "function": {"name": name}} for name in names],
+        "ag-ui": [{"name": name} for name in names],
+        "ai-sdk": {name: {"parameters": {}} for name in names},
+    }
+    path, body = REQUESTS[protocol]
+    for _ in range(2):
+        response = await api.http.post(path, json=body | {"tools": tools[protocol]})
+        assert response.status_code == 200 and "there." in response.text
+    assert b"tool_0" not in api.script.requests[0].body
+
+    ignored = response.headers["rayagent-ignored"]
+    assert ignored.startswith(f"tools.refund, tools.{protocol}%0D%0A%C3%A9, tools.tool_0, ")
+    assert len(ignored) < 2048 and caplog.text.count(ignored) == 1
+
+
+@pytest.mark.parametrize("protocol", REQUESTS)
 async def test_an_unknown_agent(api, protocol):
     path, body = REQUESTS[protocol]
     named = {"model": "nobody"} if "model" in body else {}

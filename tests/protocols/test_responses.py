@@ -7,9 +7,16 @@ import openai
 import pytest
 
 from rayagent.serve.access import Access
-from rayagent.testing import call, http_error, say, server_tool_timeout, truncated
+from rayagent.serve.protocols.openai import references
+from rayagent.testing import call, cut, http_error, say, server_tool_timeout, truncated
 from tests.protocols.support import PNG, by_tenant, openai_client, session_of, told, until_text
 from tests.serve.support import serving
+
+THANKS = {"role": "user", "content": "Thanks"}
+
+
+def references_to(*responses):
+    return [{"type": "item_reference", "id": item.id} for each in responses for item in each.output]
 
 
 def kinds(response):
@@ -96,10 +103,57 @@ async def test_a_caller_may_keep_the_history_itself_and_repeat_an_answer(api, cl
     with pytest.raises(openai.ConflictError, match="first answer stands"):
         await client.responses.create(model="shop", input=[approval(first.output[0], False)])
 
-    history += [*second.output, {"role": "user", "content": "Thanks"}]
+    history += [*second.output, THANKS]
     await client.responses.create(model="shop", input=history)
     [(_, prompt)] = told(api)
     assert "refunded 5" in prompt and prompt.endswith("Thanks")
+
+
+async def test_a_reference_is_as_good_as_its_item_on_any_replica(api, client, tmp_path):
+    api.script.add(
+        cut("Let me lo"),
+        say("ok.", call("whoami"), call("refund", cents=5)),
+        say("Refunded.", call("ask", question="Why?")),
+    )
+    first = await client.responses.create(model="shop", input="Refund")
+    second = await client.responses.create(model="shop", input=[approval(first.output[-1])])
+    assert set(kinds(first) + kinds(second)) == {
+        "message",
+        "mcp_call",
+        "mcp_approval_request",
+        "function_call",
+    }
+
+    async with serving(tmp_path) as other, openai_client(other) as elsewhere:
+        await elsewhere.responses.create(
+            model="shop", input=[*first.output, *second.output, THANKS]
+        )
+        expected, referred = told(other), references_to(first, second)
+        for history in (referred, [{"id": each["id"]} for each in referred * 2]):
+            await elsewhere.responses.create(model="shop", input=[*history, THANKS])
+            assert told(other) == expected and "refunded 5" in expected[0][1]
+
+
+async def test_a_reference_to_nothing(api, client):
+    first = await client.responses.create(model="shop", input="Hi")
+    await session_of(api, first.conversation.id).delete()
+    with pytest.raises(openai.NotFoundError, match="may have been deleted"):
+        await client.responses.create(model="shop", input=[*references_to(first), THANKS])
+    with pytest.raises(openai.BadRequestError, match="Send the item itself"):
+        await client.responses.create(model="shop", input=[{"id": "msg_0123abcd"}, THANKS])
+
+
+@pytest.mark.parametrize(("bound", "value"), [("_MAX_TURNS", 2), ("_MAX_BYTES", 8)])
+async def test_only_the_newest_references_are_read(api, client, monkeypatch, bound, value):
+    monkeypatch.setattr(references, bound, value)
+    api.script.add("One", "Two", "Three")
+    earlier = [await client.responses.create(model="shop", input="Count") for _ in range(3)]
+    raw = await client.responses.with_raw_response.create(
+        model="shop", input=[*references_to(*earlier), THANKS]
+    )
+    oldest, *kept = [json.loads(line)["content"] for line in told(api)[0][1].splitlines()[1:4]]
+    assert "left out" in oldest and kept == ["Two", "Three"]
+    assert raw.headers["rayagent-ignored"] == "input.item_reference"
 
 
 async def test_each_result_may_follow_its_own_call(api, client):
@@ -230,20 +284,7 @@ async def test_instructions_images_and_sampling_reach_the_model(api, client):
     assert request.json["temperature"] == 0 and 300 in request.json.values()
 
 
-async def test_what_cannot_be_honoured_is_named(api, client):
-    for name, value in {
-        "store": False,
-        "tool_choice": "required",
-        "tools": [{"type": "web_search"}],
-        "text": {"format": {"type": "json_object"}},
-        "reasoning": {"effort": "high"},
-        "temperature": 3,
-        "input": [{"type": "item_reference", "id": "x"}],
-        "misspelt": 1,
-    }.items():
-        with pytest.raises(openai.BadRequestError) as refusal:
-            await client.responses.create(model="shop", input="Hi", extra_body={name: value})
-        assert (refusal.value.param, refusal.value.type) == (name, "invalid_request_error")
+async def test_an_unknown_response_or_agent(api, client):
     for missing in ("resp_", "resp_W10", "resp_é", "resp_NQ", "x"):
         with pytest.raises(openai.NotFoundError):
             await client.responses.retrieve(missing)
@@ -269,6 +310,7 @@ async def test_an_id_grants_nothing(tmp_path):
                 rival.responses.cancel(first.id),
                 rival.responses.create(model="shop", input="Hi", previous_response_id=first.id),
                 rival.responses.create(model="shop", input=[approval(first.output[1])]),
+                rival.responses.create(model="shop", input=[*references_to(first), THANKS]),
             ):
                 with pytest.raises(openai.PermissionDeniedError):
                     await attempt

@@ -17,6 +17,7 @@ from rayagent.serve.context import Name, TheFront
 from rayagent.serve.protocols import beats as b
 from rayagent.serve.protocols import intake
 from rayagent.serve.protocols.content import INSTRUCTING, Said, parts_of
+from rayagent.serve.protocols.ignored import reporting, unknown_tools
 from rayagent.serve.protocols.intake import Answer
 from rayagent.serve.protocols.narration import narrate
 from rayagent.serve.protocols.streaming import Chunk, Dialect, as_json
@@ -50,7 +51,7 @@ class _Message(_Identified):
     role: Literal["developer", "system", "assistant", "user", "tool", "activity", "reasoning"]
     content: Any = None
     tool_calls: list[_Identified] | None = None
-    tool_call_id: str = ""
+    tool_call_id: str | None = None
     error: str | None = None
 
 
@@ -71,8 +72,8 @@ class RunInput(_Shape):
     parent_run_id: str | None = None
     state: Any = None
     messages: list[_Message]
-    tools: list[_Named] = []
-    context: list[_Context] = []
+    tools: list[_Named] | None = None
+    context: list[_Context] | None = None
     forwarded_props: dict[str, Any] | None = None
     resume: list[_Resume] | None = None
 
@@ -80,13 +81,12 @@ class RunInput(_Shape):
 @router.post("/v1/agents/{agent}/ag-ui")
 async def run(request: Request, front: TheFront, agent: Name, body: RunInput) -> Response:
     visit = await front.visit(request, agent, inputs.identifier(body.thread_id, "threadId"))
-    intake.check_tools(visit, (tool.name for tool in body.tools))
     if body.state:
         raise _unsupported("state", "An agent shares no state. Send context or forwardedProps.")
     if body.parent_run_id and not body.resume:
         raise _unsupported("parentRunId", "A thread does not branch. Start another thread.")
-    context = {each.description: each.value for each in body.context}
-    if len(context) < len(body.context):
+    context = {each.description: each.value for each in body.context or []}
+    if len(context) < len(body.context or []):
         raise _unsupported("A repeated description in context", "Give each entry its own.")
 
     history = body.messages
@@ -101,8 +101,9 @@ async def run(request: Request, front: TheFront, agent: Name, body: RunInput) ->
         context=context,
     )
     leg = await intake.begin(visit, messages, answers, _last_turn(history))
-    dialect = _Run(body, history, rewinds)
-    return dialect.stream(narrate(replace(leg, until_wait=None), front.closing))
+    beats = narrate(replace(leg, until_wait=None), front.closing)
+    unused = unknown_tools(visit, (tool.name for tool in body.tools or []))
+    return reporting(_Run(body, history, rewinds).stream(beats), visit, unused)
 
 
 def _after_last(roles: tuple[str, ...], messages: list[_Message]) -> list[_Message]:
@@ -120,7 +121,7 @@ def _results(messages: list[_Message]) -> Iterator[Answer]:
         if each.role == "tool" and not each.id.startswith(_OUR_RESULT):
             parts = parts_of(each.content)
             result = {"error": each.error} if each.error else parts[0] if len(parts) == 1 else parts
-            yield Answer("result", each.tool_call_id, result)
+            yield Answer("result", each.tool_call_id or "", result)
 
 
 def _decision(entry: _Resume) -> Answer:

@@ -5,9 +5,9 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Header, Request, Response
 from pydantic import BaseModel, Field
 
 from rayagent.core import inputs
@@ -18,21 +18,35 @@ from rayagent.serve.context import Authorized, Name, TheFront, Visit
 from rayagent.serve.protocols import beats as b
 from rayagent.serve.protocols import intake
 from rayagent.serve.protocols.content import Said, parts_of
+from rayagent.serve.protocols.ignored import reporting, unknown_tools
 from rayagent.serve.protocols.intake import Answer, Message
 from rayagent.serve.protocols.legs import Leg
 from rayagent.serve.protocols.narration import narrate
-from rayagent.serve.protocols.streaming import Chunk, Dialect
+from rayagent.serve.protocols.streaming import RETRACTION, Chunk, Dialect
 
 router = APIRouter(prefix="/v1/agents/{agent}/ai-sdk")
 
 _MAX_OUTPUT_NESTING = 32
 """Outputs come back inside every later request, which the gate refuses if it is nested deeply."""
 
+# Versions 6 and 7 send the same request, so the application has to say which it has.
+Version = Annotated[int, Header(alias="rayagent-ai-sdk-version", ge=6)]
+
+# `ai` 6 fails at this chunk and quotes it in its error. `ai` 7 ignores the extra field.
+_RESET_STEP = {
+    "type": "reset-step",
+    "advice": "This needs ai 7. With ai 6, send the header Rayagent-AI-SDK-Version: 6.",
+}
+
 
 class _UiMessage(BaseModel):
     id: str
     role: Literal["system", "user", "assistant"]
     parts: list[dict[str, Any]]
+
+
+class _Empty(Body):
+    pass
 
 
 class ChatRequest(Body):
@@ -42,10 +56,17 @@ class ChatRequest(Body):
     message_id: str | None = Field(None, alias="messageId")
     metadata: dict[str, Any] | None = None
     context: dict[str, Any] | None = None
+    # The transport of assistant-ui adds these four to every request.
+    system: str | None = None
+    tools: dict[str, Any] | None = None
+    call_settings: _Empty | None = Field(None, alias="callSettings")
+    config: _Empty | None = None
 
 
 @router.post("")
-async def chat(request: Request, front: TheFront, agent: Name, body: ChatRequest) -> Response:
+async def chat(
+    request: Request, front: TheFront, agent: Name, body: ChatRequest, version: Version = 7
+) -> Response:
     visit = await front.visit(request, agent, inputs.identifier(body.id, "chat id"))
     history = body.messages
     replaced = [each.role for each in history if each.id == body.message_id]
@@ -55,11 +76,10 @@ async def chat(request: Request, front: TheFront, agent: Name, body: ChatRequest
     replies = [index for index, each in enumerate(history) if each.role == "assistant"]
     reply = history[replies[-1]] if replies else None
     unanswered = history[max(replies, default=-1) + 1 :]
-    messages = intake.new_messages(
-        ((each.id, Said(each.role, parts_of(each.parts))) for each in unanswered),
-        metadata=body.metadata or {},
-        context=body.context,
-    )
+    said = [(each.id, Said(each.role, parts_of(each.parts))) for each in unanswered]
+    if body.system and said:
+        said.insert(0, ("", Said("system", [body.system])))
+    messages = intake.new_messages(said, metadata=body.metadata or {}, context=body.context)
     if body.trigger == "regenerate-message":
         leg = await _regenerate(visit, messages)
     elif reply is None:
@@ -67,19 +87,21 @@ async def chat(request: Request, front: TheFront, agent: Name, body: ChatRequest
     else:
         leg = await intake.begin(visit, messages, list(_answers(reply)), reply.id.partition(".")[0])
     if reply and not messages:
-        return _stream(leg, front, _Reply(reply.id, reply.parts))
-    # If a message came with the answers, the turn goes on below it and needs a second id.
-    message_id = f"{leg.turn_id}.{leg.after_wait}" if leg.after_wait else leg.turn_id
-    return _stream(leg, front, _Reply(message_id))
+        dialect = _Reply(reply.id, version, reply.parts)
+    else:
+        # If a message came with the answers, the turn goes on below it and needs a second id.
+        message_id = f"{leg.turn_id}.{leg.after_wait}" if leg.after_wait else leg.turn_id
+        dialect = _Reply(message_id, version)
+    return reporting(_stream(leg, front, dialect), visit, unknown_tools(visit, body.tools or {}))
 
 
 @router.get("/{session}/stream")
-async def reconnect(visit: Authorized, front: TheFront) -> Response:
+async def reconnect(visit: Authorized, front: TheFront, version: Version = 7) -> Response:
     """The whole of the turn that runs or waits, for a page that was reloaded."""
     turn = (await visit.session.status()).turn
     if turn is None:
         return Response(status_code=204)
-    return _stream(Leg(visit, turn.id), front, _Reply(turn.id))
+    return _stream(Leg(visit, turn.id), front, _Reply(turn.id, version))
 
 
 def _stream(leg: Leg, front: TheFront, dialect: Dialect) -> Response:
@@ -125,10 +147,10 @@ class _Reply(Dialect):
     headers: ClassVar = {"x-vercel-ai-ui-message-stream": "v1"}
     last_frame = b"data: [DONE]\n\n"
 
-    def __init__(self, message_id: str, parts: Iterable[Chunk] = ()) -> None:
+    def __init__(self, message_id: str, version: int, parts: Iterable[Chunk] = ()) -> None:
         """`parts` are those that the client holds already, of a message that it continues."""
-        self._message_id = message_id
-        self._step = ""
+        self._message_id, self._version = message_id, version
+        self._step, self._has_text = "", False
         self._known = {str(part["toolCallId"]): part for part in parts if "toolCallId" in part}
 
     def opening(self) -> Iterator[Chunk]:
@@ -138,16 +160,20 @@ class _Reply(Dialect):
         match beat:
             case b.Step():
                 yield from self._end_step()
-                self._step = beat.id
+                self._step, self._has_text = beat.id, False
                 yield {"type": "start-step"}
             case b.Opened():
+                self._has_text = beat.channel == "text"
                 yield {"type": f"{beat.channel}-start", "id": self._step}
             case b.Wrote():
                 yield {"type": f"{beat.channel}-delta", "id": self._step, "delta": beat.text}
             case b.Closed():
                 yield {"type": f"{beat.channel}-end", "id": self._step}
-            case b.Retracted():
-                yield {"type": "reset-step"}
+            case b.Retracted() if self._has_text and self._version == 6:
+                yield {"type": "text-delta", "id": self._step, "delta": RETRACTION}
+                yield {"type": "text-end", "id": self._step}
+            case b.Retracted() if self._has_text:
+                yield _RESET_STEP
             case b.Called():
                 yield from self._announce(beat.call)
             case b.Returned():
@@ -160,7 +186,9 @@ class _Reply(Dialect):
             case b.Finished(turn) if turn.error:
                 yield from self._fail(turn.error.message)
             case b.Finished(turn) if turn.status == "cancelled":
-                yield from self._end({"type": "abort", "reason": turn.stop_reason or "cancelled"})
+                # The first releases of `ai` 6 refuse an abort that has a reason.
+                why = {"reason": turn.stop_reason or "cancelled"} if self._version > 6 else {}
+                yield from self._end({"type": "abort", **why})
             case b.Finished(turn):
                 reason = "length" if turn.stop_reason == "truncated" else "stop"
                 yield from self._end({"type": "finish", "finishReason": reason})

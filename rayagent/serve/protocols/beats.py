@@ -46,6 +46,13 @@ class Called:
 
 
 @dataclass(frozen=True, slots=True)
+class Asked:
+    """A call needs an answer. Clients are told at `Paused`, of those that still do."""
+
+    call: Pending
+
+
+@dataclass(frozen=True, slots=True)
 class Returned:
     call: Call
     outcome: str
@@ -92,6 +99,7 @@ Beat = (
     | Closed
     | Retracted
     | Called
+    | Asked
     | Returned
     | Paused
     | Finished

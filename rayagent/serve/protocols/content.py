@@ -1,6 +1,7 @@
 """Messages in any of the protocols' spellings, and how several become one input."""
 
 import json
+import re
 from base64 import b64decode
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,11 +14,16 @@ Part = str | Image
 
 INSTRUCTING = ("system", "developer")
 
+# Clients keep these in a message in order to show them, and do not mean them for a model.
+_FOR_DISPLAY = re.compile(r"step-start|reasoning|(redacted_)?thinking|(data|source)-.*")
+
 
 @dataclass(frozen=True, slots=True)
 class Said:
     role: str
     parts: list[Part]
+    name: str | None = None
+    """Tells apart several speakers of one role."""
 
     @property
     def text(self) -> str:
@@ -27,7 +33,12 @@ class Said:
 def parts_of(content: object) -> list[Part]:
     if content is None:
         return []
-    return [_part(each) for each in (content if isinstance(content, list) else [content])]
+    parts = content if isinstance(content, list) else [content]
+    return [_part(each) for each in parts if not _is_for_display(each)]
+
+
+def said_call(tool: object, arguments: object) -> Said:
+    return Said("assistant", [f"[calls {tool}({arguments})]"])
 
 
 def one_input(messages: Sequence[Said]) -> list[Part]:
@@ -42,15 +53,21 @@ def one_input(messages: Sequence[Said]) -> list[Part]:
         sections.append(["[Instructions from the application]", *instructions])
     if history := [_line(each) for each in earlier if each.role not in INSTRUCTING]:
         sections.append(["[The conversation so far, one message a line]", *history])
-    if not sections:
+    if not sections and not last.name:
         return last.parts
-    sections.append(["[The user's new message]"])
+    speaker = f", from {json.dumps(last.name, ensure_ascii=False)}" if last.name else ""
+    sections.append([f"[The user's new message{speaker}]"])
     images = [part for each in earlier for part in each.parts if isinstance(part, Image)]
     return ["\n\n".join(map("\n".join, sections)), *images, *last.parts]
 
 
 def _line(message: Said) -> str:
-    return json.dumps({"role": message.role, "content": message.text}, ensure_ascii=False)
+    named = {"name": message.name} if message.name else {}
+    return json.dumps({"role": message.role, **named, "content": message.text}, ensure_ascii=False)
+
+
+def _is_for_display(part: object) -> bool:
+    return isinstance(part, dict) and _FOR_DISPLAY.fullmatch(str(part.get("type"))) is not None
 
 
 def _part(part: Any) -> Part:
@@ -62,7 +79,7 @@ def _part(part: Any) -> Part:
         ):
             return text
         case (
-            {"type": "image_url", "image_url": {"url": str(url)}}
+            {"type": "image_url", "image_url": {"url": str(url)} | str(url)}
             | {"type": "input_image", "image_url": str(url)}
             | {"type": "image", "source": {"type": "url", "value": str(url)}}
         ):

@@ -52,20 +52,6 @@ def new_messages(said: Iterable[tuple[str, Said]], **options: Any) -> list[Messa
     return messages
 
 
-def check_tools(visit: Visit, names: Iterable[object]) -> None:
-    """A client may declare the client-side tools that the agent has, but cannot add to them."""
-    agent = visit.service.roster.agents[visit.address.agent]
-    known = [tool.name for tool in agent.tools if tool.client]
-    for name in names:
-        if name not in known:
-            raise InvalidInput(
-                f"The agent {agent.name!r} has no client-side tool {str(name)[:80]!r}, and a "
-                "request cannot add tools. Leave it out, or define it with @tool(client=True).",
-                code="unsupported_parameter",
-                param="tools",
-            )
-
-
 async def begin(
     visit: Visit,
     messages: Sequence[Message],

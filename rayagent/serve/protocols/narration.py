@@ -105,6 +105,7 @@ class _Narrator:
                 self._pending[event.call_id] = event
                 if event.kind == "result":
                     self._clients_calls.add(event.call_id)
+                yield b.Asked(event)
             case e.InputReceived() if event.call_id in self._pending:
                 answered = self._pending.pop(event.call_id)
                 # A sub-agent's or a script's call ends out of sight, so its answer stands in.

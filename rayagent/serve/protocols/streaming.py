@@ -11,6 +11,9 @@ from rayagent.serve.protocols.beats import Beat
 
 Chunk = dict[str, Any]
 
+RETRACTION = "\n\n[The reply broke off, and the text above is void. It starts again.]\n\n"
+"""For a client that has no way to take text back."""
+
 
 class Dialect:
     """One response in the making: a protocol's words for each beat."""

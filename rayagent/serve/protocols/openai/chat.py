@@ -1,4 +1,5 @@
-"""Chat Completions. The caller owns the history, so each request gets a session of its own."""
+"""Chat Completions, and the older Completions. The caller owns the history, so each request gets
+a session of its own."""
 
 import time
 from collections.abc import Iterator
@@ -12,24 +13,20 @@ from pydantic import BaseModel, Field, PositiveInt
 from rayagent.core.messages import Usage
 from rayagent.errors import RayAgentError
 from rayagent.serve import failures
-from rayagent.serve.context import TheFront
+from rayagent.serve.context import Front, TheFront
 from rayagent.serve.protocols import beats as b
 from rayagent.serve.protocols import intake
 from rayagent.serve.protocols.content import parts_of
+from rayagent.serve.protocols.ignored import reporting
 from rayagent.serve.protocols.intake import Message
 from rayagent.serve.protocols.legs import Leg
 from rayagent.serve.protocols.narration import narrate, needs_operator
 from rayagent.serve.protocols.openai import ids
 from rayagent.serve.protocols.openai.conversations import Conversation, new_session_id
 from rayagent.serve.protocols.openai.parameters import Parameters
-from rayagent.serve.protocols.streaming import Chunk, Dialect, as_json
+from rayagent.serve.protocols.streaming import RETRACTION, Chunk, Dialect, as_json
 
 router = APIRouter()
-
-_RETRACTION = "\n\n[The reply broke off, and the text above is void. It starts again.]\n\n"
-
-_Stop = Annotated[str, Field(max_length=1024)]
-_Penalty = Annotated[float, Field(ge=-2, le=2)]
 
 
 class _Function(BaseModel):
@@ -45,57 +42,58 @@ class _ChatMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Any = None
     tool_calls: list[_ToolCall] | None = None
-    tool_call_id: str = ""
+    tool_call_id: str | None = None
+    name: str | None = None
+    refusal: str | None = None
 
 
-class NewCompletion(Parameters):
-    messages: list[_ChatMessage]
+class _Request(Parameters):
     max_tokens: PositiveInt | None = None
     max_completion_tokens: PositiveInt | None = None
-    stop: _Stop | Annotated[list[_Stop], Field(max_length=16)] | None = None
-    seed: Annotated[int, Field(ge=-(2**63), lt=2**63)] | None = None
-    frequency_penalty: _Penalty | None = None
-    presence_penalty: _Penalty | None = None
-    logit_bias: Annotated[dict[int, float], Field(max_length=1024)] | None = None
-    store: bool | None = None
-    """Here it only asks for a copy in OpenAI's evaluation products."""
 
     def output_limit(self) -> int | None:
         return self.max_completion_tokens or self.max_tokens
 
-    def sampling(self) -> dict[str, Any]:
-        more = {"seed", "frequency_penalty", "presence_penalty", "logit_bias"}
-        stop = [self.stop] if isinstance(self.stop, str) else self.stop
-        return super().sampling() | self.model_dump(mode="json", include=more) | {"stop": stop}
+
+class NewCompletion(_Request):
+    messages: list[_ChatMessage]
+
+
+class NewTextCompletion(_Request):
+    prompt: str | Annotated[list[str], Field(min_length=1, max_length=1)]
 
 
 @router.post("/v1/chat/completions")
 async def complete(request: Request, front: TheFront, body: NewCompletion) -> Response:
-    conversation = _conversation(body.messages)
-    if conversation.answers:
-        leg = await conversation.resume(request, front, body)
-    else:
-        visit = await front.visit(request, body.model, new_session_id(request, "chat"))
-        message = Message(conversation.whole(), "completion", **body.turn_options(visit))
-        leg = await intake.begin(visit, [message])
+    leg = await _begin(request, front, body, _conversation(body.messages))
+    return await _Completion(leg, body).respond(front)
 
-    completion = _Completion(leg, bool((body.stream_options or {}).get("include_usage")))
-    beats = narrate(replace(leg, until_wait=None), front.closing)
-    if body.stream:
-        return completion.stream(beats)
-    async for beat in beats:
-        list(completion.chunks(beat))
-    return JSONResponse(completion.whole())
+
+@router.post("/v1/completions")
+async def complete_text(request: Request, front: TheFront, body: NewTextCompletion) -> Response:
+    """Some clients come here with any model that they do not know for a chat model."""
+    conversation = Conversation()
+    conversation.say("user", parts_of(body.prompt))
+    leg = await _begin(request, front, body, conversation)
+    return await _TextCompletion(leg, body).respond(front)
+
+
+async def _begin(request: Request, front: Front, body: _Request, conversation: Conversation) -> Leg:
+    if conversation.answers:
+        return await conversation.resume(request, front, body)
+    visit = await front.visit(request, body.model, new_session_id(request, "chat"))
+    message = Message(conversation.whole(), "completion", **body.turn_options(visit))
+    return await intake.begin(visit, [message])
 
 
 def _conversation(messages: list[_ChatMessage]) -> Conversation:
     conversation = Conversation()
     for message in messages:
-        parts = parts_of(message.content)
+        parts = parts_of(message.content) or parts_of(message.refusal)
         if message.role == "tool":
-            conversation.answer("result", message.tool_call_id, parts)
+            conversation.answer("result", message.tool_call_id or "", parts)
         elif any(parts) or not message.tool_calls:
-            conversation.say(message.role, parts)
+            conversation.say(message.role, parts, message.name)
         for call in message.tool_calls or []:
             conversation.call(call.function.name, call.function.arguments)
     return conversation
@@ -104,8 +102,10 @@ def _conversation(messages: list[_ChatMessage]) -> Conversation:
 class _Completion(Dialect):
     last_frame = b"data: [DONE]\n\n"
 
-    def __init__(self, leg: Leg, with_usage: bool) -> None:
-        self._leg, self._with_usage = leg, with_usage
+    def __init__(self, leg: Leg, body: _Request) -> None:
+        self._leg, self._body = leg, body
+        # A stream that must be JSON has no room for remarks, or for an answer that was rejected.
+        self._answer_only = body.answer_format()["type"] != "text"
         self._head = {
             "id": ids.of_response(leg, "chatcmpl"),
             "created": int(time.time()),
@@ -115,6 +115,16 @@ class _Completion(Dialect):
         self._calls: list[Chunk] = []
         self._usage: Chunk = {}
         self._error: RayAgentError | None = None
+
+    async def respond(self, front: Front) -> Response:
+        beats = narrate(replace(self._leg, until_wait=None), front.closing)
+        if self._body.stream:
+            response: Response = self.stream(beats)
+        else:
+            async for beat in beats:
+                list(self.chunks(beat))
+            response = JSONResponse(self.whole())
+        return reporting(response, self._leg.visit, self._body.ignored(self._leg.visit))
 
     def whole(self) -> Chunk:
         if self._error:
@@ -132,6 +142,8 @@ class _Completion(Dialect):
         match beat:
             case b.Step():
                 self._step_text = ""
+            case b.Wrote("text") if self._answer_only:
+                pass
             case b.Wrote("text"):
                 text, self._gap = self._gap + beat.text, ""
                 self._text, self._step_text = self._text + text, self._step_text + text
@@ -140,7 +152,7 @@ class _Completion(Dialect):
                 yield self._delta({"reasoning_content": beat.text})
             case b.Retracted() if self._step_text:
                 self._text = self._text.removesuffix(self._step_text)
-                yield self._delta({"content": _RETRACTION})
+                yield self._delta({"content": RETRACTION})
             case b.Called() if self._text:
                 self._gap = "\n\n"
             case b.Paused():
@@ -148,6 +160,8 @@ class _Completion(Dialect):
             case b.Finished(turn) if turn.status == "completed":
                 # Without the remarks between calls, which an evaluation would take for the answer.
                 self._text = turn.output
+                if self._answer_only:
+                    yield self._delta({"content": turn.output})
                 reason = "length" if turn.stop_reason == "truncated" else "stop"
                 yield from self._finish(reason, beat.usage)
             case b.Finished(turn) if turn.error:
@@ -178,7 +192,7 @@ class _Completion(Dialect):
             "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
         }
         yield self._delta({})
-        if self._with_usage:
+        if (self._body.stream_options or {}).get("include_usage"):
             yield self._delta({}) | {"choices": [], "usage": self._usage}
 
     def _fail(self, error: RayAgentError) -> Chunk:
@@ -188,3 +202,18 @@ class _Completion(Dialect):
     def _delta(self, delta: Chunk) -> Chunk:
         choice = {"index": 0, "delta": delta, "finish_reason": self._reason or None}
         return self._head | {"object": "chat.completion.chunk", "choices": [choice]}
+
+
+class _TextCompletion(_Completion):
+    def whole(self) -> Chunk:
+        return super().whole() | self._text_of(self._text)
+
+    def _pause(self, paused: b.Paused) -> Iterator[Chunk]:
+        yield self._fail(needs_operator(self._leg, paused.pending[0]))
+
+    def _delta(self, delta: Chunk) -> Chunk:
+        return self._head | self._text_of(delta.get("content", ""))
+
+    def _text_of(self, text: str) -> Chunk:
+        choice = {"index": 0, "text": text, "logprobs": None, "finish_reason": self._reason or None}
+        return {"object": "text_completion", "choices": [choice]}

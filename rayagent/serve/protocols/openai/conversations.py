@@ -11,11 +11,11 @@ from rayagent.core.digests import digest
 from rayagent.errors import InvalidInput
 from rayagent.serve.context import Front, Visit
 from rayagent.serve.protocols import intake
-from rayagent.serve.protocols.content import INSTRUCTING, Part, Said, one_input
+from rayagent.serve.protocols.content import INSTRUCTING, Part, Said, one_input, said_call
 from rayagent.serve.protocols.intake import Answer, Message
 from rayagent.serve.protocols.legs import Leg
 from rayagent.serve.protocols.openai import ids
-from rayagent.serve.protocols.openai.parameters import Parameters
+from rayagent.serve.protocols.openai.parameters import Parameters, unsupported
 from rayagent.serve.protocols.streaming import as_json
 
 
@@ -28,14 +28,14 @@ class Conversation:
     earlier_answers: list[tuple[ids.CallId, Answer]] = field(default_factory=list)
     new_from: int = 0
 
-    def say(self, role: str, parts: list[Part]) -> None:
-        self.said.append(Said(role, parts))
+    def say(self, role: str, parts: list[Part], name: str | None = None) -> None:
+        self.said.append(Said(role, parts, name))
         if role == "assistant":
             self.earlier_answers += self.answers
             self.answers, self.new_from = [], len(self.said)
 
     def call(self, tool: object, arguments: object) -> None:
-        self.say("assistant", [f"[calls {tool}({arguments})]"])
+        self.say("assistant", said_call(tool, arguments).parts)
 
     def answer(
         self, kind: Literal["approval", "result"], id: str, value: Any, reason: str | None = None
@@ -65,6 +65,8 @@ class Conversation:
             )
         visit = await front.visit(request, agent, session)
         options = body.turn_options(visit)
+        if body.tool_choice == "none":
+            raise unsupported("tool_choice", "The turn that these answers resume keeps its tools.")
         new = self.said[self.new_from :]
         parts = [part for each in new if each.role == "user" for part in each.parts]
         # Its id makes it safe to send twice, as the answers are.

@@ -26,12 +26,27 @@ class CallId(NamedTuple):
     call: str
 
 
+class ItemId(NamedTuple):
+    agent: str
+    session: str
+    turn: str
+    kind: str
+    """The id's prefix."""
+    name: str
+    """The id of a message's step, or of a call."""
+
+
 def of_response(leg: Leg, prefix: str = "resp") -> str:
     return _encode(prefix, leg, leg.after_wait, leg.until_wait)
 
 
 def of_call(leg: Leg, call_id: str, prefix: str = "call") -> str:
     return _encode(prefix, leg, call_id)
+
+
+def of_message(leg: Leg, step_id: str, index: int) -> str:
+    """With its index in the response, since a step may have a discarded message and a kept one."""
+    return _encode("msg", leg, step_id, index)
 
 
 def response(text: str) -> ResponseId:
@@ -46,6 +61,13 @@ def call(text: str) -> CallId | None:
     match _decode(text):
         case [str(agent), str(session), str(turn), str(call_id)]:
             return CallId(agent, session, turn, call_id)
+    return None
+
+
+def item(text: str) -> ItemId | None:
+    match _decode(text):
+        case [str(agent), str(session), str(turn), str(name), *_]:
+            return ItemId(agent, session, turn, text.partition("_")[0], name)
     return None
 
 

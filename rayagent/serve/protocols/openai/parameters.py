@@ -1,57 +1,85 @@
-"""The parameters that Responses and Chat Completions share. None is dropped in silence."""
+"""The parameters that OpenAI's APIs share. One that asks for what we do not do is refused."""
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, get_args
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
+from rayagent.core.limits import Limits
 from rayagent.errors import InvalidInput
-from rayagent.models.model import Model
+from rayagent.models.model import Effort, Model
 from rayagent.serve.context import Visit
-from rayagent.serve.protocols import intake
+from rayagent.serve.protocols.ignored import unknown_tools
+from rayagent.serve.protocols.openai.formats import answers_in
 
 _MAX_OUTPUT_TOKENS = 65_536
 _SECRET_FIELD = re.compile(r'(authorization|headers|key|password|secret|token)": ', re.IGNORECASE)
 
-# They bear on a provider's speed and records, and never on the answer.
-_HINTS = {"prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "safety_identifier"}
+# They bear on a provider's speed, price and records, and never on the answer.
+_HINTS = {
+    "background_options",
+    "context_management",
+    "prediction",
+    "prompt_cache_key",
+    "prompt_cache_options.comparison_response_id",
+    "prompt_cache_options.mode",
+    "prompt_cache_options.ttl",
+    "prompt_cache_retention",
+    "reasoning.generate_summary",
+    "reasoning.summary",
+    "safety_identifier",
+    "service_tier",
+    "store",
+}
 
-# Values that ask for what happens anyway. Many tools send them with every request.
+# Values that ask for what happens anyway, or that are OpenAI's default. Many clients spell those
+# out in every request.
 _AS_USUAL: dict[str, list[Any]] = {
+    "access_programs.cyber": ["standard"],
+    "best_of": [1],
+    "echo": [False],
     "frequency_penalty": [0],
-    "include": [[], ["reasoning.encrypted_content"]],
-    "logit_bias": [{}],
+    "function_call": ["auto"],
+    "image.context_compression": ["auto", "disabled"],
     "logprobs": [False],
     "modalities": [["text"]],
     "n": [1],
-    "parallel_tool_calls": [True],
     "presence_penalty": [0],
-    "reasoning": [{}],
-    "response_format": [{"type": "text"}],
-    "service_tier": ["auto", "default"],
-    "stop": [[]],
-    "store": [True],
-    "text": [{}, {"format": {"type": "text"}}],
-    "tool_choice": ["auto"],
+    "prompt_cache_options.prewarm": [False],
+    "reasoning.context": ["auto"],
+    "reasoning.mode": ["standard"],
+    "text.verbosity": ["medium"],
     "top_logprobs": [0],
-    "truncation": ["auto"],
+    "truncation": ["auto", "disabled"],
+    "verbosity": ["medium"],
 }
 
-# What each wire protocol calls the sampling parameters that it has.
+# Clients send values of their own for these in every request, whatever the model. Where the agent's
+# model lacks one it is ignored, and any other setting is refused.
+_SENT_BY_DEFAULT = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty")
+_SAMPLING = {*_SENT_BY_DEFAULT, "seed", "stop", "logit_bias"}
+
 _EVERYWHERE = {"temperature": "temperature", "top_p": "top_p"}
-_ONLY_CHAT = ("frequency_penalty", "logit_bias", "presence_penalty", "seed", "stop")
-_SAMPLING = {
-    "chat": _EVERYWHERE | {name: name for name in _ONLY_CHAT},
-    "messages": _EVERYWHERE | {"stop": "stop_sequences"},
+_SPELLING = {
+    "chat": {name: name for name in _SAMPLING},
+    "messages": _EVERYWHERE | {"stop": "stop_sequences", "top_k": "top_k"},
     "responses": _EVERYWHERE,
 }
+
+_Stop = Annotated[str, Field(max_length=1024)]
+_Penalty = Annotated[float, Field(ge=-2, le=2)]
 
 
 class Parameters(BaseModel):
     model_config = ConfigDict(extra="allow", allow_inf_nan=False)
+
+    # Responses has other names for these three.
+    format_parameter: ClassVar = "response_format"
+    effort_parameter: ClassVar = "reasoning_effort"
+    limit_parameter: ClassVar = "max_tokens"
 
     model: str
     stream: bool | None = None
@@ -59,66 +87,145 @@ class Parameters(BaseModel):
     metadata: dict[str, Any] | None = None
     user: str | None = None
     tools: list[dict[str, Any]] | None = None
+    tool_choice: str | dict[str, Any] | None = None
+    parallel_tool_calls: bool | None = None
+    max_tool_calls: NonNegativeInt | None = None
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     top_p: Annotated[float, Field(ge=0, le=1)] | None = None
+    top_k: Annotated[int, Field(ge=-1, lt=2**31)] | None = None
+    stop: _Stop | Annotated[list[_Stop], Field(max_length=16)] | None = None
+    seed: Annotated[int, Field(ge=-(2**63), lt=2**63)] | None = None
+    frequency_penalty: _Penalty | None = None
+    presence_penalty: _Penalty | None = None
+    logit_bias: Annotated[dict[int, float], Field(max_length=1024)] | None = None
 
     def output_limit(self) -> int | None:
         raise NotImplementedError
 
-    def sampling(self) -> dict[str, Any]:
-        return {"temperature": self.temperature, "top_p": self.top_p}
+    def answer_format(self) -> Any:
+        return self._extra(self.format_parameter) or {"type": "text"}
 
     def turn_options(self, visit: Visit) -> dict[str, Any]:
         """What they come to for one `Message`. Raises for any that cannot be honoured."""
-        for name in _unusual(self.model_extra or {}).keys() - _HINTS:
-            raise unsupported(name, "An agent's behaviour is set in its code. Leave it out.")
-        intake.check_tools(visit, map(_tool_name, self.tools or []))
+        agent = visit.service.roster.agents[visit.address.agent]
+        for name, value in (self.model_extra or {}).items():
+            for path in self._unmet(name, value):
+                raise unsupported(path, "An agent's behaviour is set in its code. Leave it out.")
+        if self.tool_choice not in (None, "auto", "none"):
+            raise unsupported("tool_choice", 'An agent chooses its tools. Send "auto" or "none".')
+        if not answers_in(self.answer_format(), agent.output_type):
+            raise unsupported(self.format_parameter, "Give the agent that schema as output_type.")
         return {
             "metadata": ({"user": self.user} if self.user else {}) | (self.metadata or {}),
-            "model": _tuned(visit, _unusual(self.sampling()), self.output_limit()),
+            "model": self._tuned(visit),
+            "limits": self._limits(agent.limits),
         }
 
+    def ignored(self, visit: Visit) -> list[str]:
+        tools = unknown_tools(visit, map(_tool_name, self.tools or []))
+        return [*sorted(self._sampling().keys() - _settable(visit)), *tools]
 
-def unsupported(name: str, advice: str) -> InvalidInput:
+    def _extra(self, path: str) -> Any:
+        value: Any = self.model_extra
+        for name in path.split("."):
+            value = value.get(name) if isinstance(value, dict) else None
+        return value
+
+    def _unmet(self, path: str, value: Any) -> Iterator[str]:
+        """The dotted paths of what this parameter asks for in vain."""
+        if path in _HINTS or path in (self.format_parameter, self.effort_parameter):
+            return
+        if path == "web_search_options" and value is not None:
+            yield path  # Even an empty one turns the search on.
+        elif isinstance(value, dict):
+            for name, inner in value.items():
+                yield from self._unmet(f"{path}.{name}", inner)
+        elif _asks(path, value):
+            yield path
+
+    def _limits(self, usual: Limits) -> Limits:
+        asked = {}
+        calls = 0 if self.tool_choice == "none" else self.max_tool_calls
+        if calls is not None:
+            ceiling = usual.max_tool_calls
+            asked["max_tool_calls"] = calls if ceiling is None else min(calls, ceiling)
+        if self.parallel_tool_calls is False:
+            # The model may still write several calls, but the client is handed one at a time.
+            asked |= {"max_parallel_tools": 1, "max_parallel_agents": 1}
+        return Limits(**asked)
+
+    def _sampling(self) -> dict[str, Any]:
+        given = self.model_dump(mode="json", include=_SAMPLING)
+        given["stop"] = [each for each in _listed(self.stop) if each]
+        # Self-hosted servers take 0 and -1 to mean "no top_k".
+        given["top_k"] = max(self.top_k or 0, 0) or None
+        return {name: value for name, value in given.items() if _asks(name, value)}
+
+    def _effort(self, usual: Effort | None) -> Effort | None:
+        """The caller's, if it is lower than the agent's. It decides much of a turn's cost."""
+        asked, levels = self._extra(self.effort_parameter), get_args(Effort)
+        if usual and asked in levels[: levels.index(usual)]:
+            lower: Effort = asked
+            return lower
+        if asked in (None, "medium", usual):
+            return None
+        raise unsupported(
+            self.effort_parameter, "It can only lower a reasoning_effort that the agent sets."
+        )
+
+    def _tuned(self, visit: Visit) -> Model | None:
+        """The agent's own model with the caller's settings, and with limits no higher."""
+        role = visit.service.roster.role(visit.address.agent)
+        model, settable = role.agent.model, _settable(visit)
+        settings = self._sampling()
+        if limit := self.output_limit():
+            ceiling = model.max_output_tokens or _MAX_OUTPUT_TOKENS
+            settings["max_output_tokens"] = min(limit, ceiling)
+        if effort := self._effort(model.reasoning_effort):
+            settings["reasoning_effort"] = effort
+        for name in settings.keys() - settable - set(_SENT_BY_DEFAULT):
+            fixed = "This agent's model settings hold a credential, so they are fixed."
+            why = "The API of this agent's model lacks it." if settable else fixed
+            sent_as = {
+                "max_output_tokens": self.limit_parameter,
+                "reasoning_effort": self.effort_parameter,
+            }
+            raise unsupported(sent_as.get(name, name), f"{why} Leave it out.")
+        settings = {name: value for name, value in settings.items() if name in settable}
+        if not settings:
+            return None
+        spelling = _SPELLING[role.model.protocol or "chat"]
+        extra = {spelling[name]: settings.pop(name) for name in settings.keys() & _SAMPLING}
+        return replace(model, extra_body={**model.extra_body, **extra}, **settings)
+
+
+def unsupported(path: str, advice: str) -> InvalidInput:
     return InvalidInput(
-        f"The parameter {name[:80]!r} is not supported as given. {advice}",
+        f"The parameter {path[:80]!r} is not supported as given. {advice}",
         code="unsupported_parameter",
-        param=name[:80],
+        param=path.partition(".")[0][:80],
     )
 
 
-def _unusual(given: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        name: value
-        for name, value in given.items()
-        if value is not None and value not in _AS_USUAL.get(name, [])
-    }
+def _asks(path: str, value: Any) -> bool:
+    return value not in (None, "", [], {}, *_AS_USUAL.get(path, []))
+
+
+def _listed(value: str | list[str] | None) -> list[str]:
+    return [value] if isinstance(value, str) else value or []
 
 
 def _tool_name(tool: dict[str, Any]) -> object:
     match tool:
-        case {"type": "function", "name": name} | {"type": "function", "function": {"name": name}}:
+        case {"name": name} | {"function": {"name": name}} | {"custom": {"name": name}}:
             return name
     return tool.get("type")
 
 
-def _tuned(visit: Visit, sampling: dict[str, Any], limit: int | None) -> Model | None:
-    """The agent's own model, with the caller's sampling and an output limit no higher."""
-    if not sampling and limit is None:
-        return None
-    role = visit.service.roster.role(visit.address.agent)
-    model, spelling = role.agent.model, _SAMPLING[role.model.protocol or "chat"]
-    for name in sampling.keys() - spelling.keys():
-        raise unsupported(name, "The API of this agent's model lacks it. Leave it out.")
-    # A turn's own model goes into the journal, with all its settings but `api_key`.
+def _settable(visit: Visit) -> set[str]:
+    """The settings of the agent's model that a request can change."""
+    model = visit.service.roster.role(visit.address.agent).model
+    # A turn's own model goes into the journal, and these two would go with it in clear.
     if _SECRET_FIELD.search(json.dumps([model.server_tools, model.extra_body])):
-        raise unsupported(
-            next(iter(sampling), "max_tokens"),
-            "This agent's model settings hold a credential, so they are fixed. Leave it out.",
-        )
-    ceiling = model.max_output_tokens or _MAX_OUTPUT_TOKENS
-    return replace(
-        model,
-        extra_body={**model.extra_body, **{spelling[name]: sampling[name] for name in sampling}},
-        max_output_tokens=min(limit, ceiling) if limit else model.max_output_tokens,
-    )
+        return set()
+    return {"max_output_tokens", "reasoning_effort", *_SPELLING[model.protocol or "chat"]}

@@ -9,7 +9,6 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rayagent.core.digests import digest
 from rayagent.core.messages import Usage
 from rayagent.core.shapes import Call, Pending, TurnState
 from rayagent.serve.failures import failure
@@ -44,6 +43,7 @@ class ResponseEvents(Dialect):
             "incomplete_details": None,
             "usage": None,
             "parallel_tool_calls": True,
+            "store": True,
             "tool_choice": "auto",
             "tools": [],
             **(echo or {}),
@@ -52,7 +52,7 @@ class ResponseEvents(Dialect):
         self._items: list[Chunk] = []
         self._running: dict[str, int] = {}
         self._writing = False
-        self._text = self._unsent = ""
+        self._step = self._text = self._unsent = ""
 
     @property
     def ended(self) -> bool:
@@ -74,6 +74,8 @@ class ResponseEvents(Dialect):
 
     def chunks(self, beat: b.Beat) -> Iterator[Chunk]:
         match beat:
+            case b.Step():
+                self._step = beat.id
             case b.Opened("text"):
                 yield from self._open_message()
             case b.Wrote("text"):
@@ -103,7 +105,7 @@ class ResponseEvents(Dialect):
 
     def _open_message(self) -> Iterator[Chunk]:
         self._writing, self._text, self._unsent = True, "", ""
-        item_id = f"msg_{digest(self._fields['id'], len(self._items))}"
+        item_id = ids.of_message(self._leg, self._step, len(self._items))
         yield self._add(type="message", id=item_id, role="assistant", content=[])
         yield self._about_text("content_part.added", part=_text_part(""))
 

@@ -1,25 +1,27 @@
 """The routes of Responses. A response is a leg, and a chain of them is a session."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import JSONResponse
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import PositiveInt
 
 from rayagent.core import inputs
 from rayagent.core.digests import digest
 from rayagent.errors import Conflict, InvalidInput, RayAgentError
-from rayagent.serve import failures, overrides
-from rayagent.serve.context import Front, TheFront, Visit
+from rayagent.serve import failures
+from rayagent.serve.context import Front, TheFront
 from rayagent.serve.protocols import beats as b
 from rayagent.serve.protocols import intake
-from rayagent.serve.protocols.content import parts_of
+from rayagent.serve.protocols.content import Said, parts_of
+from rayagent.serve.protocols.ignored import reporting
 from rayagent.serve.protocols.intake import Message
 from rayagent.serve.protocols.legs import Leg
 from rayagent.serve.protocols.narration import narrate
-from rayagent.serve.protocols.openai import ids
+from rayagent.serve.protocols.openai import ids, references
 from rayagent.serve.protocols.openai.conversations import (
     Conversation,
     idempotency_key,
@@ -27,6 +29,7 @@ from rayagent.serve.protocols.openai.conversations import (
 )
 from rayagent.serve.protocols.openai.parameters import Parameters, unsupported
 from rayagent.serve.protocols.openai.response_events import ResponseEvents
+from rayagent.serve.protocols.streaming import as_json
 
 router = APIRouter(prefix="/v1/responses")
 
@@ -36,23 +39,35 @@ _ECHOED = {
     "max_output_tokens",
     "max_tool_calls",
     "metadata",
+    "parallel_tool_calls",
     "previous_response_id",
     "temperature",
+    "tool_choice",
     "top_p",
 }
+_NOT_READ = [Said("assistant", ["[left out, because the conversation is too long]"])]
 
 
 class NewResponse(Parameters):
+    format_parameter: ClassVar = "text.format"
+    effort_parameter: ClassVar = "reasoning.effort"
+    limit_parameter: ClassVar = "max_output_tokens"
+
     input: str | list[dict[str, Any]]
     instructions: str | None = None
     previous_response_id: str | None = None
     conversation: str | dict[str, str] | None = None
     background: bool | None = None
     max_output_tokens: PositiveInt | None = None
-    max_tool_calls: NonNegativeInt | None = None
+    include: list[str] | None = None
 
     def output_limit(self) -> int | None:
         return self.max_output_tokens
+
+    def items(self) -> list[dict[str, Any]]:
+        if isinstance(self.input, str):
+            return [{"role": "user", "content": self.input}]
+        return self.input
 
     def named_session(self) -> str | None:
         if self.previous_response_id and self.conversation:
@@ -65,11 +80,6 @@ class NewResponse(Parameters):
         return inputs.identifier(
             named.get("id") if isinstance(named, dict) else named, "conversation id"
         )
-
-    def turn_options(self, visit: Visit) -> dict[str, Any]:
-        asked = self.model_dump(include={"max_tool_calls"}, exclude_none=True)
-        ceiling = visit.service.roster.agents[visit.address.agent].limits
-        return super().turn_options(visit) | {"limits": overrides.lowered(ceiling, asked)}
 
 
 async def _find(request: Request, front: TheFront, response_id: str) -> Leg:
@@ -84,7 +94,16 @@ Found = Annotated[Leg, Depends(_find)]
 
 @router.post("")
 async def create(request: Request, front: TheFront, body: NewResponse) -> Response:
-    leg = await _begin(request, front, body)
+    # All else that can be included is a detail of some kind of item that we never send.
+    if "message.output_text.logprobs" in (body.include or []):
+        raise unsupported("include", "An agent's answers have no logprobs. Leave them out.")
+    conversation, is_whole = await _with_references(request, front, body)
+    leg = await _begin(request, front, body, conversation)
+    ignored = body.ignored(leg.visit) + ([] if is_whole else ["input.item_reference"])
+    return reporting(await _respond(front, body, leg), leg.visit, ignored)
+
+
+async def _respond(front: Front, body: NewResponse, leg: Leg) -> Response:
     echo = body.model_dump(include=_ECHOED, exclude_none=True)
     try:
         events = ResponseEvents(leg, await leg.turn.state(), echo)
@@ -127,8 +146,10 @@ async def _read(events: ResponseEvents, leg: Leg, front: Front, follow: bool) ->
     return events
 
 
-async def _begin(request: Request, front: Front, body: NewResponse) -> Leg:
-    named, conversation = body.named_session(), _conversation(body)
+async def _begin(
+    request: Request, front: Front, body: NewResponse, conversation: Conversation
+) -> Leg:
+    named = body.named_session()
     if conversation.answers:
         if named and any(call.session != named for call, _ in conversation.answers):
             raise unsupported(
@@ -165,14 +186,37 @@ async def _follow(request: Request, front: Front, previous: Leg, message: Messag
     return await intake.begin(branch, [message])
 
 
-def _conversation(body: NewResponse) -> Conversation:
-    conversation = Conversation()
+async def _with_references(
+    request: Request, front: Front, body: NewResponse
+) -> tuple[Conversation, bool]:
+    """The conversation, and whether it has all that it needs of the items that it refers to."""
+    conversation = _conversation(body, {})
+    given = [each for each in map(_reference, body.items()) if each is not None]
+    # Answers go to a turn that has its history already.
+    if conversation.answers or not given:
+        return conversation, True
+    found = await references.resolve(request, front, given)
+    return _conversation(body, found), found.keys() == set(given)
+
+
+def _conversation(body: NewResponse, found: Mapping[str, list[Said]]) -> Conversation:
+    conversation, seen = Conversation(), set()
     if body.instructions:
         conversation.say("system", [body.instructions])
-    items = [{"role": "user", "content": body.input}] if isinstance(body.input, str) else body.input
-    for item in items:
-        _add(conversation, item)
+    for item in body.items():
+        if (reference := _reference(item)) is None:
+            _add(conversation, item)
+        elif reference not in seen:  # A client may refer to a call once more for its result.
+            seen.add(reference)
+            for each in found.get(reference, _NOT_READ):
+                conversation.say(each.role, each.parts)
     return conversation
+
+
+def _reference(item: dict[str, Any]) -> str | None:
+    """A reference may leave out its type."""
+    is_bare = item.keys() <= {"id", "type"} and item.get("type") is None
+    return str(item.get("id")) if is_bare or item.get("type") == "item_reference" else None
 
 
 def _add(conversation: Conversation, item: dict[str, Any]) -> None:
@@ -192,8 +236,10 @@ def _add(conversation: Conversation, item: dict[str, Any]) -> None:
             conversation.call(name, item.get("arguments"))
             if item.get("output") is not None:
                 conversation.say("tool", parts_of(item["output"]))
-        case {"type": "reasoning"}:
-            pass  # It goes back only to the model that wrote it, and ours has its own.
+            elif item.get("error"):
+                conversation.say("tool", [as_json({"error": item["error"]})])
+        case {"type": "reasoning" | "mcp_list_tools"}:
+            pass  # These go back only to the model that they came from, and ours has its own.
         case _:
             raise InvalidInput(
                 f"An input item ({str(item.get('type', 'message'))[:40]}) is malformed or cannot "

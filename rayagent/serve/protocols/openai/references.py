@@ -1,0 +1,92 @@
+"""`item_reference` inputs, which name an earlier reply or call in place of repeating it.
+
+An item's id names its turn, so any replica can read it from the journal. A caller that keeps its
+own history has a session for each request, and so every turn costs a read of its own.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+
+from fastapi import Request
+
+from rayagent.core.inputs import MAX_TEXT_BYTES
+from rayagent.core.shapes import Call
+from rayagent.errors import InvalidInput, NotFound
+from rayagent.serve.context import Front
+from rayagent.serve.protocols import beats as b
+from rayagent.serve.protocols.content import Said, said_call
+from rayagent.serve.protocols.legs import Leg
+from rayagent.serve.protocols.narration import narrate
+from rayagent.serve.protocols.openai import ids
+from rayagent.serve.protocols.streaming import as_json
+
+_MAX_TURNS = 256
+_MAX_BYTES = MAX_TEXT_BYTES // 2
+_TURNS_AT_ONCE = 8
+
+
+async def resolve(request: Request, front: Front, given: Sequence[str]) -> dict[str, list[Said]]:
+    """What each id stands for. In a very long history, the oldest are not read and are missing."""
+    by_turn: dict[tuple[str, str, str], dict[str, ids.ItemId]] = defaultdict(dict)
+    for text in reversed(given):
+        if (item := ids.item(text)) is None:
+            raise InvalidInput(
+                f"The item_reference {text[:80]!r} names no item that this server can look up. "
+                "Send the item itself.",
+                code="unsupported_content",
+                param="input",
+            )
+        by_turn[item[:3]][text] = item
+
+    found: dict[str, list[Said]] = {}
+    turns, size = list(by_turn.items())[:_MAX_TURNS], 0
+    for start in range(0, len(turns), _TURNS_AT_ONCE):
+        # An id grants nothing: `authorize` is asked about each session before it is read.
+        allowed = [
+            (Leg(await front.visit(request, agent, session), turn), items)
+            for (agent, session, turn), items in turns[start : start + _TURNS_AT_ONCE]
+        ]
+        for read in await asyncio.gather(*(_read(front, leg, items) for leg, items in allowed)):
+            size += sum(len(each.text.encode()) for said in read.values() for each in said)
+            if size > _MAX_BYTES:
+                return found
+            found |= read
+    return found
+
+
+async def _read(front: Front, leg: Leg, items: dict[str, ids.ItemId]) -> dict[str, list[Said]]:
+    step, texts = "", dict[str, str]()
+    calls: dict[str, Call] = {}
+    outputs: dict[str, str] = {}
+    async for beat in narrate(leg, front.closing, follow=False):
+        match beat:
+            case b.Step():
+                step = beat.id
+                texts[step] = ""
+            case b.Retracted():
+                texts[step] = ""
+            case b.Wrote("text"):
+                texts[step] += beat.text
+            case b.Asked(call) | b.Called(call):
+                calls[call.call_id] = call
+            case b.Returned():
+                outputs[beat.call.call_id] = beat.output
+            case b.Broken(error):
+                raise error
+
+    def said(item: ids.ItemId) -> list[Said]:
+        if item.kind == "msg" and item.name in texts:
+            return [Said("assistant", [texts[item.name]])]
+        if item.kind == "msg" or item.name not in calls:
+            raise NotFound(
+                f"The {leg.visit.address} lacks an item that the input refers to. It may have "
+                "been deleted. Leave the reference out, or send the item itself.",
+                param="input",
+            )
+        call = said_call(calls[item.name].tool, as_json(calls[item.name].arguments))
+        # The other kinds of call have no output of their own: the caller's answer follows them.
+        has_output = item.kind == "mcp" and item.name in outputs
+        return [call, Said("tool", [outputs[item.name]])] if has_output else [call]
+
+    return {text: said(item) for text, item in items.items()}
