@@ -44,7 +44,7 @@ async def connect(server: Server) -> "Connection":
     return await pool.connect(server)
 
 
-def list_tools(server: Server) -> list[dict[str, Any]]:
+def list_tools(server: Server) -> list[Any]:
     from rayagent.mcp import pool
 
     return submit(pool.list_tools(server)).result()

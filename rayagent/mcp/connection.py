@@ -9,14 +9,15 @@ from typing import Any, Self
 
 import anyio
 from mcp import Client, MCPError
-from mcp_types import METHOD_NOT_FOUND, CallToolResult, Tool
+from mcp_types import METHOD_NOT_FOUND
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from rayagent.core.results import ToolResult
-from rayagent.mcp import failures, logs, results, transports
+from rayagent.mcp import failures, logs, messages, results, transports
 from rayagent.mcp.server import Server, Unreachable
 
 _CLOSE_TIMEOUT = 5.0
+_PING_TIMEOUT = 2.0
 _KEY = "rayagent/idempotency_key"
 
 
@@ -24,7 +25,8 @@ class Connection:
     """A task of its own holds it open, because the library's scopes must end where they began."""
 
     def __init__(self, server: Server) -> None:
-        self.tools: list[Tool] = []
+        self.tools: list[Any] = []
+        """As the server wrote them."""
         self._server = server
         self._client: Client | None = None
         self._problem = "It was disconnected."
@@ -41,17 +43,24 @@ class Connection:
         return self
 
     async def is_broken(self) -> bool:
-        """Asked before a call, since a failure after it is sent leaves its outcome unknown."""
-        if self._client is None:
+        """Asked before a call, since a failure after it is sent leaves its outcome unknown.
+
+        Raises `Unreachable` where a new connection would not help.
+        """
+        if (client := self._client) is None:
             return self._settled.is_set()
-        logs.guard(self._server)
-        session, version = self._client.session, self._client.protocol_version
-        modern = version in MODERN_PROTOCOL_VERSIONS  # Those versions have no ping.
+        server = self._server
+        logs.guard(server)
+        transports.statuses.set([])
         try:
-            async with asyncio.timeout(self._server.connect_timeout):
-                await (session.send_discover(version) if modern else session.send_ping())
+            async with asyncio.timeout(server.connect_timeout):
+                if not await _answers_ping(client, min(_PING_TIMEOUT, server.connect_timeout / 2)):
+                    # Some servers fail or ignore every ping, but all of them list their tools.
+                    await client.list_tools()
         except Exception as error:
-            return not (isinstance(error, MCPError) and error.code == METHOD_NOT_FOUND)
+            if isinstance(error.__cause__, transports.NotSent):
+                raise Unreachable(f"The {server} cannot be reached. {error.__cause__}") from None
+            return True
         return False
 
     async def call(
@@ -61,9 +70,9 @@ class Connection:
         *,
         key: str,
         report: Callable[[str], None],
-        trim: bool,
+        convert: Callable[[dict[str, Any]], ToolResult],
     ) -> ToolResult:
-        """Send the call once."""
+        """Send the call once, and have `convert` read the result as the server wrote it."""
 
         async def relay(progress: float, total: float | None, message: str | None) -> None:
             report(self._server.redact(results.progress_text(progress, total, message)))
@@ -77,16 +86,14 @@ class Connection:
         try:
             # Not `Client.call_tool`, which sends a call again after some answers.
             answer = await self._client.session.call_tool(
-                name, arguments, progress_callback=relay, meta=meta, allow_input_required=True
+                name, arguments, progress_callback=relay, meta=meta
             )
         except Exception as error:
             return failures.of_call(self._server, error, statuses)
         finally:
             self._calls -= 1
             self._close_if_unused()
-        if isinstance(answer, CallToolResult):
-            return results.convert(self._server, answer, trim)
-        return ToolResult("The tool asked for more input, which this client cannot give.", "error")
+        return convert(answer.structured_content)  # Where `pass_checks` put it.
 
     def retire(self) -> asyncio.Task[None]:
         """Close once the calls under way have ended."""
@@ -104,6 +111,9 @@ class Connection:
         logs.guard(server)
         transports.statuses.set(statuses := list[int]())
         try:
+            if server.header_source:
+                # Apart, so that a slow function is not reported as a silent server.
+                await server.header_source.get(server.connect_timeout)
             with anyio.fail_after(server.connect_timeout) as scope:
                 async with self._new_client() as client:
                     # Also in a worker: the list tells which arguments must be sent as headers.
@@ -125,15 +135,37 @@ class Connection:
             transports.http(server) if server.url else transports.stdio(server, self._last_words)
         )
         # A result that breaks its own schema is still the only news of a write.
-        return Client(transport, cache=None, validate_tool_results=False)
+        return Client(
+            transport, cache=None, validate_tool_results=False, middleware=[messages.pass_checks]
+        )
 
 
-async def _list_tools(client: Client) -> list[Tool]:
-    tools: list[Tool] = []
+async def _answers_ping(client: Client, timeout: float) -> bool:
+    session, version = client.session, client.protocol_version
+    modern = version in MODERN_PROTOCOL_VERSIONS  # Those versions have no ping.
+    try:
+        async with asyncio.timeout(timeout):
+            await (session.send_discover(version) if modern else session.send_ping())
+    except TimeoutError:
+        return False
+    except MCPError as error:
+        if error.__cause__:  # The request failed on its way, which says nothing of pings.
+            raise
+        return error.code == METHOD_NOT_FOUND
+    return True
+
+
+async def _list_tools(client: Client) -> list[Any]:
+    tools: list[Any] = []
     cursors: list[str | None] = [None]
     while True:
         page = await client.list_tools(cursor=cursors[-1])
-        tools += page.tools
+        # The library leaves out, with a warning, a tool whose headers the protocol forbids.
+        kept = {tool.name for tool in page.tools}
+        for tool in (page.meta or {})[messages.LISTED]:
+            name = tool.get("name") if isinstance(tool, dict) else None
+            if not isinstance(name, str) or name in kept:
+                tools.append(tool)
         if not page.next_cursor:
             return tools
         if page.next_cursor in cursors:

@@ -7,19 +7,23 @@ from mcp import MCPError
 from mcp_types import CONNECTION_CLOSED, INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR
 
 from rayagent.core.results import ToolResult
+from rayagent.mcp.headers import NoHeaders
+from rayagent.mcp.results import as_text
 from rayagent.mcp.server import Server
+from rayagent.mcp.transports import NotSent
 from rayagent.tools.text import shorten
 from rayagent.tools.uncertainty import failure_is_uncertain
 
 # The library makes up the last two for an answer that it cannot read.
 _IN_DOUBT = (CONNECTION_CLOSED, INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR)
+_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, NotSent)
 
 
 def of_call(server: Server, error: Exception, statuses: list[int]) -> ToolResult:
     # Later responses are to other requests, such as an attempt to resume the stream.
     status = statuses[0] if statuses else 0
     reason = _reason(server, error, status)
-    if not status and isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
+    if not status and isinstance(error.__cause__, _NEVER_SENT):
         text = f"The tool did not run. The {server} cannot be reached. {reason}"
         return ToolResult(text, "error")
     if status >= 400:
@@ -46,7 +50,11 @@ def of_opening(
 
 
 def _reason(server: Server, error: Exception, status: int) -> str:
+    if isinstance(cause := error.__cause__ or error, NoHeaders | NotSent):
+        return str(cause)
     message = error.message if isinstance(error, MCPError) else f"{type(error).__name__}: {error}"
+    if isinstance(error, MCPError) and error.data not in (None, "", {}):
+        message = f"{message.rstrip('.')}: {as_text(error.data)}"  # Often the only explanation.
     if isinstance(error.__cause__, httpx2.ConnectError):
         message = f"{message}: {error.__cause__}"
     # Redacted first, because half of a secret would not be recognized.

@@ -21,18 +21,14 @@ async def connect(server: Server) -> Connection:
     return await _current[server].opened()
 
 
-async def list_tools(server: Server) -> list[dict[str, Any]]:
+async def list_tools(server: Server) -> list[Any]:
     """On a connection that is closed again: the process that defines tools seldom calls them."""
     connection = Connection(server)
     try:
         await connection.opened()
     finally:
         await connection.retire()
-    wanted = {"name", "description", "input_schema", "annotations"}
-    return [
-        tool.model_dump(mode="json", by_alias=True, exclude_none=True, include=wanted)
-        for tool in connection.tools
-    ]
+    return connection.tools
 
 
 async def disconnect() -> None:

@@ -7,16 +7,23 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import parse_qsl, quote_plus, unquote, urlsplit
 
 from rayagent.errors import ConfigError
+from rayagent.mcp.headers import VALID_VALUE, Headers, HeaderSource, ValueFunctions, source_of
 
 Pairs = tuple[tuple[str, str], ...]
 
 _SHORTEST_SECRET = 8
 """Shorter values, such as "1" or "true", are settings, and occur in any text."""
 _URL = re.compile(r"https?://[^\s/?#]+\S*")
-_HEADER_VALUE = re.compile(r"([!-~]([ -~]*[!-~])?)?")
+_CREDENTIAL_WORD = re.compile(
+    "auth|bearer|cert|cookie|cred|dsn|hook|jwt|key|licen[cs]e|login|mnemonic|pass|phrase|private|pw"
+    "|salt|secret|seed|session|sign|token|(?<![a-z])(code|otp|pat|pin|sid|sk)(?![a-z])",
+    re.IGNORECASE,
+)
+_PLAIN_WORD = re.compile(r"[A-Z]?[a-z]{0,13}|[A-Z]{1,14}|[0-9]{1,5}|[a-z][0-9]")
 
 
 class Unreachable(Exception):
@@ -33,25 +40,30 @@ class Server:
     url: str
     headers: Pairs
     connect_timeout: float
+    header_source: HeaderSource | None = None
+    """Adds to `headers`."""
 
     def __repr__(self) -> str:
         # Arguments, and the rest of a URL, often hold credentials.
         host = urlsplit(self.url).netloc.rpartition("@")[2]
         return f"MCP server {host or Path(self.command[0]).name!r}"
 
-    def redact(self, text: str) -> str:
+    def redact(self, text: str, *, settings_too: bool = False) -> str:
         """Servers quote the credentials that they refuse."""
-        secrets = {each for each in self._secrets() if len(each) >= _SHORTEST_SECRET}
+        secrets = {each for each in self._secrets(settings_too) if len(each) >= _SHORTEST_SECRET}
         for secret in sorted(secrets, key=lambda each: (-len(each), each)):
             text = text.replace(secret, "[redacted]")
         return text
 
-    def _secrets(self) -> Iterator[str]:
+    def _secrets(self, settings_too: bool) -> Iterator[str]:
         url = urlsplit(self.url)
         yield from (url.query, url.password or "", unquote(url.password or ""))
-        for _, value in (*self.env, *self.headers, *parse_qsl(url.query)):
+        env = [value for name, value in self.env if settings_too or not _is_setting(name, value)]
+        headers = [value for _, value in self.headers]
+        headers += self.header_source.returned if self.header_source else ()
+        for value in (*env, *headers, *(value for _, value in parse_qsl(url.query))):
             yield from (value, json.dumps(value)[1:-1], quote_plus(value), *value.splitlines())
-        for _, value in self.headers:
+        for value in headers:
             yield value.partition(" ")[2]  # What follows "Bearer".
 
 
@@ -60,7 +72,7 @@ def locate(
     env: Mapping[str, str] | None,
     cwd: str | os.PathLike[str] | None,
     url: str | None,
-    headers: Mapping[str, str] | None,
+    headers: Headers | None,
     connect_timeout: float,
 ) -> Server:
     """A server from what the user gave. No error quotes a value."""
@@ -76,20 +88,42 @@ def locate(
         raise ConfigError("url= must look like https://host/mcp or http://host:8000/mcp.")
     if not (isinstance(connect_timeout, int | float) and 0 < connect_timeout < math.inf):
         raise ConfigError(f"connect_timeout= must be seconds above zero, not {connect_timeout!r}.")
+    fixed, header_source = _split(headers)
     server = Server(
         command=tuple(os.fspath(word) for word in command or ()),
         env=_pairs("env", env),
         cwd=os.fspath(cwd) if cwd else None,
         url=url or "",
-        headers=_pairs("headers", headers),
+        headers=_pairs("headers", fixed),
         connect_timeout=connect_timeout,
+        header_source=header_source,
     )
     for name, value in server.headers:
-        if not _HEADER_VALUE.fullmatch(value):
+        if not VALID_VALUE.fullmatch(value):
             raise ConfigError(
                 f"headers[{name!r}] must be one line of ASCII with no space around it. Strip it."
             )
     return server
+
+
+def _is_setting(name: str, value: str) -> bool:
+    """Whether a variable is plainly no secret, as a region or a folder. In doubt it is one."""
+    if _CREDENTIAL_WORD.search(name):
+        return False
+    return (value.startswith("/") and os.access(value, os.F_OK)) or (
+        all(map(_PLAIN_WORD.fullmatch, re.split(r"[ _./:,-]", value)))
+        and sum(map(str.isdigit, value)) < _SHORTEST_SECRET
+        and not _CREDENTIAL_WORD.search(value)
+    )
+
+
+def _split(headers: Headers | None) -> tuple[Mapping[str, Any] | None, HeaderSource | None]:
+    """The headers that never change, and the source of the others."""
+    if not isinstance(headers, Mapping):
+        return (None, source_of(headers)) if callable(headers) else (headers, None)
+    fixed = {name: value for name, value in headers.items() if not callable(value)}
+    functions = tuple((name, value) for name, value in sorted(headers.items()) if callable(value))
+    return fixed, source_of(ValueFunctions(functions)) if functions else None
 
 
 def _is_command(command: object) -> bool:

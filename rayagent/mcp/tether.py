@@ -1,7 +1,7 @@
 """A script that becomes a stdio server, and leaves a watcher to end it with its client.
 
 A worker that is killed cannot stop its servers, and not every server exits when its input closes.
-The `mcp` package starts this in a new process group, which then holds all that the server starts.
+This is started in a new process group, which then holds all that the server starts.
 """
 
 import os

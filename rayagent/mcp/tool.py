@@ -2,13 +2,15 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 
 from rayagent.core.digests import digest
 from rayagent.core.replies import ToolSchema
 from rayagent.core.results import ToolResult, ToolSpec
 from rayagent.errors import ConfigError
-from rayagent.mcp import bridge, schemas
+from rayagent.mcp import bridge, results, schemas
 from rayagent.mcp.server import Server, Unreachable
 from rayagent.tools.context import ToolContext
 from rayagent.tools.definition import Tool
@@ -21,13 +23,20 @@ class MCPTool(Tool[..., Any]):
     """Plain data, so equal definitions pickle alike. Its connection belongs to the process."""
 
     def __init__(
-        self, server: Server, remote_name: str, schema: Schema, **options: Unpack[ToolOptions]
+        self,
+        server: Server,
+        remote_name: str,
+        schema: Schema,
+        signed_schema: Schema,
+        **options: Unpack[ToolOptions],
     ) -> None:
         self.server = server
         self.remote_name = remote_name
-        self.input_schema = schema
-        self.outline = schemas.outline(schema)
+        self.input_schema = schemas.repaired(schema)
+        self.outline = schemas.outline(self.input_schema)
         super().__init__(_runs_elsewhere, **options)
+        signature = digest(remote_name, signed_schema, self.effect)[:16]
+        self.spec = replace(self.spec, signature=signature)
 
     def violations(self, arguments: dict[str, Any]) -> list[str]:
         return schemas.violations(self.input_schema, arguments)
@@ -47,7 +56,7 @@ class MCPTool(Tool[..., Any]):
             arguments,
             key=context.idempotency_key,
             report=context.progress,
-            trim=self.trim,
+            convert=partial(results.convert, self.server, trim=self.trim, failures=self.failures),
         )
         return await asyncio.wrap_future(bridge.submit(call))
 
@@ -59,7 +68,7 @@ class MCPTool(Tool[..., Any]):
             final=self.final,
             place=self.place,
             background_after=self.background_after,
-            signature=digest(self.remote_name, self.input_schema, self.effect)[:16],
+            signature="",  # `__init__` sets it, so that the tool need not keep a second schema.
         )
 
     def _mistakes(self) -> Iterator[str]:

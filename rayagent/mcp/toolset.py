@@ -1,5 +1,6 @@
 """`mcp_tools`: which of a server's tools an agent gets, under what names and with what effects."""
 
+import logging
 import os
 import re
 from collections import Counter
@@ -11,10 +12,13 @@ from rayagent.core.digests import digest
 from rayagent.core.results import Effect
 from rayagent.errors import ConfigError
 from rayagent.mcp import bridge, listing
+from rayagent.mcp.headers import Headers
 from rayagent.mcp.server import locate
 from rayagent.mcp.tool import MCPTool
 from rayagent.tools.definition import Tool
 from rayagent.tools.options import ToolOptions
+
+logger = logging.getLogger(__name__)
 
 _LONGEST_NAME = 64
 
@@ -25,7 +29,7 @@ def mcp_tools(
     env: Mapping[str, str] | None = None,
     cwd: str | os.PathLike[str] | None = None,
     url: str | None = None,
-    headers: Mapping[str, str] | None = None,
+    headers: Headers | None = None,
     only: Collection[str] | None = None,
     prefix: str = "",
     options: Mapping[str, ToolOptions] | None = None,
@@ -39,6 +43,8 @@ def mcp_tools(
     Args:
         command: Starts a stdio server, with `env` and in `cwd`.
         url: A streamable HTTP server, called with `headers`.
+        headers: A dict, or for tokens that expire a sync or async function that returns one. A
+            value in the dict may be such a function too. It is called again after a 401.
         only: The tools to offer, by their names on the server. The default is all.
         prefix: Goes before each name that the model sees.
         options: Options of `@tool` for single tools, by their names on the server.
@@ -52,7 +58,13 @@ def mcp_tools(
     server = locate(command, env, cwd, url, headers, connect_timeout)
     options = options or {}
     _check_choices(only, prefix, options, trust_hints)
-    listed = listing.load(server, Path(pin) if pin else None)
+    listed, unusable = listing.load(server, Path(pin) if pin else None)
+    for name, reason in unusable.items():
+        problem = f"The tool {name!r} of the {server} cannot be used: {reason}."
+        if name in (only or ()) or name in options:
+            raise ConfigError(f"{problem} Correct the server, or leave the tool out.")
+        if only is None:
+            logger.warning("%s It is left out.", problem)
     if unknown := sorted({*(only or ()), *options} - listed.keys()):
         raise ConfigError(
             f"The {server} has no tool {', '.join(map(repr, unknown))}. "
@@ -68,7 +80,11 @@ def mcp_tools(
             if trust_hints:
                 given["effect"] = _hinted_effect(about.get("annotations", {}))
             chosen = given | defaults | options.get(remote_name, {})
-            tools.append(MCPTool(server, remote_name, about["inputSchema"], **chosen))
+            schema = about["inputSchema"]
+            # Waiting approvals hold a digest of the schema with no value of `env` in it. Any
+            # other form would void them. A pin's schema is digested as it stands.
+            signed = schema if pin else listing.redacted(server, schema, settings_too=True)
+            tools.append(MCPTool(server, remote_name, schema, signed, **chosen))
     return tools
 
 

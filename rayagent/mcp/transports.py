@@ -1,21 +1,30 @@
-"""The two ways to reach a server: a child process, and streamable HTTP."""
+"""The two ways to reach a server: a child process, and streamable HTTP.
 
-import asyncio
+Both put what the server sends through `messages.read` before the library sees it.
+"""
+
+import json
 import logging
 import os
+import signal
 import sys
-import threading
 from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
+import anyio
 import httpx2
-from mcp.client.stdio import StdioServerParameters, stdio_client
+from anyio.abc import ByteReceiveStream, Process
+from anyio.streams.buffered import BufferedByteReceiveStream
+from mcp.client.stdio import get_default_environment
 from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.message import SessionMessage
+from mcp_types import jsonrpc_message_adapter
 
-from rayagent.mcp import tether
+from rayagent.mcp import messages, tether
+from rayagent.mcp.headers import NoHeaders
 from rayagent.mcp.server import Server
 from rayagent.tools.output import MAX_OUTPUT_BYTES
 from rayagent.tools.text import shorten
@@ -25,53 +34,192 @@ logger = logging.getLogger(__name__)
 statuses: ContextVar[list[int]] = ContextVar("statuses")
 """Of the HTTP responses that this task caused. The library reports a 401 and a 502 alike."""
 
+_MAX_EVENT_BYTES = 2 * MAX_OUTPUT_BYTES  # A result comes as text and as structure.
+_EXIT_TIMEOUT = 3.0
+_CLOSED = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
+_SET_BY_THE_PROTOCOL = ("accept", "content-type")
+
+
+class NotSent(httpx2.RequestError):
+    """The library fails one request over this type, and the whole connection over any other."""
+
 
 @asynccontextmanager
 async def stdio(server: Server, last_words: deque[str]) -> AsyncIterator[Any]:
-    parameters = StdioServerParameters(
-        command=sys.executable,
-        args=["-I", "-S", tether.__file__, *server.command],
-        env=dict(server.env),
-        cwd=server.cwd,
-    )
-    reading, writing = os.pipe()
-    listener = threading.Thread(target=_listen, args=(server, reading, last_words), daemon=True)
-    listener.start()
-    try:
-        with os.fdopen(writing, "w") as errors:
-            async with stdio_client(parameters, errors) as streams:
-                yield streams
-    finally:
-        await asyncio.to_thread(listener.join, 1)
+    """The library's own transport drops a line that it cannot read, and its caller waits on."""
+    to_client, incoming = anyio.create_memory_object_stream[SessionMessage]()
+    outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
+    errors_ended = anyio.Event()
+
+    def log(line: str) -> None:
+        if said := shorten(server.redact(line).strip(), 500):
+            logger.info("The %s says: %s", server, said)
+            last_words.append(said)
+
+    async def read_errors() -> None:
+        async for line in _lines(process.stderr):
+            log(line)
+        errors_ended.set()
+
+    async def read_output() -> None:
+        with to_client:
+            async for line in _lines(process.stdout):
+                try:
+                    plain = json.loads(messages.read(line) or "null")
+                    message = SessionMessage(jsonrpc_message_adapter.validate_python(plain))
+                except ValueError:
+                    log(line)
+                    continue
+                # Reading goes on after the client has left, or a full pipe would stall the server.
+                with suppress(*_CLOSED):
+                    await to_client.send(message)
+
+    async def write_input() -> None:
+        assert process.stdin
+        # Closing `to_client` fails the requests that wait for an answer.
+        with from_client, suppress(*_CLOSED), to_client:
+            async for each in from_client:
+                line = each.message.model_dump_json(by_alias=True, exclude_unset=True)
+                await process.stdin.send(f"{line}\n".encode())
+
+    with to_client, incoming, outgoing, from_client:
+        process = await anyio.open_process(
+            [sys.executable, "-I", "-S", tether.__file__, *server.command],
+            env=get_default_environment() | dict(server.env),
+            cwd=server.cwd,
+            start_new_session=True,
+        )
+        async with process, anyio.create_task_group() as tasks:
+            for task in (read_errors, read_output, write_input):
+                tasks.start_soon(task)
+            try:
+                yield incoming, outgoing
+            finally:
+                incoming.close()
+                await _stop(process, errors_ended)
+                tasks.cancel_scope.cancel()
 
 
 @asynccontextmanager
 async def http(server: Server) -> AsyncIterator[Any]:
-    client = httpx2.AsyncClient(
-        headers=server.headers,
-        # A call may be silent for as long as its tool's timeout allows.
-        timeout=httpx2.Timeout(None, connect=server.connect_timeout),
-        limits=httpx2.Limits(max_connections=None),
-        event_hooks={"response": [_note_status]},
-    )
+    client = _HTTPClient(server)
     transport = streamable_http_client(
         server.url,
         http_client=client,
-        max_sse_event_size=2 * MAX_OUTPUT_BYTES,  # A result comes as text and as structure.
+        max_sse_event_size=None,  # `_Events` has applied the limit.
         keep_open_on_network_error=True,  # Or one failed call would take its neighbours along.
     )
     async with client, transport as streams:
         yield streams
 
 
-def _listen(server: Server, descriptor: int, last_words: deque[str]) -> None:
-    with os.fdopen(descriptor, errors="replace") as errors:
-        for line in errors:
-            if said := shorten(server.redact(line).strip(), 500):
-                logger.info("The %s says: %s", server, said)
-                last_words.append(said)
+async def _lines(stream: ByteReceiveStream | None) -> AsyncIterator[str]:
+    assert stream
+    buffered = BufferedByteReceiveStream(stream)
+    with suppress(anyio.IncompleteRead, *_CLOSED):
+        while True:
+            line = await buffered.receive_until(b"\n", sys.maxsize)
+            yield line.decode("utf-8-sig", "replace")
+    yield buffered.buffer.decode("utf-8-sig", "replace")
 
 
-async def _note_status(response: httpx2.Response) -> None:
-    if not response.is_redirect:
-        statuses.get([]).append(response.status_code)
+async def _stop(process: Process, errors_ended: anyio.Event) -> None:
+    """Closing its input tells the server to end, and has `tether` end it otherwise."""
+    assert process.stdin
+    with anyio.move_on_after(_EXIT_TIMEOUT, shield=True):
+        with suppress(*_CLOSED):
+            await process.stdin.aclose()
+        await process.wait()
+        await errors_ended.wait()
+    if process.returncode is None:  # A pipe with unsent bytes does not close.
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+class _HTTPClient(httpx2.AsyncClient):
+    def __init__(self, server: Server) -> None:
+        super().__init__(
+            headers=server.headers,
+            # A call may be silent for as long as its tool's timeout allows.
+            timeout=httpx2.Timeout(None, connect=server.connect_timeout),
+            limits=httpx2.Limits(max_connections=None),
+        )
+        self._server = server
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        response = await self._send_authorized(request, options)
+        if not response.is_redirect:
+            statuses.get([]).append(response.status_code)
+        return await _corrected(request, response) if response.is_success else response
+
+    async def _send_authorized(
+        self, request: httpx2.Request, options: dict[str, Any]
+    ) -> httpx2.Response:
+        if not (source := self._server.header_source):
+            return await super().send(request, **options)
+        timeout = self._server.connect_timeout
+        try:
+            headers = await source.get(timeout)
+            response = await super().send(_with_headers(request, headers), **options)
+            # A handshake goes on to another request after a 401, but has had its renewal.
+            if response.status_code != 401 or statuses.get([])[-1:] == [401]:
+                return response
+            await response.aclose()
+            # The 401 shows that the request did not run, so even a write may be sent again.
+            headers = await source.get(timeout, refused=headers)
+            return await super().send(_with_headers(request, headers), **options)
+        except NoHeaders as error:
+            raise NotSent(str(error)) from None
+
+
+class _Events(httpx2.AsyncByteStream):
+    """A stream of server-sent events, with each message corrected and any other data left out."""
+
+    def __init__(self, response: httpx2.Response, request_id: int | str | None) -> None:
+        self._response = response
+        self._request_id = request_id
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for event in httpx2.EventSource(self._response, _MAX_EVENT_BYTES):
+            # The library needs these two to resume a broken stream.
+            fields = {"id": event.id or None, "retry": event.retry}
+            fields["data"] = messages.read(event.data, self._request_id) or ""
+            lines = (f"{name}: {value}\n" for name, value in fields.items() if value is not None)
+            yield f"{''.join(lines)}\n".encode()
+
+    async def aclose(self) -> None:
+        await self._response.aclose()
+
+
+def _with_headers(request: httpx2.Request, headers: dict[str, str]) -> httpx2.Request:
+    merged = request.headers.copy()
+    merged.update({k: v for k, v in headers.items() if k.lower() not in _SET_BY_THE_PROTOCOL})
+    return httpx2.Request(
+        request.method,
+        request.url,
+        headers=merged,
+        content=request.read(),
+        extensions=request.extensions,
+    )
+
+
+async def _corrected(request: httpx2.Request, response: httpx2.Response) -> httpx2.Response:
+    sent = json.loads(request.read() or "{}")
+    request_id = sent.get("id") if "method" in sent else None
+    headers = response.headers.copy()
+    for name in ("content-encoding", "content-length"):
+        headers.pop(name, None)
+    if headers.get("content-type", "").lower().startswith("text/event-stream"):
+        headers["content-type"] = "text/event-stream"
+        events = _Events(response, request_id)
+        return httpx2.Response(200, headers=headers, stream=events, request=response.request)
+    if request_id is None:
+        return response
+    try:
+        body = await response.aread()
+    finally:
+        await response.aclose()
+    if not (message := messages.read(body.decode("utf-8-sig", "replace"), request_id)):
+        return response
+    headers["content-type"] = "application/json"
+    return httpx2.Response(200, headers=headers, text=message, request=response.request)

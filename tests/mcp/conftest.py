@@ -1,7 +1,7 @@
 import pytest
 
 from rayagent.mcp import disconnect
-from tests.mcp.support import Shop
+from tests.mcp.support import OddServer, Shop
 from tests.turns.conftest import start  # noqa: F401
 
 
@@ -19,5 +19,13 @@ async def shop(request, shops):
     shop = shops[request.param]
     await shop.open()
     yield shop
-    for name in ("ledger", "legacy", "status"):
+    for name in ("ledger", "legacy", "status", "token", "next-token"):
         (shop.folder / name).unlink(missing_ok=True)
+
+
+@pytest.fixture(params=["stdio", "json", "events"])
+def odd(request, tmp_path):
+    server = OddServer(tmp_path, request.param)
+    yield server
+    disconnect()
+    server.close()

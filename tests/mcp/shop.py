@@ -3,7 +3,8 @@
     python shop.py FOLDER [PORT]
 
 Files in the folder steer it. With `legacy` it speaks only the protocol with sessions, and with
-`status` it answers every HTTP call of a tool with the status in that file.
+`status` it answers every HTTP call of a tool with the status in that file. With `token` it accepts
+only that bearer token, and `next-token` takes its place just as a call of a tool arrives.
 """
 
 import asyncio
@@ -103,8 +104,14 @@ async def freeze() -> str:
 
 def behind_a_gateway(app):
     async def gateway(scope, receive, send):
-        method = dict(scope.get("headers", ())).get(b"mcp-method")
-        if method == b"server/discover" and (FOLDER / "legacy").exists():
+        headers = dict(scope.get("headers", ()))
+        method, token = headers.get(b"mcp-method"), FOLDER / "token"
+        if method == b"tools/call" and (FOLDER / "next-token").exists():
+            (FOLDER / "next-token").replace(token)
+        if token.exists() and headers.get(b"authorization") != b"Bearer " + token.read_bytes():
+            note("refused", (method or b"").decode())
+            await Response(status_code=401)(scope, receive, send)
+        elif method == b"server/discover" and (FOLDER / "legacy").exists():
             await Response(status_code=400)(scope, receive, send)
         elif method == b"tools/call" and (FOLDER / "status").exists():
             note("gateway", "")

@@ -1,14 +1,17 @@
-"""The shop server on either transport, and the means to kill it."""
+"""The test servers on each transport, and the means to kill them."""
 
+import json
 import os
 import signal
 import socket
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 from rayagent.mcp import mcp_tools
 from tests.cluster.conftest import is_gone
+from tests.mcp import odd
 from tests.support.bank import Ledger
 from tests.support.waiting import free_port, until
 
@@ -50,3 +53,28 @@ class Shop:
         assert self._process.poll() is None
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self._port)) == 0
+
+
+class OddServer:
+    def __init__(self, folder, transport):
+        self.folder, self.transport, self.ledger = folder, transport, Ledger(folder)
+        self.address = {"command": [sys.executable, "-I", odd.__file__, folder]}
+        self._http = None
+        if transport != "stdio":
+            self._http = odd.http_server(folder, transport)
+            threading.Thread(target=self._http.serve_forever, args=[0.01]).start()
+            self.address = {"url": f"http://127.0.0.1:{self._http.server_port}/mcp"}
+
+    def tools(self, answers=(), listed=None, **choices):
+        """`answers` holds the text to answer with, by method or by tool."""
+        answers = dict(answers)
+        if listed is None:
+            listed = [{"name": name, "inputSchema": {"type": "object"}} for name in answers]
+        plan = {"tools/list": odd.result({"tools": listed}), **answers}
+        (self.folder / "plan.json").write_text(json.dumps(plan))
+        return mcp_tools(**self.address, **choices)
+
+    def close(self):
+        if self._http:
+            self._http.shutdown()
+            self._http.server_close()

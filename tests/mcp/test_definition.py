@@ -73,6 +73,12 @@ def test_names_become_ones_that_providers_accept_and_stay_apart(define):
     [
         ({"type": "object"}, {"any": "1"}, {"any": "1"}),
         ({"properties": {"n": {"type": ["integer", "null"]}}}, {"n": "1"}, {"n": 1}),
+        ({"properties": {"n": INTEGER}}, {"n": None}, {}),
+        (
+            {"properties": {"n": {"type": ["integer", "null"]}}, "required": ["n"]},
+            {"n": ""},
+            {"n": None},
+        ),
         ({"properties": {"n": True}}, {"n": [{}]}, {"n": [{}]}),
         ({"properties": {"n": False}}, {"n": 1}, "does not allow 1"),
         ({"properties": {"n": {"default": 1}}}, {}, {}),
@@ -114,6 +120,48 @@ def test_arguments_are_judged_by_the_servers_own_schema(define, schema, given, e
     offered = tool.spec.schema.parameters
     assert offered["type"] == "object" and "properties" in offered
     assert offered.keys().isdisjoint({"oneOf", "$ref", "$schema"})
+
+
+def test_alternatives_at_the_top_keep_their_meaning(define):
+    def branch(kind, target, **about):
+        properties = {"by": {"const": kind}, "target": target, "why": {"type": "string"}}
+        return {"properties": properties, "required": ["by", "target"], **about}
+
+    number, name = INTEGER | {"description": "Its number."}, {"type": "string"}
+    schema = {
+        "description": "What to find.",
+        "oneOf": [{"$ref": "#/$defs/Id"}, branch("name", name, description="Slower.")],
+        "$defs": {"Id": branch("id", number, title="Exact")},
+    }
+    (tool,) = define({"a": schema})
+
+    assert tool.spec.schema.parameters["description"].splitlines() == [
+        "What to find.",
+        "The arguments must fit exactly one of these:",
+        '- Exact: by = "id", target, why (optional)',
+        '- by = "name", target, why (optional): Slower.',
+    ]
+    assert tool.spec.schema.parameters["properties"] == {
+        "by": {"anyOf": [{"const": "id"}, {"const": "name"}]},
+        "target": {"anyOf": [number, name]},
+        "why": {"type": "string"},
+    }
+    for given in ({"by": "id", "target": 7}, {"by": "name", "target": "7"}):
+        assert check_arguments(tool, json.dumps(given)).arguments == given
+
+
+def test_parts_at_the_top_are_joined(define):
+    base = {"properties": {"n": INTEGER | {"description": "How many."}}, "required": ["n"]}
+    more = {"properties": {"n": {"minimum": 1}, "m": INTEGER}, "required": ["m"]}
+    parts = {
+        "base": base,
+        "all": {"allOf": [{"$ref": "#/parts/base"}, more, {"$ref": "#/parts/all"}]},
+    }
+    (tool,) = define({"a": {"$ref": "#/parts/all", "parts": parts}})
+
+    offered = tool.spec.schema.parameters
+    assert offered["required"] == ["n", "m"]
+    assert offered["properties"] == {"n": base["properties"]["n"] | {"minimum": 1}, "m": INTEGER}
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""An MCP write on a real Ray, with its session's actor killed."""
+"""MCP writes on a real Ray: with the session's actor killed, and with a token that expires."""
 
 import pytest
 
@@ -29,4 +29,20 @@ async def test_a_write_outlives_its_actor_and_runs_once(
             assert await outcomes(session) == ["ok"]
 
     assert scripted.requests[-1].messages[-1]["content"] == "receipt for a"
+    assert len(shop.ledger.lines("refund")) == 1
+
+
+@pytest.mark.parametrize("shop", ["http"], indirect=True)
+async def test_a_worker_renews_its_own_token(shared_ray, shop, tmp_path):
+    token = shop.folder / "token"
+    token.write_text("first-5f2a9c71")
+    (shop.folder / "next-token").write_text("second-5f2a9c71")
+    tools = shop.tools(headers=lambda: {"Authorization": f"Bearer {token.read_text()}"})
+    with ScriptedModel(call("refund", key="a"), "Done.") as scripted:
+        agent = Agent("desk", model=scripted.model(), tools=tools)
+        async with Runtime(agent, store=tmp_path, scaling=Scaling(spare_actors=0)) as runtime:
+            await (await runtime.session("desk", "one").send("Refund it.")).wait()
+
+    assert scripted.requests[-1].messages[-1]["content"] == "receipt for a"
+    assert [line["key"] for line in shop.ledger.lines("refused")] == ["tools/call"]
     assert len(shop.ledger.lines("refund")) == 1

@@ -16,7 +16,7 @@ from tests.support.bank import Ledger
 from tests.support.waiting import until
 
 PAGE = (Path(__file__).parents[2] / "docs" / "mcp.md").read_text()
-(EXAMPLE,) = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+EXAMPLE = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)[0]
 
 
 def launch(folder, program, scripted):

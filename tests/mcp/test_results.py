@@ -1,12 +1,14 @@
-"""The rarer kinds of content."""
+"""The rarer kinds of content, what counts as a failure, and what counts as a secret."""
+
+from pathlib import Path
 
 import pytest
-from mcp_types import CallToolResult
 
 from rayagent.mcp.results import convert
 from rayagent.mcp.server import locate
 
 SERVER = locate(["unused"], None, None, None, None, 1)
+NO_VIDEO = "[video content, which cannot be shown]"
 
 
 def text(words):
@@ -32,14 +34,65 @@ def text(words):
             None,
             "[image/svg+xml content, which cannot be shown]",
         ),
+        ([{"type": "resource_link", "uri": "x:a", "title": "Plan"}], None, "[x:a](x:a): Plan"),
+        ([{"type": "resource", "resource": {"text": "Hi."}}], None, "Hi."),
+        ([{"type": "video", "data": "AAAA", "mimeType": None}], None, NO_VIDEO),
+        ([{"type": "image"}, text("Kept.")], None, '{"type":"image"}\nKept.'),
+        ([text({"n": 1}), None, "Plain."], None, '{"n":1}\nPlain.'),
+        ([{"id": 1}, {"id": 2}], None, '[{"id":1},{"id":2}]'),
+        (text("Alone."), None, "Alone."),
+        (None, 0, "0"),
     ],
 )
 def test_content_becomes_text(content, structure, expected):
-    answer = CallToolResult.model_validate({"content": content, "structuredContent": structure})
-    result = convert(SERVER, answer, trim=False)
+    answer = {"content": content, "structuredContent": structure}
+    result = convert(SERVER, answer, trim=False, failures="guessed")
     assert (result.text, result.status, result.images) == (expected, "ok", ())
 
 
 def test_a_failure_without_words_is_still_a_failure():
-    result = convert(SERVER, CallToolResult(content=[], is_error=True), trim=False)
+    result = convert(SERVER, {"content": [], "isError": True}, trim=False, failures="guessed")
     assert (result.text, result.status) == ("The tool failed.", "error")
+
+
+@pytest.mark.parametrize(
+    ("words", "flag", "guessed", "raised"),
+    [
+        ("Error: no such order", None, "error", "ok"),
+        ('{"ok": false, "error": "The bank timed out."}', False, "uncertain", "ok"),
+        ("No such order.", True, "error", "error"),
+        ("No such order.", "true", "error", "error"),
+        ("The bank timed out.", 1, "uncertain", "uncertain"),
+        ("Sent.", "false", "ok", "ok"),
+        ("3 passed. test_retry saw an error: ReadTimeout, request timed out", None, "ok", "ok"),
+        ("Failed payment on order 3 was refunded.", None, "ok", "ok"),
+        ('{"error": 0.03, "slope": 2}', None, "ok", "ok"),
+    ],
+)
+def test_only_a_result_that_reports_its_own_failure_is_one(words, flag, guessed, raised):
+    answer = {"content": [text(words)], "isError": flag}
+    results = [convert(SERVER, answer, False, failures) for failures in ("guessed", "raised")]
+    assert [(each.text, each.status) for each in results] == [(words, guessed), (words, raised)]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_secret"),
+    [
+        ("NODE_ENV", "production", False),
+        ("AWS_REGION", "eu-west-1", False),
+        ("TZ", "Europe/Amsterdam", False),
+        ("API_URL", "https://api.example.com/v2", False),
+        ("ROOT", str(Path(__file__).parent), False),
+        ("DB_PASSWORD", "production", True),
+        ("GITHUB_PAT", "plain-words", True),
+        ("UPSTREAM", "sk-only-words", True),
+        ("UPSTREAM", "f3a9c71e05d2", True),
+        ("UPSTREAM", "/Zk3x9Qw/ab71Lm", True),
+        ("CARD", "4111-1111-1111-1111", True),
+        ("DATABASE_URL", "postgres://shop:hunter@db/orders", True),
+    ],
+)
+def test_a_variable_is_a_secret_unless_it_is_plainly_a_setting(name, value, is_secret):
+    server = locate(["unused"], {name: value}, None, None, None, 1)
+    result = convert(server, {"content": [text(f"Using {value}.")]}, False, "guessed")
+    assert result.text == f"Using {'[redacted]' if is_secret else value}."
