@@ -12,11 +12,16 @@ from typing import Any, get_args, get_type_hints
 
 from pydantic import BaseModel
 
+from rayagent.tools.context import ToolContext
+
 # A dataclass from a script is pickled whole. Left alone, its "no default" marker would arrive as
 # a new object, which pydantic takes for a default.
 copyreg.pickle(
     type(dataclasses.MISSING), lambda _: (pkgutil.resolve_name, ("dataclasses:MISSING",))
 )
+
+# Linters move an import that only annotations use under TYPE_CHECKING, where it never runs.
+_ALWAYS_KNOWN = {"ToolContext": ToolContext, "rayagent": SimpleNamespace(ToolContext=ToolContext)}
 
 
 def resolve(annotation: Any, source: Callable[..., Any]) -> Any:
@@ -24,7 +29,7 @@ def resolve(annotation: Any, source: Callable[..., Any]) -> Any:
     if annotation is inspect.Parameter.empty:
         return Any
     holder = SimpleNamespace(__annotations__={"value": annotation})
-    module_names = getattr(source, "__globals__", {})
+    module_names = _ALWAYS_KNOWN | getattr(source, "__globals__", {})
     try:
         hints = get_type_hints(holder, module_names, _local_names(source), include_extras=True)
     except Exception as error:

@@ -17,6 +17,7 @@ from rayagent.core.replies import ToolSchema
 from rayagent.core.results import Effect, Place, ToolSpec
 from rayagent.errors import ConfigError
 from rayagent.tools import signatures
+from rayagent.tools.docstrings import read_prose
 from rayagent.tools.options import Approval, Failures, ToolOptions, option_mistakes
 from rayagent.tools.threads import is_async
 
@@ -72,7 +73,7 @@ class Tool(Generic[P, R]):
             listed = "".join(f"\n  - {mistake}" for mistake in mistakes)
             raise ConfigError(f"The tool {self.name!r} cannot be used:{listed}")
 
-        summary, notes = signatures.read_docstring(function)
+        summary, notes = read_prose(function, self.parameters)
         self.description = options.get("description") or summary
         self.spec = self._describe(notes)
 
@@ -104,19 +105,24 @@ class Tool(Generic[P, R]):
         return self.__qualname__ if self._is_importable() else super().__reduce_ex__(protocol)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "arguments_model"}
+        cached = ("arguments_model", "argument_types")
+        return {name: value for name, value in vars(self).items() if name not in cached}
 
     @cached_property
     def arguments_model(self) -> type[BaseModel]:
         return signatures.arguments_model(self.parameters)
+
+    @cached_property
+    def argument_types(self) -> dict[str, Any]:
+        return signatures.argument_types(self.arguments_model)
 
     def _describe(self, notes: dict[str, str]) -> ToolSpec:
         parameters = signatures.json_schema(self.arguments_model)
         # Taken before the notes go in, so that editing a docstring voids no approval.
         approved = json.dumps([parameters, self.effect, self.place], sort_keys=True)
         for name, schema in parameters["properties"].items():
-            if name in notes:
-                schema.setdefault("description", notes[name])
+            if texts := [each for each in (schema.get("description"), notes.get(name)) if each]:
+                schema["description"] = "\n".join(dict.fromkeys(texts))
         return ToolSpec(
             schema=ToolSchema(self.name, self.description, parameters),
             effect=self.effect,

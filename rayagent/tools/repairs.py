@@ -1,4 +1,4 @@
-"""Bringing a model's JSON into the one spelling that a schema asks for.
+"""Repairing the slips in a model's JSON, and leaving all else as it was written.
 
 This works on the JSON and not on validated values. The outcome is validated again where the tool
 runs, so it has to stay what the model sent: not a masked secret, or a validator's output.
@@ -6,6 +6,9 @@ runs, so it has to stay what the model sent: not a masked secret, or a validator
 
 import json
 import math
+import sys
+from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 from rayagent.core.text import valid_utf8
@@ -15,13 +18,24 @@ Schema = dict[str, Any]
 Path = tuple[str | int, ...]
 
 MAX_DEPTH = 64
+DECIMAL = "x-decimal"
+"""Marks the alternatives of a schema that stand for a `Decimal`."""
 _EXACT_FLOATS = 2**53
-_INTEGERS = range(-(2**63), 2**64)
+
+
+class _WrittenFloat(float):
+    """Remembers its digits, which a `Decimal` keeps and a float may not."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
 _JSON_TYPES = {
     type(None): "null",
     bool: "boolean",
     int: "integer",
     float: "number",
+    _WrittenFloat: "number",
     str: "string",
     list: "array",
     dict: "object",
@@ -31,7 +45,7 @@ _JSON_TYPES = {
 def parse(text: str) -> Any:
     """JSON's value, or ValueError. Faster parsers round large integers without a word."""
     try:
-        return json.loads(text, object_pairs_hook=_unambiguous)
+        return json.loads(text, object_pairs_hook=_unambiguous, parse_float=_WrittenFloat)
     except RecursionError:
         raise ValueError("nested too deeply") from None
 
@@ -41,6 +55,15 @@ def spell(path: Path) -> str:
     return f"`{shorten(''.join(steps).removeprefix('.'), 100)}`"
 
 
+def rewrite(value: Any, change: Callable[[Path, Any], Any], path: Path = ()) -> Any:
+    """A copy in which every part has been passed through `change`, the innermost first."""
+    if isinstance(value, dict):
+        value = {name: rewrite(each, change, (*path, name)) for name, each in value.items()}
+    elif isinstance(value, list):
+        value = [rewrite(each, change, (*path, index)) for index, each in enumerate(value)]
+    return change(path, value)
+
+
 class Repairer:
     """Notes each harmless slip that it repairs, and each problem that it cannot."""
 
@@ -48,6 +71,11 @@ class Repairer:
         self._definitions: dict[str, Schema] = root.get("$defs", {})
         self.repaired: list[Path] = []
         self.problems: list[str] = []
+        self.blanks: dict[Path, bool] = {}
+        """Nulls and blanks that only validation can judge, and whether each member is required."""
+        self.sets: set[Path] = set()
+        self.decimals: dict[Path, Any] = {}
+        """Each value of a `Decimal`, with a fraction as the text that was written."""
 
     def conform(self, value: Any, schema: Schema, path: Path = ()) -> Any:
         choices = self._choices(schema)
@@ -56,7 +84,7 @@ class Repairer:
         if flaw := _flaw(value, path):
             self.problems.append(f"{spell(path)} {flaw}")
             return None
-        if _is_whole(value) and any(c.get("type") in ("integer", "number") for c in choices):
+        if is_whole(value) and not _fitting(value, choices):
             value = int(value)
 
         fitting = _fitting(value, choices)
@@ -68,14 +96,25 @@ class Repairer:
             return self._conform_object(value, _only(fitting, value), path)
         elif isinstance(value, list):
             return self._conform_array(value, fitting[0] if len(fitting) == 1 else {}, path)
-        return value
+        elif all(DECIMAL in choice for choice in fitting):
+            return self._conform_decimal(value, path)
+        elif all(c.get("type") == "number" for c in fitting) and abs(value) > sys.float_info.max:
+            self.problems.append(f"{spell(path)} is too large a number")
+        return float(value) if isinstance(value, float) else value
+
+    def _conform_decimal(self, value: Any, path: Path) -> Any:
+        self.decimals[path] = getattr(value, "text", value)
+        if not isinstance(value, _WrittenFloat):
+            return value
+        # Hooks compare amounts, so a number stays one unless a float would change its value.
+        return float(value) if Decimal(repr(value)) == Decimal(value.text) else value.text
 
     def _unquote(self, text: str, choices: list[Schema], path: Path) -> Any:
         try:
             value = parse(text.lower() if text.lower() in ("true", "false") else text)
         except ValueError:
             return text
-        if not _fitting(int(value) if _is_whole(value) else value, choices):
+        if not _fitting(int(value) if is_whole(value) else value, choices):
             return text
         self.repaired.append(path)
         return value
@@ -84,11 +123,19 @@ class Repairer:
         known = schema.get("properties", {})
         # pydantic would drop a misspelt field of a nested model silently.
         others = schema.get("additionalProperties", "properties" not in schema)
-        conformed = {}
-        for name in sorted(value):
+        conformed: dict[str, Any] = {}
+        for name, member in value.items():
+            if name in known and _is_blank(member):
+                choices, required = self._choices(known[name]), name in schema.get("required", ())
+                may_be_absent = not required or bool(_fitting(None, choices))
+                if may_be_absent and not _fitting(member, choices):
+                    conformed |= {name: None} if required else {}
+                    continue
+                if may_be_absent:
+                    self.blanks[*path, name] = required
             if name in known or others is not False:
                 inner = known.get(name, others if isinstance(others, dict) else {})
-                conformed[name] = self.conform(value[name], inner, (*path, name))
+                conformed[name] = self.conform(member, inner, (*path, name))
             else:
                 expected = f"expected: {', '.join(known)}" if known else "none is expected"
                 self.problems.append(f"{spell((*path, name))} is unknown ({expected})")
@@ -96,11 +143,12 @@ class Repairer:
 
     def _conform_array(self, value: list[Any], schema: Schema, path: Path) -> list[Any]:
         leading, rest = schema.get("prefixItems", []), schema.get("items") or {}
-        items = [
+        if schema.get("uniqueItems"):
+            self.sets.add(path)
+        return [
             self.conform(item, leading[index] if index < len(leading) else rest, (*path, index))
             for index, item in enumerate(value)
         ]
-        return sorted(items, key=repr) if schema.get("uniqueItems") else items
 
     def _choices(self, schema: Schema) -> list[Schema]:
         """The alternatives that a schema allows, with references followed."""
@@ -125,15 +173,17 @@ def _flaw(value: Any, path: Path) -> str:
         return f"is nested more than {MAX_DEPTH} levels deep"
     if isinstance(value, float) and not math.isfinite(value):
         return "must be a finite number"
-    if isinstance(value, int) and value not in _INTEGERS:
-        return "is too large a number"
     texts = value if isinstance(value, dict) else [value] if isinstance(value, str) else []
     if any(valid_utf8(text) != text for text in texts):
         return "holds half of a surrogate pair"
     return ""
 
 
-def _is_whole(value: Any) -> bool:
+def _is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def is_whole(value: Any) -> bool:
     return isinstance(value, float) and value.is_integer() and abs(value) < _EXACT_FLOATS
 
 

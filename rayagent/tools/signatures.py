@@ -1,4 +1,4 @@
-"""From a function's signature and docstring to a schema and a validator."""
+"""From a function's signature to a schema and a validator."""
 
 import inspect
 import math
@@ -8,14 +8,14 @@ from functools import partial
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
-import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema, NoDefault
-from pydantic_core.core_schema import WithDefaultSchema
+from pydantic_core.core_schema import DecimalSchema, WithDefaultSchema
 
 from rayagent.tools.annotations import names_behind, resolve
 from rayagent.tools.context import ToolContext
+from rayagent.tools.repairs import DECIMAL
 
 _EMPTY = inspect.Parameter.empty
 
@@ -79,15 +79,6 @@ def asks_for_context(parameter: inspect.Parameter) -> bool:
     return parameter.name == "ctx" or "ToolContext" in str(parameter.annotation)
 
 
-def read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
-    """The description of the function, and of each parameter that has one."""
-    docstring = docstring_parser.parse(inspect.getdoc(source_of(function)) or "")
-    description = (docstring.description or "").strip()
-    if docstring.returns and docstring.returns.description:
-        description = f"{description}\n\nReturns: {docstring.returns.description}".strip()
-    return description, {p.arg_name: p.description for p in docstring.params if p.description}
-
-
 def arguments_model(parameters: Iterable[Parameter]) -> type[BaseModel]:
     """A model whose aliases are the parameters' names, which as fields could clash with its own."""
     fields: dict[str, Any] = {}
@@ -112,11 +103,20 @@ def json_schema(model: type[BaseModel]) -> dict[str, Any]:
     return schema
 
 
+def argument_types(model: type[BaseModel]) -> dict[str, Any]:
+    """The schema that guides repairs. The one for models does not tell a Decimal from a union."""
+    return model.model_json_schema(schema_generator=_SchemaForRepairs)
+
+
 class _SchemaForModels(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+    def sort(self, value: dict[str, Any], parent_key: str | None = None) -> dict[str, Any]:
+        # pydantic would also sort the keys within the author's defaults and examples.
+        return value
 
     def get_default_value(self, schema: WithDefaultSchema) -> Any:
         # Any other factory may give a new value each time, so it has no default to state.
@@ -128,6 +128,11 @@ class _SchemaForModels(GenerateJsonSchema):
             return NoDefault
         # A set's order differs from one process to the next, and requests must not.
         return sorted(default, key=repr) if isinstance(default, set | frozenset) else default
+
+
+class _SchemaForRepairs(_SchemaForModels):
+    def decimal_schema(self, schema: DecimalSchema) -> dict[str, Any]:
+        return {"anyOf": [{"type": kind, DECIMAL: True} for kind in ("number", "string")]}
 
 
 def _read_parameter(declared: inspect.Parameter, source: Callable[..., Any]) -> Parameter:

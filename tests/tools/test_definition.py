@@ -69,6 +69,72 @@ def test_the_schema_comes_from_the_signature_and_the_docstring():
     }
 
 
+def described(docstring):
+    def wait(ctx: ToolContext, seconds: int, why: str = ""): ...
+
+    wait.__doc__ = docstring
+    schema = tool(wait).spec.schema
+    notes = {
+        name: each.get("description") for name, each in schema.parameters["properties"].items()
+    }
+    return schema.description, notes
+
+
+@pytest.mark.parametrize(
+    ("notes", "rest"),
+    [
+        (
+            "Args:\n    ctx: Hidden.\n    seconds (int): How\n        long.\n"
+            "    why: A reason.\n\n",
+            "Never wait twice.\n\nRaises:\n    Busy: If it is.\n\nExamples:\n    >>> wait(3)",
+        ),
+        (
+            "Parameters\n----------\nseconds : int\n    How\n    long.\nwhy\n    A reason.\n\n",
+            "Notes\n-----\nNever wait twice.\n\nReturns\n-------\nstr\n    The time.",
+        ),
+        (
+            ":param int seconds: How\n    long.\n:param why: A reason.\n",
+            ":raises Busy: If it is.\n:returns: The time.",
+        ),
+    ],
+    ids=["google", "numpy", "sphinx"],
+)
+def test_all_of_a_docstring_is_shown_once(notes, rest):
+    assert described(f"Wait.\n\n{notes}{rest}") == (
+        f"Wait.\n\n{rest}",
+        {"seconds": "How\nlong.", "why": "A reason."},
+    )
+
+
+def test_notes_that_the_schema_has_no_place_for_are_kept():
+    docstring = "Wait.\n\nArgs:\n    seconds (1 to 60): How long.\n    unit: Never minutes."
+    assert described(docstring) == (
+        "Wait.\n\nArgs:\n    unit: Never minutes.",
+        {"seconds": "(1 to 60) How long.", "why": None},
+    )
+
+
+def test_prose_in_annotations_and_on_a_callable_class_is_shown():
+    class Search:
+        """Search the catalog."""
+
+        def __call__(self, words: Annotated[str, "In English.", Field(description="A query.")]):
+            pass
+
+    schema = tool(Search(), name="search").spec.schema
+    assert schema.description == "Search the catalog."
+    assert schema.parameters["properties"]["words"]["description"] == "A query.\nIn English."
+
+
+@pytest.mark.parametrize("spelled", ["ToolContext", "ToolContext | None", "rayagent.ToolContext"])
+async def test_the_context_need_not_be_imported_at_run_time(spelled):
+    module = {}
+    exec(f"def whoami(context: {spelled!r}): return context.agent", module)
+    made = tool(module["whoami"])
+    assert made.spec.schema.parameters["properties"] == {}
+    assert (await run(made)).text == "support"
+
+
 def test_a_tool_stays_callable():
     assert ship(CONTEXT, "7", boxes=2) == "2 slow"
     assert (ship.__name__, ship.timeout, ship.is_async) == ("ship", 5, False)

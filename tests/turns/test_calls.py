@@ -112,7 +112,7 @@ async def test_slips_are_repaired_and_the_model_is_told(start, ledger):
     rig = await start(call("total", n="1", more="[2, 3]"), "Six.", tools=[total])
     await rig.ask()
     assert ledger == [(1, [2, 3])]
-    assert rig.last_words().startswith("6\n[Repaired `more`, `n`")
+    assert rig.last_words().startswith("6\n[Repaired `n`, `more`")
 
 
 async def test_an_invalid_call_is_corrected_and_the_third_gets_the_schema(start, failing, ledger):

@@ -61,7 +61,7 @@ except RuntimeError as error:
     ("code", "told"),
     [
         ("def (", "SyntaxError"),
-        ("pay(1)\n1 / 0", 'do not repeat them: pay({"note": "", "order": 1})'),
+        ("pay(1)\n1 / 0", 'do not repeat them: pay({"order": 1, "note": ""})'),
         ("pay('one')", "Invalid arguments for pay"),
         ("pay(1, 'a', 3)", "its parameters are (order, note)"),
         ("pay(bytes([255]))", "was not called"),

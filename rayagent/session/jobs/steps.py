@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from rayagent.core import milestones as m
 from rayagent.core import output
-from rayagent.core.digests import idempotency_key
+from rayagent.core.digests import digest, idempotency_key
 from rayagent.core.messages import Outcome, ToolCall
 from rayagent.core.results import ToolResult
 from rayagent.core.rules import budgets, outcomes, prompts
@@ -17,6 +17,7 @@ from rayagent.tools import hooks
 from rayagent.tools.arguments import check_arguments
 from rayagent.tools.context import ToolContext
 from rayagent.tools.definition import Tool
+from rayagent.tools.identity import identify
 
 if TYPE_CHECKING:
     from rayagent.session.driver import Driver
@@ -53,6 +54,7 @@ async def check(driver: "Driver", call: ToolCall) -> m.Check:
         arguments=None if _spells(call.arguments, checked.arguments) else checked.arguments,
         repairs=checked.repairs,
         problem=checked.problem,
+        identity="" if checked.problem else _identity(driver, tool, checked.arguments),
     )
 
 
@@ -100,10 +102,28 @@ async def _needs_approval(
     return await hooks.needs_approval(tool, context_for(driver, call.id), arguments)
 
 
+def _identity(driver: "Driver", tool: Tool[..., Any], arguments: dict[str, Any]) -> str:
+    """Empty where the digest of the arguments as they are will do."""
+    identity = identify(tool, arguments)
+    # An earlier release may have stored another digest for the same call. A repeat takes that one.
+    state = driver.state
+    earlier = [(each.tool, each.arguments, each.digest) for each in state.background.values()]
+    earlier += [
+        (each.effect.tool, each.effect.arguments, each.digest)
+        for each in state.doubts.values()
+        if each.bars_a_repeat
+    ]
+    for name, its_arguments, stored in earlier:
+        if name == tool.name and identify(tool, its_arguments) == identity:
+            identity = stored
+            break
+    return "" if identity == digest(tool.name, arguments) else identity
+
+
 def _spells(raw: str, arguments: dict[str, Any]) -> bool:
     """Whether the model's own text gives these very arguments, so that they need no second copy."""
     try:
-        return json.dumps(json.loads(raw), sort_keys=True) == json.dumps(arguments, sort_keys=True)
+        return json.dumps(json.loads(raw)) == json.dumps(arguments)
     except (ValueError, RecursionError):
         return False
 
