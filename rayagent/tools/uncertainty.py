@@ -57,6 +57,10 @@ _INTERRUPTED_PHRASE = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
+_TEST_REPORT = re.compile(
+    r"\.py::\w | \b\d+\ (passed | tests?\ (passed|failed))\b | ^Ran\ \d+\ tests?\b",
+    re.MULTILINE | re.VERBOSE,
+)
 
 
 def exception_is_uncertain(error: BaseException) -> bool:
@@ -86,7 +90,15 @@ def failure_is_uncertain(failure: str | dict[str, Any]) -> bool:
         for part in (failure, failure.get("error")):
             if isinstance(part, dict) and (status := _first_status(map(part.get, _STATUS_FIELDS))):
                 return _is_uncertain_status(status)
-    return any(map(_is_uncertain_text, _messages(failure)))
+    return any(_is_uncertain_text(without_test_report(each)) for each in _messages(failure))
+
+
+def without_test_report(text: str) -> str:
+    """The errors in a report of tests are theirs. Only a first line can be about the call."""
+    if not _TEST_REPORT.search(text):
+        return text
+    first_line = text.partition("\n")[0]
+    return "" if re.search(r"(?<![a-z])test|\.py::|passed", first_line, re.I) else first_line
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:

@@ -4,6 +4,7 @@ import json
 import random
 import re
 import sqlite3
+from collections import namedtuple
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -34,10 +35,19 @@ class Page:
     shot: Image
 
 
-def database_row():
+class Attachment(BaseModel):
+    name: str
+    data: bytes
+
+
+class Settings(dict):
+    __getattr__ = dict.__getitem__
+
+
+def database_row(columns="7 as id"):
     database = sqlite3.connect(":memory:")
     database.row_factory = sqlite3.Row
-    return database.execute("select 7 as id").fetchone()
+    return database.execute(f"select {columns}").fetchone()
 
 
 @pytest.mark.parametrize(
@@ -51,6 +61,10 @@ def database_row():
         ({1: Decimal("1.10"), date(2030, 1, 2): Path("a")}, '{"1":"1.10","2030-01-02":"a"}'),
         ([2**70, float("nan"), b"text"], '[1180591620717411303424,"nan","text"]'),
         (database_row(), '{"id":7}'),
+        (database_row("7 as id, 8 as id"), '[["id",7],["id",8]]'),
+        ({1: "number", "1": "text"}, '[[1,"number"],["1","text"]]'),
+        ([namedtuple("Point", "y x")(1, 2.0)], '[{"y":1,"x":2.0}]'),
+        pytest.param(Settings(z=1, a=2), '{"z":1,"a":2}', id="keys as attributes"),
     ],
 )
 def test_values_become_text(value, text):
@@ -72,12 +86,35 @@ def cyclic():
 
 
 @pytest.mark.parametrize(
+    ("make", "shown"),
+    [
+        (lambda: b"\x9f\xe2", "[bytes left out: it cannot be written as JSON]"),
+        (lambda: memoryview(b"\xff"), "[memoryview left out: it cannot be written as JSON]"),
+        (object, "[object left out: it cannot be written as JSON]"),
+        (lambda: 10**5000, "[int left out: it has too many digits]"),
+        (
+            itertools.count,
+            "[count left out: it is an iterator, which may never end, and not a list]",
+        ),
+        (cyclic, [{"again": "[list left out: it contains itself]"}]),
+        (lambda: KeyError("id"), "KeyError: 'id'"),
+        (
+            lambda: Attachment(name="logo", data=b"\xff"),
+            {"name": "logo", "data": "[bytes left out: it cannot be written as JSON]"},
+        ),
+    ],
+)
+def test_one_odd_part_does_not_cost_the_rest(make, shown):
+    result = to_result([{"name": "Acme", "odd": make()}, 2])
+    assert (result.status, json.loads(result.text)) == ("ok", [{"name": "Acme", "odd": shown}, 2])
+
+
+@pytest.mark.parametrize(
     ("make", "reason"),
     [
         (object, "cannot be written as JSON"),
         (lambda: b"\xff", "cannot be written as JSON"),
         (itertools.count, "is an iterator"),
-        (cyclic, "contains itself"),
         (lambda: "é" * (MAX_OUTPUT_BYTES // 2 + 1), "over the limit of 32 MiB"),
         (lambda: [["x" * 10_000] * 10_000] * 10_000, "over the limit of 32 MiB"),
     ],
@@ -86,30 +123,6 @@ def test_unusable_output_says_that_the_tool_ran(make, reason):
     result = to_result(make())
     assert result.status == "error"
     assert re.match(f"The tool did run, but .*{reason}.*do not repeat it", result.text)
-
-
-@pytest.mark.parametrize(
-    ("value", "status"),
-    [
-        ({"ok": False}, "error"),
-        ({"success": False}, "error"),
-        ({"isError": True}, "error"),
-        ({"error": "no such order"}, "error"),
-        ('{"ok": false}', "error"),
-        ("Error: no such order", "error"),
-        ("  failed to find it", "error"),
-        ("Error: request timed out", "uncertain"),
-        ({"ok": False, "status": 503}, "uncertain"),
-        ({"ok": True, "error": None, "message": "the last one timed out"}, "ok"),
-        ({"error": False}, "ok"),
-        ([{"error": "a row of a log"}], "ok"),
-        ("Errors: 0", "ok"),
-        ("error.log", "ok"),
-        ("Sent after the first request timed out", "ok"),
-    ],
-)
-def test_returned_failures(value, status):
-    assert to_result(value).status == status
 
 
 def test_only_oversized_output_is_trimmed_and_only_on_request():

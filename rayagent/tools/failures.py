@@ -1,0 +1,67 @@
+"""Guessing whether a returned value reports the failure of its own call.
+
+A wrong guess counts against the turn's budget for failures, and can make a write unknown. So data
+that is merely about errors, such as a measurement, a title or a log, is a success.
+"""
+
+import re
+from typing import Any, Literal
+
+from rayagent.tools.uncertainty import failure_is_uncertain, without_test_report
+
+_FAILURE_TEXT = re.compile(
+    r"""
+    (?: error | failed ) (?:
+        \s* [.!]* $
+      | (?: \ ? [(\[] [\w\ .-]+ [)\]] | \ code | \ [a-z]*\d+ )? \ ? (?: : | ! | \.\s | -\  )
+        (?! \s* [\d.]+ \s* (?: $ | [%,;|\n] ) )    # "Failed: 0, passed: 9" is a count.
+        (?! [\w.]+ : \S )                          # "ERROR:root:text" is a line of a log.
+      | \ (?: to | with | while | when | because | due | during | after | on | at | from ) \b
+      | \ [45]\d\d \b
+    )
+    | error (?: \ code )? :? \ [45]\d\d \b (?! [.,]\d )
+    | error \ (?: occurred | in\ [^:\n]+: )
+    | error \ (?! handling | logging | reporting | tracking ) \w+ing \b
+    | failed \ \w+ing \b [^:\n]* :
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+_NO_ERROR = re.compile(r"none|null|false|no|ok|success|no errors?|n/a|nan|-?inf|[-+\d.e%]*", re.I)
+_DESCRIBING_FIELDS = ("message", "msg", "code", "status", "type", "reason", "detail")
+
+
+def guess_status(content: Any) -> Literal["ok", "error", "uncertain"]:
+    if isinstance(content, dict):
+        failed = _has_failed(content)
+    elif isinstance(content, str):
+        failed = _FAILURE_TEXT.match(without_test_report(content.strip())) is not None
+    else:
+        failed = False
+    if not failed:
+        return "ok"
+    return "uncertain" if failure_is_uncertain(content) else "error"
+
+
+def _has_failed(result: dict[str, Any]) -> bool:
+    verdicts = (result.get("ok"), result.get("success"))
+    if any(each is False for each in verdicts) or result.get("isError") is True:
+        return True
+    return not any(each is True for each in verdicts) and _describes_an_error(result.get("error"))
+
+
+def _describes_an_error(error: Any) -> bool:
+    match error:
+        case bool():
+            return error
+        case int():
+            return 400 <= error < 600
+        case str():
+            return _NO_ERROR.fullmatch(error.strip()) is None
+        case list():
+            return any(_describes_an_error(each) for each in error if not isinstance(each, int))
+        case {"code": 0}:
+            return False
+        case dict():
+            has_fields = any(error.get(name) for name in _DESCRIBING_FIELDS)
+            return has_fields or _describes_an_error(list(error.values()))
+    return False
