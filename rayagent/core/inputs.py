@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rayagent.core.context import inert
+from rayagent.core.context import shortened
 from rayagent.core.images import Image
 from rayagent.errors import InvalidInput
 
@@ -87,7 +87,9 @@ def context(value: Mapping[str, object] | None) -> dict[str, str]:
     pairs = _mapping(value, "Context")
     if len(pairs) > MAX_CONTEXT_KEYS:
         raise InvalidInput(f"Context has at most {MAX_CONTEXT_KEYS} keys.", code="too_large")
-    return {inert(key): inert(each) for key, each in pairs.items() if each is not None}
+    if len(set(map(shortened, pairs))) < len(pairs):
+        raise InvalidInput("Two keys of the context are the same as text. Rename one of them.")
+    return {shortened(key): shortened(each) for key, each in pairs.items() if each is not None}
 
 
 def _mapping(value: object, what: str) -> Mapping[str, Any]:
