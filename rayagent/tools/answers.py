@@ -2,13 +2,17 @@
 
 import json
 import re
+from collections.abc import Iterator
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json
 
 from rayagent.tools.repairs import spell
 from rayagent.tools.text import describe, shorten
 
-_FENCED = re.compile(r"\A\s*```(?:json)?(.*)```\s*\Z", re.DOTALL | re.IGNORECASE)
+_FENCED = re.compile(r"^```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE | re.MULTILINE)
+_THOUGHT_START = re.compile(r"\s*<(think|thinking|thought|reasoning)>", re.IGNORECASE)
+_THOUGHT_END = re.compile(r"</(think|thinking|thought|reasoning)>", re.IGNORECASE)
 _MAX_LISTED = 8
 
 
@@ -21,8 +25,8 @@ def instructions(given: str, output_type: type[BaseModel] | None) -> str:
 
 def check(output_type: type[BaseModel], answer: str) -> tuple[str | None, str]:
     """The answer's JSON, or else what to tell the model. Never raises, whatever validators do."""
-    text = fenced[1] if (fenced := _FENCED.match(answer)) else answer
     try:
+        text = next(filter(_is_json, _candidates(output_type, answer)), answer)
         output_type.model_validate_json(text)
     except ValidationError as error:
         problems = [f"{spell(e['loc']) or 'it'}: {e['msg']}" for e in error.errors()[:_MAX_LISTED]]
@@ -33,3 +37,30 @@ def check(output_type: type[BaseModel], answer: str) -> tuple[str | None, str]:
         return text.strip(), ""
     listed = "; ".join(shorten(each, 400) for each in problems)
     return None, f"The answer does not fit the schema ({listed})."
+
+
+def _candidates(output_type: type[BaseModel], answer: str) -> Iterator[str]:
+    """Where the JSON may be. The whole comes first, since its strings can hold tags and fences."""
+    yield answer
+    if fenced := _FENCED.fullmatch(answer.strip()):
+        yield fenced[1]
+    # Reasoning may hold drafts. Some servers put its opening tag in the prompt, so only the
+    # closing one is in the answer.
+    if end := _THOUGHT_END.search(answer):
+        yield (answer := answer[end.end() :])
+    elif _THOUGHT_START.match(answer):
+        return
+    if fenced := _FENCED.search(answer):
+        yield fenced[1]
+    # From the first bracket to the last, so that neither a fragment nor one of two is taken.
+    opening, closing = "[]" if output_type.model_json_schema().get("type") == "array" else "{}"
+    if opening in answer:
+        yield answer[answer.index(opening) : answer.rfind(closing) + 1]
+
+
+def _is_json(text: str) -> bool:
+    try:
+        from_json(text)
+    except ValueError:
+        return False
+    return True

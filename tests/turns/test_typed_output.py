@@ -1,8 +1,9 @@
 import pytest
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, RootModel, field_validator
 
 from rayagent import Agent, ConfigError, Conflict, Limits, tool
 from rayagent.testing import cut, stall
+from rayagent.tools import answers
 
 
 class Verdict(BaseModel):
@@ -20,6 +21,40 @@ async def test_an_invalid_answer_is_sent_back_with_the_reason(start):
     assert (state.output, state.output_as(Verdict).score) == ('{"score": 2}', 2)
     assert '"score"' in rig.sent(0)[0][1]
     assert "Invalid JSON" in rig.last_words(1) and "KeyError" in rig.last_words(2)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '<think>Is it {"score": 1}?</think>\n{"score": 2}',
+        'Is it {"score": 1}?\n</think>\n\n```json\n{"score": 2}\n```',
+        'On a scale of {1, 2}:\n```\n{"score": 2}\n```\nAnything else?',
+        'My verdict [1] is {"score": 2}.',
+    ],
+)
+async def test_reasoning_and_prose_around_the_json_are_left_out(start, reply):
+    rig = await start(reply, output_type=Verdict)
+    assert (await rig.ask()).output == '{"score": 2}'
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '<think>Perhaps {"score": 1}',
+        '<think>Perhaps {"score": 1}</think> I cannot say.',
+        'Either {"score": 1} or {"score": 2}.',
+        '{"score": 2, "before": {"score": 1}',
+    ],
+)
+def test_a_draft_or_a_fragment_is_not_taken_for_the_answer(reply):
+    output, flaw = answers.check(Verdict, reply)
+    assert output is None and "Invalid JSON" in flaw
+
+
+def test_tags_and_fences_within_the_json_are_its_own():
+    text = '["</think>", "```[]```"]'
+    assert answers.check(RootModel[list[str]], text) == (text, "")
+    assert answers.check(RootModel[list[str]], f"<think></think>Here: {text}")[0] == text
 
 
 async def test_an_answer_that_broke_off_is_judged_whole(start):
