@@ -1,3 +1,4 @@
+import re
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
@@ -84,3 +85,18 @@ def test_a_schedule_fires_once_for_all_that_it_missed_and_keeps_local_time(now, 
     state = State(timers={"t": m.TimerSet("t", "Hi.", 0, "30 2 * * *", PARIS.key)})
     fired, sent = timers.fire(state, datetime.fromisoformat(now).timestamp())
     assert (fired.next_due, sent.text) == (datetime.fromisoformat(following).timestamp(), "Hi.")
+
+
+async def test_a_time_in_the_past_is_refused_to_the_model_but_not_to_the_application(start):
+    past = datetime(2001, 6, 1, tzinfo=UTC)
+    mistake = call("timer_set", message="Renew.", at=past.isoformat(), cron="", delay="")
+    rig = await start(mistake, "Sorry.", "Renewed.", tools=timer_tools())
+    before = datetime.now(UTC).replace(microsecond=0)
+    await rig.ask()
+    told = re.search(r"in the past\. It is now (\S+)\. ", rig.last_words())
+    assert before <= datetime.fromisoformat(told[1]) <= datetime.now(UTC)
+    assert rig.milestones("TimerSet") == []
+
+    await rig.session.schedule("Renew.", at=past)
+    await rig.until_event("turn.finished", 2)
+    assert (await rig.history())[-1] == ("assistant", "Renewed.")

@@ -6,7 +6,7 @@ from typing import Any
 
 from rayagent.core.rules import timers
 from rayagent.core.views import moment
-from rayagent.errors import NotFound
+from rayagent.errors import InvalidInput, NotFound
 from rayagent.tools.builtin.desk import Desk, desk_tool
 from rayagent.tools.context import ToolContext
 from rayagent.tools.definition import Tool
@@ -36,7 +36,14 @@ async def set_timer(
         timezone: For at or cron, such as 'Europe/Paris'.
     """
     desk: Desk = ctx.state
-    command = replace(timers.request("", message, at, delay, cron, timezone), metadata=ctx.metadata)
+    asked = timers.request("", message, at, delay, cron or None, timezone or None)
+    # A model does not know today's date, so a time in the past is a wrong guess and not "now".
+    if asked.at is not None and asked.at < desk.now:
+        raise InvalidInput(
+            f"No timer was set: that time is in the past. It is now {_spelt(desk.now)}. "
+            "Give a later time, or a delay."
+        )
+    command = replace(asked, metadata=ctx.metadata)
     timer_id = ctx.call_id.replace("call", "timer", 1)
     desk.changes.append(timer := timers.set_timer(desk.state, command, timer_id, desk.now))
     return f"Set {timer_id}, due at {_spelt(timer.due)}."
