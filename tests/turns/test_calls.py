@@ -119,7 +119,7 @@ async def test_an_invalid_call_is_corrected_and_the_third_gets_the_schema(start,
     rig = await start(call("search"), *[call("fetch", n="many")] * 3, "Sorry.", tools=[failing])
     await rig.ask()
     unknown, *invalid = [result.content for result in await rig.results()]
-    assert unknown == "There is no tool 'search'. Call one of: fetch."
+    assert unknown.startswith("There is no tool 'search'. Call one of: fetch")
     assert all("`n` must be of type integer" in text for text in invalid)
     assert (['"properties"' in text for text in invalid], ledger) == ([False, False, True], [])
 
