@@ -27,7 +27,7 @@ class Agent:
     Args:
         name: With a session id, the address of a conversation. Renaming an agent leaves its
             sessions behind.
-        model: A `Model`, or a string such as "openai:gpt-5".
+        model: A `Model`, or a string such as "openai:gpt-6.2-sol".
         tools: Functions made with `@tool`. A plain function counts as a write, and another
             agent becomes a sub-agent.
         description: Tells an agent that has this one as a tool what it is good for.

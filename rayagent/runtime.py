@@ -54,6 +54,7 @@ class Runtime:
         default = os.environ.get("RAYAGENT_STORE") or DEFAULT_STORE
         self._store = open_store(default if store is None else store)
         self._roster = Roster(agents, os.environ)
+        self._roster.warn_of_unused_settings()
         self._scaling = scaling or Scaling()
         self._local, self._sweep = local, sweep
         self._started: Service | None = None

@@ -1,5 +1,6 @@
 """The rows of a batch: checked, and each given a key that a later run arrives at again."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ GivenRows = Iterable[GivenRow] | AsyncIterable[GivenRow]
 
 MAX_TURNS = 100
 _FIELDS = ("id", "input", "turns", "metadata", "context")
+_MARKUP, _INVISIBLE = '<>[]{}`*#|~"\\', ("Cc", "Cf", "Cs", "Co")
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +56,7 @@ class RowChecker:
             )
         self._ids.add(id)
         # Asking the same thing several times is how answers are sampled.
-        content = digest(own_id, said, metadata, context)
+        content = digest(own_id, said, metadata, _comparable_context(fields.get("context") or {}))
         self._copies[content] += 1
         return Row(id, digest(content, self._copies[content]), turns, metadata, context)
 
@@ -113,3 +115,18 @@ def _id(given: object) -> str | None:
 def _comparable(turn: inputs.Input) -> list[str]:
     text, images = inputs.content(turn)
     return [text, *(image.url or sha256(image.data).hexdigest() for image in images)]
+
+
+def _comparable_context(context: Mapping[str, object]) -> dict[str, str]:
+    """Stored sessions are named after this form, so to change it would run their rows again."""
+    return {_plain(key): _plain(value) for key, value in context.items() if value is not None}
+
+
+def _plain(value: object) -> str:
+    text = unicodedata.normalize("NFKC", str(value)[:4080])
+    kept = (
+        char
+        for char in text
+        if char.isspace() or not (char in _MARKUP or unicodedata.category(char) in _INVISIBLE)
+    )
+    return " ".join("".join(kept).split())[:255]

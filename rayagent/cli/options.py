@@ -73,7 +73,7 @@ ModelName = Annotated[
         "--model",
         envvar="RAYAGENT_MODEL",
         metavar="MODEL",
-        help="Replaces the agent's model, such as openai:gpt-5.",
+        help="Replaces the agent's model, such as openai:gpt-6.2-sol.",
     ),
 ]
 SessionId = Annotated[

@@ -13,7 +13,7 @@ from types import ModuleType
 import rayagent
 from rayagent.agent import Agent
 from rayagent.errors import ConfigError, RayAgentError
-from rayagent.models.model import Model
+from rayagent.models.model import Model, on_server_of
 from rayagent.tools.text import describe
 
 _FORMS = "A target is file.py, file.py:name or module:name."
@@ -60,7 +60,9 @@ def with_model(agent: Agent, name: str | None) -> Agent:
         return agent
     changed = copy.copy(agent)
     named = Model(name)
-    changed.model = replace(agent.model, name=name) if named.is_bare else named
+    if named.is_bare:
+        named = on_server_of(agent.model, replace(agent.model, name=name))
+    changed.model = named
     return changed
 
 

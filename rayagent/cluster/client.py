@@ -27,6 +27,7 @@ from rayagent.cluster.lookup import MANY_LINKS, QUIET, RETRY_PAUSE, named_actor
 from rayagent.core.commands import Address, Command
 from rayagent.core.shapes import SessionStatus, TurnState
 from rayagent.errors import ConfigError, RayAgentError, Unavailable
+from rayagent.models.credentials import Credentials
 from rayagent.session.feed import Cursor, Page
 from rayagent.session.hosting import NotHere
 from rayagent.session.roster import Roster
@@ -95,7 +96,7 @@ class OnRay:
         self._directory = self._reach_directory()
         self._actors: dict[str, Link] = {}
         self._routes: dict[Address, str] = {}
-        self._keys: dict[str, str] = {}
+        self._keys: dict[str, bytes] = {}
         self.ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._attending = asyncio.create_task(self._attend(sweep))
 
@@ -134,11 +135,11 @@ class OnRay:
         except LinkLost:
             await asyncio.sleep(min(timeout, RETRY_PAUSE))
 
-    async def share_key(self, key_id: str, key: str) -> None:
+    async def share_key(self, key_id: str, key: Credentials) -> None:
         if key_id not in self._keys:
-            self._keys[key_id] = key
+            self._keys[key_id] = pack(key)
             with suppress(LinkLost):  # The next directory is told them all.
-                await self._directory.call("share_key", key_id, key)
+                await self._directory.call("share_key", key_id, self._keys[key_id])
 
     async def close(self, hand_over: bool = False) -> None:
         self._attending.cancel()

@@ -45,7 +45,7 @@ class Directory(Switchboard):
         self._pool = Pool(deployment, orphaned=lambda each: self._pool.spawn(self._rescue(each)))
         self._lease = Lease(deployment.store, deployment.name, time.time, os.getpid())
         self._catalog = Catalog()
-        self._keys: dict[str, str] = {}
+        self._keys: dict[str, bytes] = {}
         self._slots = SlotBook(deployment.name)
         self._draining = self._hand_over = False
         self._clients: dict[str, bool] = {}
@@ -122,10 +122,10 @@ class Directory(Switchboard):
     async def capacity(self, model: Model) -> Capacity:
         return await self._catalog.capacity(model)
 
-    async def share_key(self, key_id: str, key: str) -> None:
+    async def share_key(self, key_id: str, key: bytes) -> None:
         self._keys[key_id] = key
 
-    async def key(self, key_id: str) -> str | None:
+    async def key(self, key_id: str) -> bytes | None:
         return self._keys.get(key_id)
 
     async def _run(self) -> None:

@@ -3,11 +3,12 @@
 import asyncio
 import gc
 import os
+import pickle
 from collections.abc import Callable
 
 import ray
 
-from rayagent.cluster.deployment import Deployment
+from rayagent.cluster.deployment import Deployment, pack
 from rayagent.cluster.keepers import Keepers
 from rayagent.cluster.lookup import DirectoryLink
 from rayagent.cluster.metrics import Metered
@@ -18,11 +19,13 @@ from rayagent.cluster.switchboard import Switchboard
 from rayagent.core.commands import Address, Command
 from rayagent.core.replies import Capacity, Reply
 from rayagent.core.shapes import ActorInfo, SessionStatus, TurnState
-from rayagent.models.model import Model
+from rayagent.models.credentials import Credentials
+from rayagent.models.model import Model, credentials_of, with_credentials
 from rayagent.session.calls import Ending, ask_model, run_timed
+from rayagent.session.catalog import Catalog
 from rayagent.session.feed import Cursor, Page
 from rayagent.session.host import Host, News
-from rayagent.session.work import Emit, ModelWork, ToolWork
+from rayagent.session.work import Emit, ModelWork, ToolWork, unpickled
 from rayagent.session.world import Crew, World
 from rayagent.storage import codec
 from rayagent.storage.markers import Marker
@@ -36,8 +39,12 @@ class RayCalls:
         self.directory = DirectoryLink(deployment.name)
         self.runner = RayRunner(deployment.name, name, self.directory, calls_per_worker)
         self.keeper = Keepers(deployment.name, calls_per_worker)
+        self._catalog = Catalog()
 
     async def ask(self, work: ModelWork, emit: Emit) -> Reply:
+        if (given := credentials_of(work.model)).has_code:
+            # Work travels by plain pickle, which cannot carry a function from a script.
+            work = ModelWork(with_credentials(work.model, Credentials()), work.prompt, pack(given))
         if (limit := work.model.max_concurrency) is None:
             return await ask_model(self.runner, work, emit)
         async with self.directory.slot(Slots(work.model.identity, limit)):
@@ -47,12 +54,14 @@ class RayCalls:
         return await run_timed(self.runner, work, emit)
 
     async def capacity(self, model: Model) -> Capacity:
+        if (given := credentials_of(model)).has_code:  # The directory runs none of the user's.
+            return await self._catalog.capacity(with_credentials(model, unpickled(pack(given))))
         listed: Capacity = await self.directory.call("capacity", model)
         return listed
 
-    async def key(self, key_id: str) -> str | None:
-        key: str | None = await self.directory.call("key", key_id)
-        return key
+    async def key(self, key_id: str) -> Credentials | None:
+        pickled: bytes | None = await self.directory.call("key", key_id)
+        return pickle.loads(pickled) if pickled else None
 
 
 class SessionActor(Switchboard):

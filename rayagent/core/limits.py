@@ -47,6 +47,9 @@ class Limits(Settings):
     stall_timeout: PositiveFloat = 240
     stall_attempts: PositiveInt = 2
     transient_attempts: PositiveInt = 5
+    overload_timeout: NonNegativeFloat = 300
+    """How long a step waits out a provider that is overloaded or limits its rate. Setting
+    `transient_attempts` alone turns that off, so that it is the exact number of attempts."""
     server_tool_attempts: PositiveInt = 2
     truncation_attempts: PositiveInt = 3
     output_attempts: PositiveInt = 3
@@ -76,3 +79,9 @@ class Limits(Settings):
     """How long a call waits for a resource that no node has, so an autoscaler can add one."""
     approval_timeout: PositiveFloat | None = None
     """An approval or client-side result not given by then counts as denied."""
+
+
+def overload_timeout(limits: Limits) -> float:
+    stated = limits.model_fields_set
+    counts_alone = "transient_attempts" in stated and "overload_timeout" not in stated
+    return 0 if counts_alone else limits.overload_timeout

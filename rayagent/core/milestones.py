@@ -12,6 +12,7 @@ from rayagent.core.commands import Address, ErrandEnding, Purpose
 from rayagent.core.doubts import Doubt
 from rayagent.core.heritage import Heritage
 from rayagent.core.messages import ImageRef, Outcome, ToolCall, Usage
+from rayagent.core.repairs import Repair
 from rayagent.core.replies import Capacity
 from rayagent.core.results import Effect, Place
 from rayagent.core.shapes import FinalStatus, Pending, PendingKind, Source, TurnError
@@ -162,6 +163,7 @@ class AttemptStarted:
     turn: str
     cut: int = 0
     """If set, the attempt asks for a summary of this many leading messages."""
+    provider: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -189,6 +191,10 @@ class AttemptFailed:
     provider_session: str = ""
     """Replaces the old one, if set."""
     voids_signatures: bool = False
+    overloaded: bool = False
+    """It is waited out for a time, and not counted among the other transient failures."""
+    repair: Repair | None = None
+    """What the next attempts leave out. If one is answered, that lasts."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -205,6 +211,10 @@ class Check:
     """The arguments after repairs and with defaults, if they are not what the model wrote."""
     repairs: str = ""
     problem: str = ""
+    only_raises: bool = False
+    """The tool has `failures="raised"`, so a result that is delivered for it is never a failure."""
+    exact: dict[str, Any] | None = None
+    """What the function gets, if that differs: a Decimal as a string, with all its digits."""
     identity: str = ""
     """Equal for calls that do the same. Empty if it is the digest of the name and arguments."""
 

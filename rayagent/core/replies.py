@@ -53,6 +53,15 @@ class Prompt:
 
 
 @dataclass(frozen=True)
+class Suspicion:
+    """The kind of item in a request that an error seems to be about."""
+
+    kind: Literal["image", "message", "tool", "unknown"]
+    named: tuple[str, ...] = ()
+    """The URLs of the images, or the names of the tools, that the error points to."""
+
+
+@dataclass(frozen=True)
 class Failure:
     """Why an attempt ended early."""
 
@@ -64,6 +73,9 @@ class Failure:
     retry_after: float | None = None
     void: bool = False
     """The text streamed so far cannot be built upon."""
+    overloaded: bool = False
+    """The provider is too busy, which passes in minutes rather than in seconds."""
+    suspicion: Suspicion | None = None
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from rayagent.core.digests import digest
 from rayagent.core.limits import Limits
 from rayagent.core.replies import Capacity
 from rayagent.core.results import ToolSpec
@@ -20,6 +21,9 @@ class ModelSpec:
     identity: str
     stated: Capacity
     """What the user gave, which wins over the catalog."""
+    provider: str = ""
+    text_calls: bool = False
+    """Whether it writes its calls as text."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,9 +41,14 @@ class Policy:
     summary_model: ModelSpec
     served: frozenset[str] = frozenset()
     """The names of all the agents that this runtime can run."""
-    has_workspace: bool = False
+    has_tools: bool = False
+    """Whether the agent has any of its own."""
     typed: bool = False
     """Whether an answer must be of an output type."""
+
+    def schema_key(self, tool: str) -> str:
+        """A tool that is edited, or offered to another model, is tried with its whole schema."""
+        return f"{tool} {digest(vars(self.tools[tool].schema), self.model.identity)}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ from rayagent.core import milestones as m
 from rayagent.core.commands import Address, ErrandEnding
 from rayagent.core.doubts import Doubt
 from rayagent.core.messages import ModelMessage, Usage
+from rayagent.core.repairs import Repair
 from rayagent.core.replies import Capacity
 from rayagent.core.shapes import ForkPoint, Pending
 
@@ -21,6 +22,8 @@ class Input:
     """Its place among all the session's inputs."""
     at: float
     accepted: m.InputAccepted
+    applied_write: str = ""
+    """The digest of the background write whose success this tells of."""
 
 
 @dataclass(slots=True)
@@ -109,8 +112,16 @@ class Step:
     lower_effort: bool = False
     overflowed: bool = False
     summarized: bool = False
+    overloads: int = 0
+    overload_wait: float = 0
+    repairs: list[Repair] = field(default_factory=list)
+    """Those that were tried after refusals. The last is in force."""
     calls: list[CallState] = field(default_factory=list)
     """Those of the reply that began this step, until all have a result."""
+
+    @property
+    def repair(self) -> Repair:
+        return self.repairs[-1] if self.repairs else Repair()
 
 
 @dataclass(slots=True)
@@ -119,6 +130,8 @@ class Turn:
     model: str
     version: str | None
     started_at: float
+    earlier_messages: int = 0
+    """How many of the live context's messages came before this turn's input."""
 
     worked: float = 0
     working_since: float | None = None
@@ -140,6 +153,8 @@ class Turn:
     failure_streak: int = 0
     last_step: str = ""
     """A digest of the last step's calls and results, if all succeeded."""
+    last_results: dict[str, m.CallEnded] = field(default_factory=dict)
+    """Those of the last step, by call digest, unless input has come since."""
     repeats: int = 0
     noted_at_step: int = 0
     wrap_up: str = ""
@@ -217,6 +232,8 @@ class State:
     """By how much the provider's last count exceeded the estimate."""
     summary_overflows: int = 0
     """Summary requests in a row that were too long, for a window smaller than was assumed."""
+    reduced_schemas: dict[str, int] = field(default_factory=dict)
+    """The `Repair.tools` that have led to an answer."""
     context: dict[str, str] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     """For the model, at the next step boundary."""
@@ -246,9 +263,13 @@ class State:
 
     @property
     def writes_under_way(self) -> tuple[str, ...]:
-        """The digests of those in the background, here or above when this sub-agent began."""
+        """The digests of those in the background, here or above when this sub-agent began.
+
+        To the model, one that has ended is under way until its result has left the queue.
+        """
+        unheard = (each.applied_write for each in self.queue if each.applied_write)
         own = (call.digest for call in self.background.values() if call.check.effect != "read")
-        return (*own, *(self.errand.began.writes_under_way if self.errand else ()))
+        return (*own, *unheard, *(self.errand.began.writes_under_way if self.errand else ()))
 
     @property
     def letters_owed(self) -> dict[str, int]:

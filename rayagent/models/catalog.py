@@ -8,11 +8,13 @@ import httpx
 
 from rayagent.core.replies import Capacity
 from rayagent.models import connections
-from rayagent.models.model import Model
+from rayagent.models.authentication import Caller
+from rayagent.models.model import Model, provider_of
 from rayagent.models.values import Json, as_count, as_object, parse
 
 _WAIT_SECONDS = 2
 _MAX_BYTES = 16 << 20
+_HEADERS = {"accept-encoding": "gzip"}
 _CONTEXT_WINDOW = (
     "context_length",  # OpenRouter, Ollama
     "max_input_tokens",  # Anthropic
@@ -49,6 +51,8 @@ async def look_up(model: Model) -> Capacity | None:
 
 
 async def _entry(model: Model) -> Json | None:
+    if provider_of(model) in ("bedrock", "vertex"):  # They list no limits.
+        return {}
     if model.host == "api.anthropic.com":  # Its list is paged and has no aliases.
         return as_object(await _get(model, f"{model.base_url}/models/{quote(model.name)}"))
     listing = await _get(model, f"{model.base_url}/models")
@@ -71,7 +75,7 @@ def _find(entries: list[Json], key: str, name: str) -> Json:
 
 
 async def _get(model: Model, url: str) -> Any:
-    async with connections.request(model, "GET", url, {"accept-encoding": "gzip"}) as response:
+    async with connections.request(Caller(model), "GET", url, _HEADERS) as response:
         body = await connections.read_at_most(response, _MAX_BYTES, _WAIT_SECONDS)
         response.raise_for_status()
     return parse(body)

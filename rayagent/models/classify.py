@@ -8,9 +8,11 @@ from collections.abc import Mapping
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
+from rayagent.core.replies import Prompt, Suspicion
 from rayagent.models.faults import CHECK_ENDPOINT, Fault, ProviderError
 from rayagent.models.model import Model
 from rayagent.models.server_tools import is_server_tool_timeout
+from rayagent.models.suspects import suspicion_in
 from rayagent.models.values import Json, as_object, as_text
 
 
@@ -44,7 +46,17 @@ _QUOTA = _any_of(
     r'"quotaId":"[^"]*PerDay',
 )
 _BAD_SIGNATURE = _any_of(
-    r"thought[_ ]signature", r"invalid `?signature`? in `?thinking", r"invalid_encrypted_content"
+    r"thought[_ ]signature",
+    r"invalid `?(signature|data)`? in `?(redacted_)?thinking",
+    r"thinking`? blocks? .{0,60}(cannot be modified|bound to a different)",
+    r"thinking\.signature",
+    r"invalid_encrypted_content",
+    r"was provided without its required",
+    r"messages.{0,60}\breasoning\b.{0,40}(unsupported|not permitted|not allowed)",
+)
+_OVERLOAD = _any_of(r"overload", r"(at|over|no|insufficient) capacity", r"high (demand|load)")
+_NO_NATIVE_CALLS = _any_of(
+    r"does not support tools", r"enable-auto-tool-choice", r"support tool use", r"requires --jinja"
 )
 # An error inside a stream may have no status, only a type or a code in words.
 _STATUS_OF_KIND = (
@@ -59,7 +71,7 @@ _RETRY_IN_BODY = re.compile(r'"(?:retryDelay|retry_after|retry_after_seconds)":"
 _RETRY_IN_WORDS = re.compile(r"try again in (?:(\d{1,4})m)?(\d{1,6}(?:\.\d+)?)(m?s)\b")
 
 
-def classify(error: ProviderError, model: Model) -> Fault:
+def classify(error: ProviderError, model: Model, prompt: Prompt) -> Fault:
     envelope = _envelope(error.body)
     details = as_object(envelope.get("error")) or envelope
     metadata = as_object(details.get("metadata"))
@@ -79,16 +91,24 @@ def classify(error: ProviderError, model: Model) -> Fault:
     rate_limited = status == 429 or _RATE_LIMIT.search(f"{kinds} {quote}")
     if not rate_limited and (status == 413 or _OVERFLOW.search(f"{kinds} {quote}")):
         what = "found the prompt too long"
-        return Fault("context_overflow", "context_overflow", what, quote, void=True)
+        # A limit on bytes is met by images long before it is by text.
+        bulk = Suspicion("image") if status == 413 or "request_too_large" in kinds else None
+        return Fault("context_overflow", "context_overflow", what, quote, void=True, suspicion=bulk)
     out_of_quota = status == 402 or bool(_QUOTA.search(body))
     retry = _retry_verdict(error.headers, details)
     if retry is None:
         retry = not out_of_quota and (status in (408, 409, 429) or status >= 500)
     if retry:
         code = "rate_limited" if status == 429 else "transient"
-        return Fault("transient", code, answered, quote, retry_after=_delay(error.headers, body))
-    code, advice = _remedy(402 if out_of_quota else status, body)
-    return Fault("fatal", code, answered, quote, advice)
+        fault = Fault("transient", code, answered, quote, retry_after=_delay(error.headers, body))
+        fault.overloaded = status in (429, 529) or bool(_OVERLOAD.search(f"{kinds} {quote}"))
+    else:
+        code, advice = _remedy(402 if out_of_quota else status, body)
+        fault = Fault("fatal", code, answered, quote, advice)
+    if not (fault.overloaded or code in ("quota_exceeded", "bad_key", "bad_signature")):
+        wording = f"{kinds} {as_text(details.get('param'))} {quote}"
+        fault.suspicion = suspicion_in(wording, status, prompt)
+    return fault
 
 
 def _remedy(status: int, body: str) -> tuple[str, str]:
@@ -100,12 +120,14 @@ def _remedy(status: int, body: str) -> tuple[str, str]:
         return "forbidden", "Check that the key may use this model."
     if status in (400, 404) and "v1/responses" in body and "v1/chat/completions" in body:
         return "bad_request", 'Pass Model(..., protocol="responses").'
+    if _NO_NATIVE_CALLS.search(body):
+        return "bad_request", 'Turn tool calls on in the server, or pass tool_calls="text".'
     if status == 404 and "model" in body.lower():
         return "model_not_found", "Check the model's name and its base_url."
     if status in (404, 405) or status < 400:
         return "bad_endpoint", CHECK_ENDPOINT
     if _BAD_SIGNATURE.search(body):
-        return "bad_signature", "It refuses its earlier reasoning. The next turn leaves that out."
+        return "bad_signature", "It refuses reasoning that it sent earlier."
     return "bad_request", "Check the model's settings and the input against this message."
 
 

@@ -11,14 +11,15 @@ import orjson
 from rayagent.core.replies import Delta, Failure, Prompt, Reply
 from rayagent.core.text import valid_utf8
 from rayagent.errors import ConfigError
-from rayagent.models import connections
+from rayagent.models import connections, sampling, text_calls
+from rayagent.models.authentication import Caller
 from rayagent.models.chat.reader import ChatReader
 from rayagent.models.chat.request import chat_request
 from rayagent.models.classify import classify
 from rayagent.models.events import EventParser
 from rayagent.models.faults import Fault, ProviderError, malformed, not_a_reply, too_large
 from rayagent.models.messages.reader import MessagesReader
-from rayagent.models.messages.request import messages_request
+from rayagent.models.messages.request import messages_path, messages_request
 from rayagent.models.model import Model
 from rayagent.models.reader import Reader
 from rayagent.models.responses.reader import ResponsesReader
@@ -35,15 +36,15 @@ _MAX_QUOTE_CHARACTERS = 500
 
 
 class _Protocol(NamedTuple):
-    path: str
+    path: Callable[[Model], str]
     request: Callable[[Model, Prompt], Json]
     reader: Callable[[int, Callable[[Delta], None]], Reader]
 
 
 _PROTOCOLS = {
-    "chat": _Protocol("chat/completions", chat_request, ChatReader),
-    "messages": _Protocol("messages", messages_request, MessagesReader),
-    "responses": _Protocol("responses", responses_request, ResponsesReader),
+    "chat": _Protocol(lambda _: "chat/completions", chat_request, ChatReader),
+    "messages": _Protocol(messages_path, messages_request, MessagesReader),
+    "responses": _Protocol(lambda _: "responses", responses_request, ResponsesReader),
 }
 
 
@@ -53,6 +54,14 @@ async def call_model(model: Model, prompt: Prompt, emit: Callable[[Delta], None]
         model = model.resolved({})
     except ConfigError as error:
         return Reply(failure=Failure("fatal", error.code, error.message))
+    if model.tool_calls == "text" and prompt.tools:
+        splitter = text_calls.Splitter(emit)
+        reply = await _attempt(model, text_calls.without_native_calls(prompt), splitter.emit)
+        return splitter.finish(reply)
+    return await _attempt(model, prompt, emit)
+
+
+async def _attempt(model: Model, prompt: Prompt, emit: Callable[[Delta], None]) -> Reply:
     attempt = _Attempt(model, prompt, emit)
     try:
         return await attempt.run()
@@ -61,11 +70,12 @@ async def call_model(model: Model, prompt: Prompt, emit: Callable[[Delta], None]
     except Exception as error:
         fault = Fault("fatal", "model_call_failed", "could not be called", _describe(error))
     reader = attempt.reader
-    return Reply(str(reader.text), usage=reader.usage, failure=_report(fault, model))
+    return Reply(str(reader.text), usage=reader.usage, failure=_report(fault, attempt.caller))
 
 
 def request_body(model: Model, prompt: Prompt) -> bytes:
-    body = _PROTOCOLS[model.protocol or "chat"].request(model, prompt) | dict(model.extra_body)
+    body = _PROTOCOLS[model.protocol or "chat"].request(model, prompt)
+    body |= sampling.request_fields(model) | dict(model.extra_body)
     return orjson.dumps({name: value for name, value in body.items() if value is not None})
 
 
@@ -73,9 +83,10 @@ class _Attempt:
     def __init__(self, model: Model, prompt: Prompt, emit: Callable[[Delta], None]) -> None:
         protocol = _PROTOCOLS[model.protocol or "chat"]
         self.reader = protocol.reader(prompt.max_output_tokens, emit)
+        self.caller = Caller(model)
         self._model = model
         self._prompt = prompt
-        self._url = f"{model.base_url}/{protocol.path}"
+        self._url = f"{model.base_url}/{protocol.path(model)}"
         self._parser = EventParser()
         self._last_event: Json = {}
         # Far above what the output limit allows, even at one event a token.
@@ -84,9 +95,9 @@ class _Attempt:
 
     async def run(self) -> Reply:
         try:
-            await self._exchange()
+            await self._exchange_with_valid_credentials()
         except ProviderError as error:
-            raise classify(error, self._model) from None
+            raise classify(error, self._model, self._prompt) from None
         except (TimeoutError, httpx.RequestError, OSError) as error:
             # Once the reply is whole, what becomes of its connection does not matter.
             if not self.reader.finish:
@@ -97,6 +108,15 @@ class _Attempt:
             raise not_a_reply(str(self._last_event))
         raise Fault("transient", "stream_cut", "ended its stream without finishing", void=True)
 
+    async def _exchange_with_valid_credentials(self) -> None:
+        try:
+            await self._exchange()
+        except ProviderError as refusal:
+            # With no status, the error came inside a reply, some of which may have been shown.
+            if not (refusal.status and self.caller.can_do_better(refusal)):
+                raise
+            await self._exchange()
+
     async def _exchange(self) -> None:
         headers = {
             "content-type": "application/json",
@@ -106,7 +126,7 @@ class _Attempt:
         body = request_body(self._model, self._prompt)
         async with (
             asyncio.timeout(self._prompt.first_token_timeout or None) as deadline,
-            connections.request(self._model, "POST", self._url, headers, body) as response,
+            connections.request(self.caller, "POST", self._url, headers, body) as response,
         ):
             if not response.is_success:
                 deadline.reschedule(None)
@@ -171,20 +191,24 @@ def _describe(error: Exception) -> str:
     return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
-def _report(fault: Fault, model: Model) -> Failure:
-    quote = _tidy(fault.quote, model.api_key)
+def _report(fault: Fault, caller: Caller) -> Failure:
+    # Redacted first, so that no cut leaves a part of a key.
+    quote, model = _one_short_line(caller.redact(fault.quote)), caller.model
     what = f"The model {model.name!r} at {model.base_url} {fault.what}"
     message = f"{what}: {quote}" if quote else what
     message = f"{message.removesuffix('.')}. {fault.advice}".rstrip()
-    return Failure(fault.reason, fault.code, message, fault.retry_after, fault.void)
+    return Failure(
+        fault.reason,
+        fault.code,
+        message,
+        fault.retry_after,
+        fault.void,
+        fault.overloaded,
+        fault.suspicion,
+    )
 
 
-def _tidy(quote: str, key: str | None) -> str:
-    """One short line without the key, which goes first so that no cut leaves a part of it."""
-    if key:
-        # A placeholder key such as "x" must not be struck from the middle of words.
-        pattern = re.escape(key) if len(key) >= 8 else rf"(?<!\w){re.escape(key)}(?!\w)"
-        quote = re.sub(pattern, "[key]", quote)
+def _one_short_line(quote: str) -> str:
     quote = quote[:_MAX_ERROR_BYTES].strip()
     if quote.startswith("<"):
         title = re.search(r"<title>([^<]+)", quote, re.IGNORECASE)

@@ -5,35 +5,46 @@ So each client here serves one request at a time, and the idle ones wait on a st
 """
 
 import asyncio
+import logging
 import ssl
 import time
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
-from functools import cache
+from contextvars import ContextVar
+from functools import cache, lru_cache
+from pathlib import Path
 
 import httpx
 
-from rayagent.models.model import Model
+from rayagent.models.authentication import Caller
+from rayagent.models.faults import Fault
+from rayagent.models.model import credentials_of
 
 _KEEP_ALIVE_SECONDS = 30
 _CONNECT_SECONDS = 30
 
+_Route = tuple[str | None, ssl.SSLContext]
+"""A base URL, and the certificates that are used with it."""
+_sending: ContextVar[bool] = ContextVar("sending", default=False)
+
 
 @asynccontextmanager
 async def request(
-    model: Model, method: str, url: str, headers: dict[str, str], body: bytes | None = None
+    caller: Caller, method: str, url: str, headers: dict[str, str], body: bytes | None = None
 ) -> AsyncIterator[httpx.Response]:
     """Send an authenticated request to the model's server. The response's body is yet unread."""
+    model = caller.model
     # Built apart from the client, whose cookies could otherwise pin a session to a stuck route.
-    message = httpx.Request(method, url, headers=_identification(model) | headers, content=body)
+    message = await caller.request(method, url, headers, body)
+    route = model.base_url, _ssl_context_for(credentials_of(model).client_cert)
     pool = _pools.get(asyncio.get_running_loop()) or await _Pool.open()
-    client = await pool.take(model.base_url)
+    client = await pool.take(route)
     try:
-        async with aclosing(await client.send(message, stream=True)) as response:
+        async with aclosing(await _send(client, message, caller)) as response:
             yield response
     finally:
-        pool.put_back(model.base_url, client)
+        pool.put_back(route, client)
 
 
 async def warm_up() -> None:
@@ -55,23 +66,34 @@ async def read_at_most(response: httpx.Response, limit: int, seconds: float) -> 
     return bytes(body[:limit])
 
 
-def _identification(model: Model) -> dict[str, str]:
-    headers = {"user-agent": "rayagent"}
-    if model.protocol == "messages":
-        headers["anthropic-version"] = "2023-06-01"
-    if model.api_key and model.protocol == "messages":
-        headers["x-api-key"] = model.api_key
-    # Other servers that speak Messages, such as vLLM and OpenRouter, look for a bearer token.
-    if model.api_key and not (model.protocol == "messages" and model.host == "api.anthropic.com"):
-        headers["authorization"] = f"Bearer {model.api_key}"
-    return headers
+async def _send(
+    client: httpx.AsyncClient, message: httpx.Request, caller: Caller
+) -> httpx.Response:
+    before = _sending.set(True)
+    try:
+        return await client.send(message, stream=True, auth=caller.auth)
+    finally:
+        _sending.reset(before)
+
+
+def _without_query(record: logging.LogRecord) -> bool:
+    """httpx logs each request's whole URL, and a query may hold a key."""
+    if _sending.get() and isinstance(record.args, tuple):
+        record.args = tuple(
+            each.copy_with(query=None) if isinstance(each, httpx.URL) else each
+            for each in record.args
+        )
+    return True
+
+
+logging.getLogger("httpx").addFilter(_without_query)
 
 
 class _Pool:
-    """One event loop's idle clients, by base URL, the most recently used last."""
+    """One event loop's idle clients, by route, the most recently used last."""
 
     def __init__(self) -> None:
-        self._idle: dict[str | None, deque[tuple[float, httpx.AsyncClient]]] = defaultdict(deque)
+        self._idle: dict[_Route, deque[tuple[float, httpx.AsyncClient]]] = defaultdict(deque)
         self._lifetime = self._live()
 
     @classmethod
@@ -91,20 +113,20 @@ class _Pool:
             for _, client in [entry for idle in self._idle.values() for entry in idle]:
                 await client.aclose()
 
-    async def take(self, base_url: str | None) -> httpx.AsyncClient:
-        idle = self._idle[base_url]
+    async def take(self, route: _Route) -> httpx.AsyncClient:
+        idle = self._idle[route]
         while idle and idle[0][0] < time.monotonic():
             await idle.popleft()[1].aclose()
         if idle:
             return idle.pop()[1]
         return httpx.AsyncClient(
-            verify=_ssl_context(),
+            verify=route[1],
             timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
             limits=httpx.Limits(keepalive_expiry=_KEEP_ALIVE_SECONDS),
         )
 
-    def put_back(self, base_url: str | None, client: httpx.AsyncClient) -> None:
-        self._idle[base_url].append((time.monotonic() + _KEEP_ALIVE_SECONDS, client))
+    def put_back(self, route: _Route, client: httpx.AsyncClient) -> None:
+        self._idle[route].append((time.monotonic() + _KEEP_ALIVE_SECONDS, client))
 
 
 _pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
@@ -113,3 +135,25 @@ _pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
 @cache
 def _ssl_context() -> ssl.SSLContext:
     return httpx.create_ssl_context()
+
+
+def _ssl_context_for(client_cert: tuple[str, ...] | None) -> ssl.SSLContext:
+    if client_cert is None:
+        return _ssl_context()
+    try:
+        # A certificate that has been renewed in place is loaded again.
+        versions = tuple(Path(each).stat().st_mtime_ns for each in client_cert[:2])
+        return _ssl_context_with(client_cert, versions)
+    except OSError as error:
+        advice = "Check that every node has its files in PEM format, and any password."
+        what = "has a client_cert that cannot be loaded"
+        raise Fault("fatal", "bad_key", what, str(error.strerror), advice) from None
+
+
+@lru_cache(maxsize=64)
+def _ssl_context_with(client_cert: tuple[str, ...], versions: tuple[int, ...]) -> ssl.SSLContext:
+    certificate, key, password = (*client_cert, "", "")[:3]
+    context = httpx.create_ssl_context()
+    # With no password at all, OpenSSL would ask for one on the terminal.
+    context.load_cert_chain(certificate, key or None, password)
+    return context

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from rayagent.core.replies import RetryReason
+from rayagent.core.replies import RetryReason, Suspicion
 
 
 @dataclass
@@ -16,10 +16,12 @@ class Fault(Exception):
     what: str
     """Continues a sentence whose subject is the model."""
     quote: str = ""
-    """Words from outside, which may be long or hold the key."""
+    """Words from outside, which may be long or hold a secret."""
     advice: str = ""
     retry_after: float | None = None
     void: bool = False
+    overloaded: bool = False
+    suspicion: Suspicion | None = None
 
 
 @dataclass
@@ -37,6 +39,12 @@ CHECK_ENDPOINT = "Check the model's base_url, which usually ends in /v1, and its
 
 def malformed(quote: str) -> Fault:
     return Fault("transient", "malformed_reply", "sent a malformed reply", quote, void=True)
+
+
+def ended_oddly(reason: str) -> Fault:
+    return Fault(
+        "transient", "malformed_reply", "ended its reply for the reason", reason, void=True
+    )
 
 
 def not_a_reply(quote: str) -> Fault:

@@ -1,58 +1,49 @@
-"""Which model to call, where, and how. Cheap to import and safe to send to a worker."""
+"""Which model to call, where, and how. Cheap to import, and safe to send to a worker."""
 
 import hashlib
 import json
+import math
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
-from typing import Any, Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 from urllib.parse import urlsplit
 
 from rayagent.errors import ConfigError
+from rayagent.models import clouds, credentials, names, providers
+from rayagent.models.credentials import Credentials, FetchKey
+from rayagent.models.providers import Protocol
 
-Protocol = Literal["chat", "messages", "responses"]
+if TYPE_CHECKING:
+    import httpx
+
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+ToolCalls = Literal["native", "text"]
+_Path = str | os.PathLike[str]
 
-_OLLAMA_PORT = 11434
-
-
-class _Provider(NamedTuple):
-    base_url: str
-    protocol: Protocol
-    key_variable: str
-    url_variable: str
-
-
-_PROVIDERS = {
-    "openai": _Provider("https://api.openai.com/v1", "chat", "OPENAI_API_KEY", "OPENAI_BASE_URL"),
-    "anthropic": _Provider(
-        "https://api.anthropic.com/v1", "messages", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"
-    ),
-    "openrouter": _Provider(
-        "https://openrouter.ai/api/v1", "chat", "OPENROUTER_API_KEY", "OPENROUTER_BASE_URL"
-    ),
-    "ollama": _Provider(
-        f"http://127.0.0.1:{_OLLAMA_PORT}/v1", "chat", "OLLAMA_API_KEY", "OLLAMA_HOST"
-    ),
+_RANGES = {
+    "temperature": (0, math.inf),
+    "top_p": (0, 1),
+    "frequency_penalty": (-2, 2),
+    "presence_penalty": (-2, 2),
 }
-PROVIDER_VARIABLES: tuple[str, ...] = tuple(
-    variable
-    for provider in _PROVIDERS.values()
-    for variable in (provider.key_variable, provider.url_variable)
-)
+SAMPLING = (*_RANGES, "top_k", "seed", "stop", "logit_bias")
+_SECRET = tuple(each.name for each in fields(Credentials))
 
 
 @dataclass(frozen=True)
 class Model:
-    """A provider's model, `Model("openai:gpt-5")`, or any server's, `Model(name, base_url=...)`."""
+    """A provider's model, `Model("openai:gpt-6.2-sol")`, or any server's, with a `base_url`."""
 
     name: str
     _: KW_ONLY
     base_url: str | None = None
     """Usually ends in `/v1`. With it, `name` is taken literally and no variable is read."""
-    api_key: str | None = field(default=None, repr=False)
+    api_key: str | FetchKey | None = field(default=None, repr=False, hash=False)
+    """The key, or a function that fetches a token. It is called again when one is refused."""
     protocol: Protocol | None = None
-    """`messages` for `anthropic:`, and otherwise `chat`, unless given."""
+    """The provider's, or else `chat`, unless given."""
     max_output_tokens: int | None = None
     context_window: int | None = None
     reasoning_effort: Effort | None = None
@@ -64,16 +55,42 @@ class Model:
     extra_body: Mapping[str, Any] = field(default_factory=dict, hash=False)
     """Fields that replace those of each request. `None` removes one."""
 
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    seed: int | None = None
+    stop: Sequence[str] | None = None
+    frequency_penalty: float | None = None
+    presence_penalty: float | None = None
+    logit_bias: Mapping[int, float] | Mapping[str, float] | None = field(default=None, hash=False)
+
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
+    query: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
+    auth: "httpx.Auth | None" = field(default=None, repr=False, hash=False)
+    client_cert: _Path | tuple[_Path, ...] | None = field(default=None, repr=False)
+    """A PEM file, or `(certificate, key)`, or `(certificate, key, password)`."""
+    tool_calls: ToolCalls = "native"
+    """With `text`, tools are described in the prompt, and calls are read from the reply's text."""
+
+    _prefix: str = field(default="", repr=False)
+    """The one that `resolved` took off the name."""
+    _cloud: clouds.Aws | clouds.Google | None = field(default=None, repr=False)
+
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip() or not self.name.isprintable():
-            raise ConfigError('A model needs a name, such as Model("openai:gpt-5").')
-        for setting in ("max_output_tokens", "context_window", "max_concurrency"):
+            raise ConfigError('A model needs a name, such as Model("openai:gpt-6.2-sol").')
+        for setting in ("max_output_tokens", "context_window", "max_concurrency", "top_k"):
             _check_count(setting, getattr(self, setting))
+        for setting, (least, most) in _RANGES.items():
+            _check_number(setting, getattr(self, setting), least, most)
+        if self.seed is not None and not (type(self.seed) is int and -(2**63) <= self.seed < 2**63):
+            raise ConfigError(f"seed must be a whole number that fits 64 bits, not {self.seed!r}.")
         _check_choice("protocol", self.protocol, get_args(Protocol))
         _check_choice("reasoning_effort", self.reasoning_effort, get_args(Effort))
+        _check_choice("tool_calls", self.tool_calls, get_args(ToolCalls))
+        url = self.base_url
         normal = {
-            "base_url": None if self.base_url is None else _url("base_url", self.base_url),
-            "api_key": _key("api_key", self.api_key),
+            "base_url": None if url is None else providers.check_url("base_url", url),
             "server_tools": tuple(
                 _json_object("Each of server_tools", tool)
                 for tool in _list("server_tools", self.server_tools)
@@ -82,43 +99,55 @@ class Model:
                 map(_pattern, _list("server_tool_timeouts", self.server_tool_timeouts))
             ),
             "extra_body": _json_object("extra_body", self.extra_body or {}),
+            "stop": _stop(self.stop),
+            "logit_bias": _json_object("logit_bias", self.logit_bias or {}) or None,
+            "api_key": credentials.check_api_key(self.api_key),
+            "headers": credentials.check_headers(self.headers),
+            "query": credentials.check_strings("query", self.query),
+            "auth": credentials.check_auth(self.auth),
+            "client_cert": credentials.check_client_cert(self.client_cert),
         }
         for setting, value in normal.items():
             object.__setattr__(self, setting, value)
+        if self.extra_body.get("n") not in (None, 1):
+            raise ConfigError(
+                "n must be 1, since a turn has one reply. For several, send the input to several "
+                "sessions, or fork this one."
+            )
 
-    def resolved(self, environ: Mapping[str, str]) -> "Model":
+    def resolved(self, environ: Mapping[str, str], *, has_tools: bool = True) -> "Model":
         """This model with its address, protocol and key filled in from its provider's variables."""
         if self.base_url:
-            return self if self.protocol else replace(self, protocol="chat")
-        prefix, _, name = self.name.partition(":")
-        if prefix not in _PROVIDERS or not name:
-            raise ConfigError(
-                f"The model {self.name!r} does not say where it runs. Write provider:name with one "
-                f"of {', '.join(_PROVIDERS)}, or pass Model(name, base_url=...).",
-                code="unknown_provider",
-            )
-        provider = _PROVIDERS[prefix]
-        key = self.api_key or _key(provider.key_variable, environ.get(provider.key_variable))
-        if not key and prefix != "ollama":
-            raise ConfigError(
-                f"The model {self.name!r} needs a key. Set {provider.key_variable}, "
-                "or pass Model(..., api_key=...).",
-                code="missing_key",
-                variable=provider.key_variable,
-            )
-        address = environ.get(provider.url_variable)
-        return replace(
+            return self if self.protocol else self._speaking("chat", has_tools)
+        needs_key = not (self.api_key or credentials_of(self).replaces_key)
+        endpoint = providers.endpoint(self.name, environ, needs_key)
+        located = replace(
             self,
-            name=name,
-            base_url=_provider_url(prefix, address) if address else provider.base_url,
-            api_key=key,
-            protocol=self.protocol or provider.protocol,
+            name=endpoint.name,
+            base_url=endpoint.base_url,
+            api_key=self.api_key or endpoint.api_key,
+            _prefix=self.name.partition(":")[0],
+            _cloud=endpoint.cloud,
         )
+        return located if self.protocol else located._speaking(endpoint.protocol, has_tools)
+
+    def _speaking(self, usual: Protocol, has_tools: bool) -> "Model":
+        """With its usual protocol, or with Responses where OpenAI's Chat cannot work."""
+        if usual != "chat" or provider_of(self) not in ("openai", "azure"):
+            return replace(self, protocol=usual)
+        # An agent without tools gets one as soon as its session has a file. Still, it stays on
+        # Chat if a gateway or its extra_body may know nothing else.
+        free_to_move = providers.provider_at(self.host) == "openai" and not self.extra_body
+        sends_tools = (has_tools or free_to_move) and self.tool_calls == "native"
+        moves = names.needs_responses(self.name) or (
+            sends_tools and names.refuses_tools_on_chat(self.name, self.reasoning_effort)
+        )
+        return replace(self, protocol="responses" if moves else "chat")
 
     @property
     def is_bare(self) -> bool:
         """Whether it is only a name, which says nothing of where it runs."""
-        return not self.base_url and self.name.partition(":")[0] not in _PROVIDERS
+        return not self.base_url and self.name.partition(":")[0] not in providers.PREFIXES
 
     @property
     def host(self) -> str:
@@ -131,53 +160,63 @@ class Model:
         return f"{self.name}@{hashlib.sha256(endpoint.encode()).hexdigest()[:8]}"
 
     def to_json(self) -> dict[str, Any]:
-        """The settings that were given, without the key."""
+        """The settings that were given, without the secret ones."""
         return {
             setting.name: list(value) if isinstance(value, tuple) else value
             for setting in fields(self)
-            if setting.name != "api_key" and (value := getattr(self, setting.name))
+            if setting.name in _STORED
+            and (value := getattr(self, setting.name)) not in (setting.default, {})
         }
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Model":
-        if unknown := data.keys() - {setting.name for setting in fields(cls)}:
+        if unknown := data.keys() - {*_STORED, *_SECRET}:
             raise ConfigError(f"A model has no setting {', '.join(sorted(unknown))}.")
         return cls(**{"name": "", **data})
 
 
-def _provider_url(prefix: str, address: str) -> str:
-    variable = _PROVIDERS[prefix].url_variable
-    if prefix == "ollama" and "://" not in address:
-        has_port = re.search(r":\d+(/|$)", address)
-        address = f"http://{address}" if has_port else f"http://{address}:{_OLLAMA_PORT}"
-    url = _url(variable, address)
-    # These two providers' own clients take the variable without the version.
-    return url.removesuffix("/v1") + "/v1" if prefix in ("anthropic", "ollama") else url
+_STORED = {each.name for each in fields(Model) if each.name[0] != "_"} - {*_SECRET}
 
 
-def _url(setting: str, value: object) -> str:
-    # The value is never quoted back, since a mistaken one may hold a secret.
-    try:
-        parts = urlsplit(url := str(value).strip())
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid or " " in url or not url.isprintable():
-        raise ConfigError(f"{setting} must be an http or https URL, like http://localhost:8000/v1.")
-    if "@" in parts.netloc or "?" in url or "#" in url:
-        raise ConfigError(
-            f"{setting} must not hold credentials, a query or a fragment, because it is stored and "
-            "shown. Pass the key as api_key."
-        )
-    return url.rstrip("/")
+def provider_of(model: Model) -> str:
+    """Who runs a resolved model, by its host or else by its prefix. Empty if neither tells."""
+    return providers.provider_at(model.host) or model._prefix
 
 
-def _key(setting: str, value: object) -> str | None:
+def credentials_of(model: Model) -> Credentials:
+    return Credentials(**{setting: getattr(model, setting) for setting in _SECRET})
+
+
+def with_credentials(model: Model, given: Credentials) -> Model:
+    return replace(model, **vars(given))
+
+
+def on_server_of(server: Model, model: Model) -> Model:
+    """A model with a bare name, placed where the unresolved `server` runs."""
+    prefix = "" if server.base_url else server.name.partition(":")[0] + ":"
+    placed = replace(
+        model,
+        name=prefix + model.name,
+        base_url=server.base_url,
+        protocol=server.protocol,
+        tool_calls="text" if "text" in (model.tool_calls, server.tool_calls) else "native",
+    )
+    return with_credentials(placed, credentials_of(model).over(credentials_of(server)))
+
+
+def _check_number(setting: str, value: object, least: float, most: float) -> None:
     if value is None:
-        return None
-    if not isinstance(value, str) or not re.fullmatch(r"[ -~]*", value.strip()):
-        raise ConfigError(f"{setting} must be one line of ASCII text. Copy the key again.")
-    return value.strip() or None
+        return
+    if not (isinstance(value, int | float) and math.isfinite(value) and least <= value <= most):
+        bounds = f"from {least} to {most}" if most < math.inf else f"of {least} or more"
+        raise ConfigError(f"{setting} must be a number {bounds}, not {value!r}.")
+
+
+def _stop(value: object) -> tuple[str, ...] | None:
+    texts = [value] if isinstance(value, str) else _list("stop", value)
+    if not all(isinstance(text, str) for text in texts):
+        raise ConfigError("stop must be a string, or a list of strings.")
+    return tuple(filter(None, texts)) or None
 
 
 def _check_count(setting: str, value: object) -> None:

@@ -1,5 +1,6 @@
 """What reading a reply takes in every protocol."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -8,11 +9,16 @@ from typing import Any, Literal
 from rayagent.core.messages import ToolCall, Usage
 from rayagent.core.replies import Delta, Reply
 from rayagent.core.text import valid_utf8
+from rayagent.models.faults import ended_oddly
 from rayagent.models.values import Json, is_json_object, storable
 
 Finish = Literal["stop", "length", "pause", "refusal"]
 BLOCK_PROGRESS = 256
 """What the start of a call or block counts for, so that endless empty ones meet the bound too."""
+_SOUNDS_BROKEN = re.compile(
+    r"malformed|unexpected|unspecified|error|fail|abort|cancel|time_?out|filter|other",
+    re.IGNORECASE,
+)
 
 
 @dataclass(slots=True)
@@ -72,6 +78,12 @@ class Reader(ABC):
     @abstractmethod
     def reply(self) -> Reply:
         """The reply, once `finish` is set."""
+
+    def _finish_for_unknown(self, reason: str, has_calls: bool) -> Finish:
+        """Servers have many words for an ordinary end, but such an end leaves some output."""
+        if _SOUNDS_BROKEN.search(reason) or not (has_calls or str(self.text).strip()):
+            raise ended_oddly(reason)
+        return "stop"
 
     def _add_text(self, piece: str) -> int:
         """Returns how many characters the text grew by."""

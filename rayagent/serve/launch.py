@@ -46,6 +46,7 @@ class Launch:
     def in_process(self) -> None:
         async def serve(listener: socket.socket) -> None:
             roster = Roster(self.agents, os.environ)
+            roster.warn_of_unused_settings()
             await probe(self.store)
             hosting = Local(self.store, roster, self.scaling, Telemetry(), sweep=True)
             service = Service(self.store, hosting, roster, self.scaling.max_wait)
@@ -68,7 +69,7 @@ class Launch:
         starting.connect()
         if starting.ray_is_private():
             # Its replicas will have our environment, and would take a while to say the same.
-            Roster(self.agents, os.environ)
+            Roster(self.agents, os.environ).warn_of_unused_settings()
             asyncio.run(probe(self.store))
             listen(self.host, self.port).close()
         logging.getLogger("ray.serve").addFilter(lambda record: record.levelno > logging.INFO)

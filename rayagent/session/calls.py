@@ -5,6 +5,7 @@ from typing import Protocol
 
 from rayagent.core.replies import Capacity, Failure, Reply
 from rayagent.core.results import Interruption, ToolResult
+from rayagent.models.credentials import Credentials
 from rayagent.models.model import Model
 from rayagent.session.work import (
     Began,
@@ -48,8 +49,8 @@ class Calls(Protocol):
     async def capacity(self, model: Model) -> Capacity:
         """What the model's catalog says."""
 
-    async def key(self, key_id: str) -> str | None:
-        """A key that came with some turn's own model, while the runtime remembers it."""
+    async def key(self, key_id: str) -> Credentials | None:
+        """Those that came with some turn's own model, while the runtime remembers them."""
 
 
 async def ask_model(runner: Runner, work: ModelWork, emit: Emit) -> Reply:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 if TYPE_CHECKING:
     from rayagent.core.commands import Address, Command
     from rayagent.core.shapes import SessionStatus, TurnState
+    from rayagent.models.credentials import Credentials
     from rayagent.session.feed import Cursor, Page
 
 
@@ -28,8 +29,8 @@ class Hosting(Protocol):
     async def until_awake(self, address: Address, timeout: float) -> None:
         """Return when the session is awake here, or after the timeout."""
 
-    async def share_key(self, key_id: str, key: str) -> None:
-        """Hold the key of some turn's own model, in memory."""
+    async def share_key(self, key_id: str, key: Credentials) -> None:
+        """Hold the credentials of some turn's own model, in memory."""
 
     async def close(self, hand_over: bool = False) -> None:
         """With `hand_over`, the last to leave stops the work, for another runtime to resume."""

@@ -9,6 +9,7 @@ from typing import TypeVar
 from rayagent.core.commands import Address, Command
 from rayagent.core.shapes import SessionStatus, TurnState
 from rayagent.errors import RayAgentError
+from rayagent.models.credentials import Credentials
 from rayagent.session.bell import Bell
 from rayagent.session.feed import Cursor, Page
 from rayagent.session.host import Host
@@ -65,7 +66,7 @@ class InProcess:
                 while not self._host.has(address):
                     await self._admitted.wait()
 
-    async def share_key(self, key_id: str, key: str) -> None:
+    async def share_key(self, key_id: str, key: Credentials) -> None:
         """There is no other process to tell."""
 
     async def close(self, hand_over: bool = False) -> None:

@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 from rayagent.core.replies import Capacity, Reply
+from rayagent.models.credentials import Credentials
 from rayagent.models.model import Model
 from rayagent.session.calls import Ending, ask_model, run_timed
 from rayagent.session.catalog import Catalog
@@ -22,7 +23,7 @@ class LocalCalls:
         self._roster = roster
         self._gates: dict[str, asyncio.Semaphore] = {}
         self._catalog = Catalog()
-        self.keys: dict[str, str] = {}
+        self.keys: dict[str, Credentials] = {}
         self.keeper = Keeper(self.run, random_token)
 
     async def ask(self, work: ModelWork, emit: Emit) -> Reply:
@@ -37,7 +38,7 @@ class LocalCalls:
     async def capacity(self, model: Model) -> Capacity:
         return await self._catalog.capacity(model)
 
-    async def key(self, key_id: str) -> str | None:
+    async def key(self, key_id: str) -> Credentials | None:
         return self.keys.get(key_id)
 
     async def roster(self) -> Roster:
@@ -60,7 +61,7 @@ class Local(InProcess):
         world = World(store, random_token(), Crew(roster, self._calls), observer=observer)
         super().__init__(world, scaling, sweep=sweep, pid=os.getpid())
 
-    async def share_key(self, key_id: str, key: str) -> None:
+    async def share_key(self, key_id: str, key: Credentials) -> None:
         self._calls.keys[key_id] = key
 
     async def close(self, hand_over: bool = False) -> None:

@@ -1,7 +1,9 @@
 """The agents that a runtime serves, with the credentials it was given."""
 
 import json
-from collections.abc import Iterable, Mapping
+import logging
+import secrets
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -10,13 +12,20 @@ from rayagent.core.digests import digest
 from rayagent.core.limits import Limits
 from rayagent.core.milestones import InputAccepted
 from rayagent.core.replies import Capacity
+from rayagent.core.results import ToolSpec
 from rayagent.core.scene import ModelSpec, Policy
+from rayagent.core.schemas import with_items
 from rayagent.core.tokens import text_tokens
 from rayagent.errors import ConfigError, Conflict, NotFound
-from rayagent.models.model import PROVIDER_VARIABLES, Model
+from rayagent.models import sampling
+from rayagent.models.credentials import Credentials
+from rayagent.models.model import Model, credentials_of, on_server_of, provider_of, with_credentials
+from rayagent.models.providers import PROVIDER_VARIABLES
 from rayagent.tools import answers
 from rayagent.tools.builtin.workspace import read_file
 from rayagent.tools.definition import Tool
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +38,7 @@ class Role:
     model: Model
     summary_model: Model
     key_id: str = ""
-    """Names the key of a model that came with the input, if that key is not at hand."""
+    """Names the credentials of a model that came with the input, if they are not at hand."""
     problem: ConfigError | None = None
     """Why the model that came with the input cannot be used here."""
 
@@ -44,9 +53,7 @@ class Roster:
             name: self._role(agent, agent.model, agent.limits)
             for name, agent in self.agents.items()
         }
-        self._keys = {
-            key_id(model.api_key): model.api_key for model in self.models if model.api_key
-        }
+        self._keys = dict(self._named_credentials())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Roster, (list(self.public.values()), self._environ)
@@ -60,7 +67,16 @@ class Roster:
     def credentials_digest(self) -> str:
         return digest(self._environ, sorted(self._keys))
 
-    def role(self, agent: str, accepted: InputAccepted | None = None) -> Role:
+    def warn_of_unused_settings(self) -> None:
+        for model in dict.fromkeys(self.models):
+            if unused := sampling.left_out(model):
+                text = "The model %s does not take %s as it is set up, so requests leave that out."
+                logger.warning(text, model.name, " or ".join(unused))
+
+    def role(
+        self, agent: str, accepted: InputAccepted | None = None, shared: Credentials | None = None
+    ) -> Role:
+        """`shared` is what the `key_id` of the input's role stands for, once that is fetched."""
         if agent not in self._roles:
             served = ", ".join(map(repr, self.agents))
             raise NotFound(f"There is no agent {agent!r} here. This runtime serves {served}.")
@@ -71,7 +87,7 @@ class Roster:
         if accepted.model is None:
             return self._role(usual.agent, usual.model, limits)
         try:
-            return self._role_on(usual, accepted.model, limits)
+            return self._role_on(usual.agent, accepted.model, limits, shared)
         except ConfigError as problem:
             return replace(usual, problem=problem)
 
@@ -84,12 +100,28 @@ class Roster:
             )
 
     def storable(self, agent: str, model: Model | str) -> dict[str, Any]:
-        """A turn's own model as the journal keeps it: its key is named, and never included."""
+        """A turn's own model as the journal keeps it: its credentials are only named."""
         model = model if isinstance(model, Model) else Model(model)
-        stored = model.to_json() | ({"key_id": key_id(model.api_key)} if model.api_key else {})
+        stored, given = model.to_json(), credentials_of(model)
+        if given != Credentials():
+            known = (name for name, each in self._keys.items() if each == given)
+            # Two closures look alike and may hold two tenants' tokens, so code gets a new name.
+            stored["key_id"] = next(known, secrets.token_hex(8) if given.has_code else _name(given))
         usual = self.role(agent)
-        self._role_on(usual, stored, usual.policy.limits)
+        self._role_on(usual.agent, stored, usual.policy.limits, given)
         return stored
+
+    def has_credentials(self, key_id: str) -> bool:
+        return key_id in self._keys
+
+    def _named_credentials(self) -> Iterator[tuple[str, Credentials]]:
+        """Those of the agents' models, under names that are the same after a restart."""
+        for name, role in self._roles.items():
+            models = (role.agent.model, role.model, role.agent.summary_model, role.summary_model)
+            for index, model in enumerate(models):
+                if model and (given := credentials_of(model)) != Credentials():
+                    place = (name, index, model.name, model.base_url) if given.has_code else ()
+                    yield _name(given, *place), given
 
     def _enlist(self, agent: Agent) -> str:
         if not isinstance(agent, Agent):
@@ -103,47 +135,52 @@ class Roster:
             raise ConfigError(f"Two agents are named {agent.name!r}. Rename one.")
         return agent.name
 
-    def _role_on(self, usual: Role, stored: dict[str, Any], limits: Limits) -> Role:
+    def _role_on(
+        self, agent: Agent, stored: dict[str, Any], limits: Limits, shared: Credentials | None
+    ) -> Role:
         settings = dict(stored)
-        named_key = settings.pop("key_id", "")
-        model = Model.from_json(settings)
+        key_id = settings.pop("key_id", "")
+        model, given = Model.from_json(settings), shared or self._keys.get(key_id)
+        if key_id:
+            # Until the credentials are fetched, their name stands in for a key.
+            model = with_credentials(model, given or Credentials(key_id))
         if model.is_bare:
-            # A bare name is another model on the agent's own server.
-            server = usual.model
-            model = replace(
-                model, base_url=server.base_url, protocol=server.protocol, api_key=server.api_key
-            )
-        if named_key:
-            model = replace(model, api_key=self._keys.get(named_key, named_key))
-        role = self._role(usual.agent, model, limits)
-        return role if named_key in self._keys else replace(role, key_id=named_key)
+            model = on_server_of(agent.model, model)
+        role = self._role(agent, model, limits)
+        return role if given else replace(role, key_id=key_id)
 
     def _role(self, agent: Agent, model: Model, limits: Limits) -> Role:
-        model = model.resolved(self._environ)
-        summary_model = (agent.summary_model or model).resolved(self._environ)
+        model = model.resolved(self._environ, has_tools=bool(agent.tools))
+        summary_model = (agent.summary_model or model).resolved(self._environ, has_tools=False)
         tools: dict[str, Tool[..., Any]] = {tool.name: tool for tool in (*agent.tools, read_file)}
-        schemas = json.dumps([asdict(tool.spec.schema) for tool in agent.tools])
+        schemas = json.dumps([asdict(tool.spec.schema) for tool in tools.values() if agent.tools])
         instructions = answers.instructions(agent.instructions, agent.output_type)
         policy = Policy(
             version=agent.version,
             instructions=instructions,
-            tools={name: tool.spec for name, tool in tools.items()},
+            tools={name: _offered(tool.spec) for name, tool in tools.items()},
             fixed_tokens=text_tokens(instructions + schemas),
             limits=limits,
             on_unknown=agent.on_unknown,
             model=_spec(model),
             summary_model=_spec(summary_model),
             served=frozenset(self.agents),
-            has_workspace=read_file in agent.tools,
+            has_tools=bool(agent.tools),
             typed=agent.output_type is not None,
         )
         return Role(agent, policy, tools, model, summary_model)
 
 
-def key_id(api_key: str) -> str:
-    return digest("api key", api_key)[:12]
+def _name(credentials: Credentials, *place: object) -> str:
+    return digest("api key", *credentials.values, *place)[:12]
 
 
 def _spec(model: Model) -> ModelSpec:
     stated = Capacity(model.context_window, model.max_output_tokens)
-    return ModelSpec(model.name, model.identity, stated)
+    # A server that nobody knows counts as the provider whose protocol it speaks.
+    provider = provider_of(model) or ("anthropic" if model.protocol == "messages" else "openai")
+    return ModelSpec(model.name, model.identity, stated, provider, model.tool_calls == "text")
+
+
+def _offered(spec: ToolSpec) -> ToolSpec:
+    return replace(spec, schema=replace(spec.schema, parameters=with_items(spec.schema.parameters)))

@@ -13,7 +13,7 @@ from rayagent.core.commands import Address, Command, Delete, Opening
 from rayagent.core.events import AnyEvent
 from rayagent.core.shapes import File, Message, SessionStatus, TurnState
 from rayagent.errors import JournalError, NotFound, Unavailable
-from rayagent.models.model import Model
+from rayagent.models.model import Model, credentials_of
 from rayagent.session import forking
 from rayagent.session.feed import Cursor, Live, Page
 from rayagent.session.history import find_input, read_messages
@@ -38,10 +38,11 @@ class Service:
         self.store, self.hosting, self.roster, self._max_wait = store, hosting, roster, max_wait
 
     async def storable(self, agent: str, model: Model | str) -> dict[str, Any]:
-        """A turn's own model as the journal keeps it. Its key stays in memory."""
+        """A turn's own model as the journal keeps it. Its credentials stay in memory."""
         stored = self.roster.storable(agent, model)
-        if isinstance(model, Model) and model.api_key:
-            await self.hosting.share_key(stored["key_id"], model.api_key)
+        key_id = stored.get("key_id")
+        if isinstance(model, Model) and key_id and not self.roster.has_credentials(key_id):
+            await self.hosting.share_key(key_id, credentials_of(model))
         return stored
 
     async def obey(self, address: Address, command: Command) -> str:

@@ -20,6 +20,16 @@ _tracer = trace.get_tracer("rayagent")
 _MODEL = ""
 """Among the open calls, the key of the model's."""
 _MAX_CONTENT_CHARACTERS = 32 << 10
+_PROVIDER = "gen_ai.provider.name"
+_PROVIDER_NAMES = {
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "gemini": "gcp.gemini",
+    "mistral": "mistral_ai",
+    "vertex": "gcp.vertex_ai",
+    "xai": "x_ai",
+}
+"""Where the conventions have another name than ours."""
 
 
 class SessionSpans:
@@ -27,6 +37,8 @@ class SessionSpans:
         self._address, self._with_content = address, with_content
         self._turn: Span | None = None
         self._turn_id = self._model = ""
+        self._provider = "rayagent"
+        """That of the latest attempt. Until there is one, the agent is all that is at work."""
         self._calls: dict[str, Span] = {}
         self._inputs: dict[str, str] = {}
 
@@ -46,7 +58,9 @@ class SessionSpans:
                 # A summary may be by another model, and a woken session has not named its own.
                 model = "" if fact.cut else self._model
                 named = {"gen_ai.request.model": model} if model else {}
+                self._provider = _PROVIDER_NAMES.get(fact.provider, fact.provider)
                 self._begin(_MODEL, fact.turn, at, "chat", model, named)
+                self._turn_span(fact.turn, at).set_attribute(_PROVIDER, self._provider)
             case m.ModelReplied():
                 replied = {
                     "gen_ai.response.model": fact.author.rpartition("@")[0],
@@ -101,6 +115,7 @@ class SessionSpans:
     ) -> Span:
         attributes = {
             "gen_ai.operation.name": operation,
+            _PROVIDER: self._provider,
             "gen_ai.agent.name": self._address.agent,
             "gen_ai.conversation.id": self._address.session,
             "rayagent.turn.id": self._turn_id,
@@ -148,4 +163,6 @@ def _tokens(usage: Usage) -> dict[str, Any]:
     return {
         "gen_ai.usage.input_tokens": usage.input_tokens,
         "gen_ai.usage.output_tokens": usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
+        "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens,
     }

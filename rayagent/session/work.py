@@ -1,12 +1,15 @@
 """Calls as plain stateless functions: a request in, signals and one outcome out."""
 
+import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Protocol
 
 from rayagent.core.replies import Delta, Prompt, Reply
 from rayagent.core.results import ToolResult
-from rayagent.models.model import Model
+from rayagent.models.credentials import Credentials
+from rayagent.models.model import Model, with_credentials
 from rayagent.tools.context import ToolContext
 from rayagent.tools.running import run_tool, run_verify
 
@@ -18,6 +21,8 @@ if TYPE_CHECKING:
 class ModelWork:
     model: Model
     prompt: Prompt
+    pickled_credentials: bytes = b""
+    """The model's, if they hold code and the call is made in another process."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,13 +88,24 @@ class Worker(Protocol):
         """Ask the ticket's keeper. After a no, the tool must not be entered."""
 
 
+@lru_cache(maxsize=1000)
+def unpickled(credentials: bytes) -> Credentials:
+    """One copy in each process, so that a token or an Auth's state outlasts a call."""
+    loaded: Credentials = pickle.loads(credentials)
+    return loaded
+
+
 async def perform(work: Work, emit: Emit, worker: Worker) -> Reply | ToolResult | None:
     """None when the tool was not let in, or when `verify` found nothing."""
     if isinstance(work, ModelWork):
         # Only here, so that actors which make no calls start without the HTTP client.
         from rayagent.models.client import call_model
 
-        return await call_model(work.model, work.prompt, emit)
+        model = work.model
+        if work.pickled_credentials:
+            await worker.roster()  # Loading it makes the application's modules importable.
+            model = with_credentials(model, unpickled(work.pickled_credentials))
+        return await call_model(model, work.prompt, emit)
     tool = (await worker.roster()).role(work.context.agent).tools[work.tool]
     if work.verify:
         emit(Began())

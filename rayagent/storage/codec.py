@@ -17,7 +17,7 @@ from rayagent.errors import JournalError
 from rayagent.storage.layout import FORMAT
 
 _MILESTONES = {kind.__name__: kind for kind in get_args(Milestone)}
-_SNAPSHOT_SHAPE = 2
+_SNAPSHOT_SHAPE = 3
 """Raise this with any change to `State`. Older snapshots are then ignored, and rebuilt."""
 
 

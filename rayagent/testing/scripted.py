@@ -16,7 +16,7 @@ _SCRIPT_FAILED = 422
 
 
 class ScriptedModel:
-    """A Chat Completions server on loopback that answers each request with the next step.
+    """A model server on loopback that answers each request with the next step, in its protocol.
 
     Requests beyond the steps go to `respond`, which runs on the server's only thread and must not
     block. `context_window` and `max_output_tokens` are listed in its catalog, but not enforced.
@@ -71,11 +71,10 @@ class ScriptedModel:
 
     def _choose(self, request: Request) -> Step:
         if request.method == "GET":
-            return (
-                self._catalog() if request.path == "/v1/models" else http_error(404, "Not found.")
-            )
+            is_catalog = request.path.partition("?")[0] == "/v1/models"
+            return self._catalog() if is_catalog else http_error(404, "Not found.")
         self.requests.append(request)
-        if request.path.endswith("/chat/completions") and (flaw := _flaw(request.messages)):
+        if request.protocol != "messages" and (flaw := _flaw(request.messages)):
             self.rejected.append(flaw)
             return http_error(400, flaw)
         if self._steps:

@@ -33,8 +33,41 @@ class Request:
         return orjson.loads(self.body)
 
     @property
+    def protocol(self) -> str:
+        """`chat`, `messages` or `responses`."""
+        endpoint = self.path.partition("?")[0].rpartition("/")[2]
+        if endpoint == "messages" or endpoint.endswith(":streamRawPredict"):
+            return "messages"
+        return "responses" if endpoint == "responses" else "chat"
+
+    @property
     def messages(self) -> list[dict[str, Any]]:
+        """For Responses, which has none, its instructions and input in the form of Chat's."""
+        if self.protocol == "responses":
+            return _as_chat(self.json)
         return cast(list[dict[str, Any]], self.json["messages"])
+
+
+def _as_chat(body: dict[str, Any]) -> list[dict[str, Any]]:
+    instructions = body.get("instructions")
+    messages: list[dict[str, Any]] = []
+    messages += [{"role": "system", "content": instructions}] if instructions else []
+    for item in body["input"]:
+        match item:
+            case {"role": "assistant", "content": list(parts)}:
+                text = "".join(part["text"] for part in parts)
+                messages.append({"role": "assistant", "content": text})
+            case {"role": role, "content": content}:
+                messages.append({"role": role, "content": content})
+            case {"type": "function_call", "call_id": call_id}:
+                if not messages or messages[-1]["role"] != "assistant":
+                    messages.append({"role": "assistant", "content": None})
+                function = {"name": item["name"], "arguments": item["arguments"]}
+                call = {"id": call_id, "type": "function", "function": function}
+                messages[-1].setdefault("tool_calls", []).append(call)
+            case {"type": "function_call_output", "call_id": call_id, "output": output}:
+                messages.append({"role": "tool", "tool_call_id": call_id, "content": output})
+    return messages
 
 
 class Break(Enum):

@@ -1,26 +1,18 @@
 """What a scripted model can do with one request: answer, call tools, or fail."""
 
-import re
+import json
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import orjson
 
 from rayagent.core.messages import Usage
 from rayagent.testing.server import Break, Part, Request, Response
+from rayagent.testing.streams import Call, event, stream_for
 
 _EVENT_STREAM = {"content-type": "text/event-stream"}
-_DONE = b"data: [DONE]\n\n"
 _BYTES_A_TOKEN = 4
-
-
-@dataclass(frozen=True)
-class Call:
-    name: str
-    arguments: str
-
 
 Action = Callable[[Request], Response]
 Step = str | Call | Action
@@ -29,7 +21,9 @@ Step = str | Call | Action
 
 def call(tool: str, /, **arguments: Any) -> Call:
     """A tool call: a step by itself, or one of several inside `say`."""
-    return Call(tool, orjson.dumps(arguments).decode())
+    # orjson knows dates, UUIDs and dataclasses, but no integer beyond 64 bits.
+    text = json.dumps(arguments, ensure_ascii=False, separators=(",", ":"), default=_plain)
+    return Call(tool, text)
 
 
 def say(
@@ -61,15 +55,15 @@ def say(
     output = reasoning + text + "".join(each.name + each.arguments for each in calls)
 
     def parts(request: Request) -> Iterator[Part]:
-        yield from _paced(
-            [*_words("reasoning_content", reasoning), *_words("content", text)], delay
-        )
+        stream = stream_for(request)
+        yield from stream.start()
+        yield from _paced([*stream.reasoning(reasoning), *stream.text(text)], delay)
         if hold:
             yield hold
-        yield from _paced(_call_chunks(calls, request), delay)
+        for index, each in enumerate(calls):
+            yield from _paced(stream.call(index, each), delay)
         spent = usage or Usage(_tokens(len(request.body)), _tokens(len(output)))
-        reason = finish or ("tool_calls" if calls else "stop")
-        yield _chunk({}, reason) + _usage_chunk(spent) + _DONE
+        yield stream.end(finish or ("tool_calls" if calls else "stop"), spent)
 
     return lambda request: Response(parts(request), headers=_EVENT_STREAM)
 
@@ -99,7 +93,7 @@ def server_tool_timeout(text: str = "") -> Action:
     """Stream the text, then report that a provider-side tool timed out."""
     message = "Server tool request failed"
     error = {"code": 504, "message": message, "metadata": {"error_type": "timeout"}}
-    return _stream(text, _event({"error": error}))
+    return _stream(text, event({"error": error}))
 
 
 def overflow() -> Action:
@@ -134,8 +128,11 @@ def perform(step: Step, request: Request) -> Response:
 
 
 def _stream(text: str, ending: Part) -> Action:
-    parts = [_chunk({"role": "assistant", "content": ""}), *_words("content", text), ending]
-    return lambda request: Response(parts, headers=_EVENT_STREAM)
+    def respond(request: Request) -> Response:
+        stream = stream_for(request)
+        return Response([*stream.start(), *stream.text(text), ending], headers=_EVENT_STREAM)
+
+    return respond
 
 
 def _paced(chunks: Iterable[bytes], delay: float) -> Iterator[Part]:
@@ -145,40 +142,9 @@ def _paced(chunks: Iterable[bytes], delay: float) -> Iterator[Part]:
             yield delay
 
 
-def _words(field: str, text: str) -> list[bytes]:
-    return [_chunk({field: word}) for word in re.findall(r"\S+\s*|\s+", text)]
-
-
-def _call_chunks(calls: Iterable[Call], request: Request) -> Iterator[bytes]:
-    for index, each in enumerate(calls):
-        # The id depends on the request alone, so a repeated run sends the same bytes.
-        opening = {"id": f"call_{len(request.messages)}_{index}", "type": "function"}
-        for fragment in (
-            opening | {"function": {"name": each.name, "arguments": ""}},
-            {"function": {"arguments": each.arguments}},
-        ):
-            yield _chunk({"tool_calls": [{"index": index, **fragment}]})
-
-
 def _tokens(size: int) -> int:
     return -(-size // _BYTES_A_TOKEN)
 
 
-def _chunk(delta: dict[str, Any], finish: str | None = None) -> bytes:
-    choice = {"index": 0, "delta": delta, "finish_reason": finish}
-    return _event({"object": "chat.completion.chunk", "choices": [choice]})
-
-
-def _usage_chunk(usage: Usage) -> bytes:
-    counts = {
-        "prompt_tokens": usage.input_tokens,
-        "completion_tokens": usage.output_tokens,
-        "total_tokens": usage.total_tokens,
-        "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
-        "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
-    }
-    return _event({"object": "chat.completion.chunk", "choices": [], "usage": counts})
-
-
-def _event(data: dict[str, Any]) -> bytes:
-    return b"data: " + orjson.dumps(data) + b"\n\n"
+def _plain(value: object) -> Any:
+    return orjson.loads(orjson.dumps(value))

@@ -77,7 +77,7 @@ def check_arguments(tool: Tool[..., Any], raw: str) -> CheckedArguments:
 
 
 def outline_of(tool: Tool[..., Any]) -> Schema:
-    return tool.outline if isinstance(tool, OwnSchema) else tool.argument_types
+    return tool.outline if isinstance(tool, OwnSchema) else tool._argument_types
 
 
 def typed_arguments(tool: Tool[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:

@@ -105,7 +105,7 @@ class Tool(Generic[P, R]):
         return self.__qualname__ if self._is_importable() else super().__reduce_ex__(protocol)
 
     def __getstate__(self) -> dict[str, Any]:
-        cached = ("arguments_model", "argument_types")
+        cached = ("arguments_model", "_argument_types")
         return {name: value for name, value in vars(self).items() if name not in cached}
 
     @cached_property
@@ -113,7 +113,7 @@ class Tool(Generic[P, R]):
         return signatures.arguments_model(self.parameters)
 
     @cached_property
-    def argument_types(self) -> dict[str, Any]:
+    def _argument_types(self) -> dict[str, Any]:
         return signatures.argument_types(self.arguments_model)
 
     def _describe(self, notes: dict[str, str]) -> ToolSpec:

@@ -7,6 +7,7 @@ import pytest
 
 from rayagent import Agent, ConfigError, Image, InvalidInput, Runtime, Scaling, tool
 from rayagent.batches import BATCH_SCALING
+from rayagent.batches.rows import RowChecker
 from rayagent.errors import OutcomeUnknown
 from rayagent.testing import http_error, say
 from tests.batches.support import asked
@@ -172,3 +173,8 @@ async def test_a_refused_row_waits_until_its_runtime_closes(
         assert (await first)["1"].output == "Mine."
         assert closes or await second == await first
     assert len(model.requests) == 1
+
+
+def test_a_row_keeps_the_session_that_the_first_release_gave_it():
+    row = RowChecker().check({"input": "Hi", "context": {"rule": "refunds  < $50", "none": None}})
+    assert (row.key, row.context) == ("ad1e48659e5e1ffb96d4", {"rule": "refunds  < $50"})

@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 from rayagent import Agent, Runtime
-from rayagent.models.model import PROVIDER_VARIABLES
+from rayagent.models.providers import PROVIDER_VARIABLES
 from tests.cli import desk
 
 EXECUTABLE = Path(sys.executable).with_name("rayagent")

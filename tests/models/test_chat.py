@@ -212,8 +212,7 @@ async def test_openrouter_reasoning_goes_back_whole_until_a_summary_voids_it():
 
 async def test_reasoning_that_no_server_wants_back_is_not_kept():
     assert (await reply_to(sse(chunk("stop", reasoning_content="Hm", content="Hi")))).native is None
-    stream = sse(chunk(reasoning="Hm"), fragment(A, "add"), chunk("tool_calls"))
-    assert (await reply_to(stream)).native is None
+    assert (await reply_to(sse(chunk("stop", reasoning="Hm", content="Hi")))).native is None
 
 
 @pytest.mark.parametrize(

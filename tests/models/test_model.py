@@ -6,7 +6,8 @@ import sys
 import pytest
 
 from rayagent.errors import ConfigError
-from rayagent.models.model import PROVIDER_VARIABLES, Model
+from rayagent.models.model import Model
+from rayagent.models.providers import PROVIDER_VARIABLES
 
 KEYS = {"OPENAI_API_KEY": "o-key", "ANTHROPIC_API_KEY": "a-key\n", "OPENROUTER_API_KEY": "r-key"}
 
@@ -104,8 +105,8 @@ def test_the_key_travels_by_pickle_alone():
 
 
 def test_from_json_refuses_unknown_settings():
-    with pytest.raises(ConfigError, match="temperature"):
-        Model.from_json({"name": "m", "temperature": 0})
+    with pytest.raises(ConfigError, match="warmth"):
+        Model.from_json({"name": "m", "warmth": 0})
 
 
 def test_identity_follows_name_endpoint_and_protocol_alone():

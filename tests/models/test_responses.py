@@ -60,14 +60,15 @@ async def test_items_go_back_as_they_came_until_a_summary_voids_the_reasoning():
     output = {"type": "function_call_output", "call_id": "call_1", "output": "3"}
     assert body(MODEL, "Hi", reply, result)["input"][1:] == [*items, output]
     compacted = body(MODEL, "Hi", replace(reply, unsigned=True), result)
-    assert compacted["input"][1:] == [*map(without_id, items[1:]), output]
+    text = {"type": "message", "role": "assistant", "phase": "commentary", "content": TEXT}
+    assert compacted["input"][1:] == [text, without_id(items[2]), output]
 
 
 async def test_reasoning_that_is_only_an_id_is_dropped_with_the_ids_that_need_it():
     reasoning = REASONING | {"encrypted_content": None}
     reply = await read(response(*item(0, reasoning), *item(1, output_text("Yes."))))
     sent = body(MODEL, "A", *stored(reply, MODEL), "B")["input"]
-    assert sent[1:-1] == [without_id(output_text("Yes."))]
+    assert sent[1:-1] == [{"type": "message", "role": "assistant", "content": "Yes."}]
 
 
 async def test_server_tools_are_replayed_and_reasoning_that_led_nowhere_is_not():

@@ -121,10 +121,15 @@ async def test_what_cannot_be_honoured_is_named(api, kind):
 async def test_sampling_replaces_the_agents_own(tmp_path):
     sampling = {"temperature": 0, "top_p": 0.5, "seed": 0, "stop": ["Q:"], "logit_bias": {"5": 1}}
     own = {"temperature": 1, "top_p": None, "min_p": 0.1}
-    async with with_model(tmp_path, extra_body=own) as api:
+    secret = {"x-team": "hunter2"}
+    async with with_model(tmp_path, extra_body=own, seed=3, top_k=9, headers=secret) as api:
         await post(api, max_tokens=300, **sampling)
-    sent = api.script.requests[0].json
-    assert (sampling | {"min_p": 0.1}).items() <= sent.items() and 300 in sent.values()
+    [request] = api.script.requests
+    assert (sampling | {"min_p": 0.1, "top_k": 9}).items() <= request.json.items()
+    assert 300 in request.json.values() and request.headers["x-team"] == "hunter2"
+    assert not any(
+        b"hunter2" in each.read_bytes() for each in tmp_path.rglob("*") if each.is_file()
+    )
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ async def test_a_turn_is_a_tree_of_spans_without_content(api, exporter):
     api.script.add(
         http_error(500, retry_after=0),
         say(call("whoami"), usage=Usage(10, 2)),
-        say("A secret answer.", usage=Usage(20, 3)),
+        say("A secret answer.", usage=Usage(20, 3, 15, 1)),
     )
     turn = await api.turn("A secret question.", metadata={"card": "secret"})
     failed, asked, tool, answered, root = finished = exporter.get_finished_spans()
@@ -40,12 +40,17 @@ async def test_a_turn_is_a_tree_of_spans_without_content(api, exporter):
     assert failed.status.status_code is StatusCode.ERROR
     assert failed.attributes["error.type"] == "transient"
     assert answered.attributes["gen_ai.usage.input_tokens"] == 20
+    assert answered.attributes["gen_ai.usage.cache_read.input_tokens"] == 15
+    assert {span.attributes["gen_ai.provider.name"] for span in finished} == {"openai"}
     assert dict(root.attributes) == {
         "gen_ai.operation.name": "invoke_agent",
+        "gen_ai.provider.name": "openai",
         "gen_ai.agent.name": "shop",
         "gen_ai.conversation.id": "s",
         "gen_ai.usage.input_tokens": 30,
         "gen_ai.usage.output_tokens": 5,
+        "gen_ai.usage.cache_read.input_tokens": 15,
+        "gen_ai.usage.reasoning.output_tokens": 1,
         "rayagent.turn.id": turn["id"],
         "rayagent.turn.status": "completed",
     }

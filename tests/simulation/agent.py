@@ -26,6 +26,7 @@ from rayagent.tools.builtin.code import CallFailed, CodeTool
 
 AGENT = "shop"
 FEATURES = ("workspace", "agents", "timers", "slow", "code", "forks", "typed", "remote", "batch")
+FEATURES += ("refusals", "text calls")
 _LEDGER = ContextVar("ledger")
 
 
@@ -190,11 +191,11 @@ def needs_approval(name, order):
 @cache
 def roster(features=(), on_unknown="tell", hooked=False, **limits):
     """With "agents", the shop has a buyer, which has a porter."""
-    below = []
+    below, tool_calls = [], "text" if "text calls" in features else "native"
     for name in ("porter", "buyer", AGENT) if "agents" in features else (AGENT,):
         agent = Agent(
             name,
-            model=Model("simulated", base_url="http://model.invalid/v1"),
+            model=Model("simulated", base_url="http://model.invalid/v1", tool_calls=tool_calls),
             instructions=name,
             tools=[*TOOLS, *(t for each in features for t in _TOOLS_OF.get(each, ())), *below],
             output_type=Answer if "typed" in features else None,

@@ -18,6 +18,9 @@ def a_repeat_had_leave(sim, client, run):
     if not earlier:
         return
     maker, before = max(earlier, key=lambda pair: (pair[1].stored_at, pair[1].position))
+    failed = maker.story.of(*_ENDS, call=before["call"], outcome="error")
+    if failed and "text calls" in sim.features:  # Such a model repeats whole steps too.
+        return
     unknown = maker.story.of(*_ENDS, call=before["call"], outcome="unknown")
     # Once a repeat has had leave, relatives may each make one before they hear of the other's.
     if len(earlier) > 1 and not (unknown and maker is client):

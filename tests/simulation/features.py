@@ -24,6 +24,8 @@ def check_all(sim):
         nothing_is_rerun(sim, client)
         if sim.roster.agents[client.address.agent].output_type:
             answers_are_typed(client)
+        if "text calls" in sim.features:
+            repeated_steps_do_not_run(client)
     if sim.batch:
         rows_are_done_once(sim, sim.batch)
 
@@ -57,7 +59,7 @@ def _versions(sim, client):
             files = _inherited(sim, client)
         elif fact.get("path") in PATHS:
             path, text = fact["path"], _blob(sim, client, fact) if "blob" in fact else None
-            if _changes_a_file(following):
+            if _changes_a_file(following) and not _answers_a_repeat(sim, story, following):
                 meant = _meant(story, following, files)
                 require("workspace", (path, text) == meant, "not what was meant", text, meant)
                 require("workspace", following.stored_at == fact.stored_at, "stored apart", fact)
@@ -66,7 +68,7 @@ def _versions(sim, client):
                 require("workspace", asked[path, text] >= 0, "nobody was told of", fact, text)
             files = files | {path: text}
         else:
-            if _changes_a_file(fact):
+            if _changes_a_file(fact) and not _answers_a_repeat(sim, story, fact):
                 last = versions[-1][0].position if versions else None
                 require("workspace", last == (fact.position[0], fact.position[1] - 1), "no", fact)
             continue
@@ -296,3 +298,36 @@ def rows_are_done_once(sim, batch):
             ends = story.of("TurnEnded", status=result.status)
             outputs = [each.get("output", "") for each in ends]
             require("batch", result.output in outputs, "no turn ended so", result)
+
+
+# Refusals
+
+
+async def repairs_last(sim, client):
+    """After a turn that was answered, nothing in the session is refused again."""
+    before = sim.model.refusals
+    await client.send(f"[{sim.name('harmless')}]", site=sim.sites[0])
+    await sim.settle()
+    require("refusals", sim.model.refusals == before, "refused again", client.id)
+
+
+# Text calls
+
+
+def repeated_steps_do_not_run(client):
+    succeeded = {each["call"] for each in client.story.of("CallEnded", outcome="ok")}
+    started = {each["call"] for each in client.story.of("CallStarted")}
+    steps = client.story.of("ModelReplied", "Steered")
+    for earlier, later in pairwise(steps):
+        calls, again = earlier.get("calls", []), later.get("calls", [])
+        is_repeat = earlier["turn"] == later["turn"] and _asked(calls) == _asked(again)
+        if is_repeat and all(each["id"] in succeeded for each in calls):
+            require("text calls", started.isdisjoint(each["id"] for each in again), "ran", later)
+
+
+def _answers_a_repeat(sim, story, ended):
+    return "text calls" in sim.features and not story.of("CallStarted", call=ended["call"])
+
+
+def _asked(calls):
+    return {(each["name"], each["arguments"]) for each in calls}

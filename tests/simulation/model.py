@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from itertools import count
 
 from rayagent.core.messages import ToolCall, Usage
-from rayagent.core.replies import Delta, Failure, Reply
+from rayagent.core.replies import Delta, Failure, Reply, Suspicion
 from tests.simulation.agent import AGENT, WRITES
 
 PATHS = ("a.txt", "b.txt")
@@ -18,10 +18,12 @@ _BREEDING = {"buyer": 20, "porter": 10, "timer_set": 6, "run_code": 14}
 """Calls that lead to more of them. They stop after a while, so that a run ends."""
 _BREEDS_UNTIL = 15
 _DOUBT = re.compile(r'The call (\w+)\((\{"order": \d+\})\)')
+_FILTERED = re.compile(r"\[input\d*[25]\]")
 _FAILURES = (
     "first_token_timeout",
     "stalled",
     "transient",
+    "overloaded",
     "server_tool_timeout",
     "context_overflow",
     "truncated",
@@ -32,6 +34,7 @@ _FAILURES = (
 class SimulatedModel:
     def __init__(self, sim):
         self.prompts = []
+        self.refusals = 0
         self.scripts = None
         """If set, an agent takes the steps that it is given here, and then only answers."""
         self.fixed_pieces = self.fixed_seconds = None
@@ -45,6 +48,10 @@ class SimulatedModel:
 
     async def reply(self, prompt, emit):
         self.prompts.append(prompt)
+        if "refusals" in self._sim.features and (suspicion := self._objection(prompt)):
+            await asyncio.sleep(0.01)
+            self.refusals += 1
+            return Reply(failure=Failure("fatal", "bad_request", "Refused.", suspicion=suspicion))
         random, serial = self._random, next(self._serials)
         script = None if self.scripts is None else self.scripts[prompt.instructions.split()[0]]
         reason = self._failure(script)
@@ -66,9 +73,21 @@ class SimulatedModel:
         if reason == "truncated":
             return Reply(text, finish="length", broken_call=True, usage=usage)
         if reason:
-            failure = Failure(reason, reason, "The model failed.", random.choice([None, None, 3]))
+            kind, busy = ("transient", True) if reason == "overloaded" else (reason, False)
+            wait = random.choice([None, None, 3])
+            failure = Failure(kind, kind, "The model failed.", wait, overloaded=busy)
             return Reply(text, usage=usage, failure=failure)
         return Reply(text, calls, usage=usage)
+
+    def _objection(self, prompt):
+        """It takes no image and no `additionalProperties`, and some inputs trip its filter."""
+        if any("additionalProperties" in each.parameters for each in prompt.tools):
+            return Suspicion("tool")
+        if any(getattr(each, "images", ()) for each in prompt.messages):
+            return Suspicion(self._random.choice(["image", "unknown"]))
+        if any(_FILTERED.search(each.text) for each in prompt.messages):
+            return Suspicion("message")
+        return None
 
     def _failure(self, script):
         if script is None:
@@ -84,6 +103,9 @@ class SimulatedModel:
         known = _CALLS | _BREEDING if self._sim.now < _BREEDS_UNTIL else _CALLS
         offered = {each.name: known[each.name] for each in prompt.tools if each.name in known}
         last = prompt.messages[-1]
+        if "text calls" in self._sim.features and last.role == "tool" and random.random() < 0.4:
+            asked = next(each for each in reversed(prompt.messages) if each.role == "assistant")
+            return tuple(ToolCall(each.name, each.arguments) for each in asked.calls)
         doubted = _doubted(prompt.messages[-8:])
         if doubted and random.random() < (0.6 if "unknown" in last.text else 0.3):
             return (self._again(*random.choice(doubted), prompt.tools),)

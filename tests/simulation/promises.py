@@ -14,6 +14,7 @@ from tests.simulation.verdicts import Broken, require
 
 _BYTES_PER_MILESTONE = 800
 _NEW_TEXT = ("text", "kept", "output", "summary", "notice", "ending", "heritage", "arguments")
+_NEW_TEXT += ("repair",)
 
 
 def check_all(sim):
@@ -141,6 +142,10 @@ def _is_true(sim, story, ended, own):
     applied = any(run.applied for run in own)
     if story.of("CallDeferred", call=ended["call"]):
         return applied  # It may be given up on, but its job did start.
+    if "text calls" in sim.features and not story.of("CallStarted", call=ended["call"]):
+        # A repeat is answered with the result of the call that it repeats.
+        same = story.of("CallEnded", turn=ended["turn"], outcome="ok", text=ended["text"])
+        return not applied and (ended["outcome"] != "ok" or same[0] is not ended)
     if ended["tool"] == "pay" and ended["outcome"] == "ok":
         # `verify` looks for the order, and so may find the effect of an earlier call.
         return sim.ledger.find(story.of("CallStarted", call=ended["call"])[0]["arguments"]["order"])

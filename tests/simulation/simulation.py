@@ -150,6 +150,8 @@ class Simulation:
             if client.id.startswith("rows-") or (client.source and not client.story.facts):
                 continue
             await self._have_a_last_turn(client)
+            if "refusals" in self.features:
+                await features.repairs_last(self, client)
             for reading in client.readings:
                 if reading.turn_id is None:
                     await client.catch_up(reading, self.sites[0])

@@ -9,6 +9,7 @@ import pytest
 
 from rayagent.batches.rows import Row
 from rayagent.core import milestones as m
+from rayagent.core.fold import conversation
 from rayagent.core.rules import (
     background,
     calls,
@@ -16,6 +17,7 @@ from rayagent.core.rules import (
     endings,
     family,
     forks,
+    refusals,
     requests,
     timers,
     turns,
@@ -238,6 +240,21 @@ def write_while_regenerating(patch):
 @breaks("typed", "typed")
 def take_any_answer_for_typed(patch):
     patch(models, "_typed", lambda driver, reply, replied: replied)
+
+
+@breaks(4, "refusals")
+def send_a_refused_item_for_ever(patch):
+    patch(refusals, "next_repair", lambda scene, suspicion: None)
+
+
+@breaks("refusals", "refusals")
+def forget_a_repair_that_helped(patch):
+    patch(conversation, "keep_repair", lambda state, repair: None)
+
+
+@breaks("text calls", "text calls")
+def run_a_repeated_step_again(patch):
+    patch(calls, "_answer_repeat", lambda scene: [])
 
 
 @breaks("batch", "batch")

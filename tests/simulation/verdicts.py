@@ -15,6 +15,8 @@ PROMISES = {
     "forks": "Forking and regenerating run no effect",
     "typed": "An answer fits its type",
     "batch": "A batch does each row once",
+    "refusals": "A refused item is left out for good",
+    "text calls": "A repeated step does not run again",
     None: "Nothing raises",
 }
 

@@ -10,6 +10,8 @@ from rayagent import Image, tool
 from rayagent.testing import call
 from tests.turns.support import PICTURE
 
+TOOLS = ["dump", "workspace_read"]
+
 
 @pytest.fixture
 def run(start):
@@ -28,7 +30,7 @@ def offered(request):
 
 async def test_32_kib_is_shown_whole(run):
     rig, _ = await run("x" * 32_768)
-    assert (rig.last_words(), offered(rig.requests[1])) == ("x" * 32_768, ["dump"])
+    assert (rig.last_words(), offered(rig.requests[1])) == ("x" * 32_768, TOOLS)
 
 
 async def test_more_is_spilled_and_can_be_paged_through(run):
@@ -44,7 +46,7 @@ async def test_more_is_spilled_and_can_be_paged_through(run):
     rig, spilled = await run(text, respond=page_on)
     assert f"{len(text.encode()):,} bytes" in spilled.content
     assert spilled.content.endswith(text[:2048])
-    assert offered(rig.requests[1]) == ["dump", "workspace_read"]
+    assert offered(rig.requests[0]) == offered(rig.requests[1]) == TOOLS
     pages = [result.content.partition("\n")[2] for result in (await rig.results())[1:]]
     assert "".join(pages) == text
 

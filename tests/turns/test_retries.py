@@ -312,19 +312,19 @@ async def test_a_wire_case_as_a_whole_turn(start, path):
     assert all(text.encode() in rig.requests[-1].body for text in expect["echo"])
 
 
-async def test_a_refused_signature_fails_one_turn_and_is_not_sent_again(start):
+@pytest.mark.parametrize("refusals", [1, 2])
+async def test_a_refused_signature_is_left_out_of_one_retry(start, refusals):
     signed = {"id": "c1", "function": {"name": "absent", "arguments": "{}"}}
     signed["extra_content"] = {"google": {"thought_signature": "c2lnbmVk"}}
     choice = {"delta": {"tool_calls": [signed]}, "finish_reason": "tool_calls"}
     rig = await start(
         raw(f"data: {json.dumps({'choices': [choice]})}\n\n"),
-        http_error(400, "Corrupted thought signature."),
+        *[http_error(400, "Corrupted thought signature.")] * refusals,
         "Fine.",
     )
-    assert (await (await rig.session.send("One")).wait()).error.code == "bad_signature"
-    assert (await (await rig.session.send("Two")).wait()).output == "Fine."
-    assert [b"c2lnbmVk" in request.body for request in rig.scripted.requests] == [
-        False,
-        True,
-        False,
+    state = await rig.ask()
+    assert (state.error.code if state.error else state.output) == ["Fine.", "bad_signature"][
+        refusals - 1
     ]
+    assert [b"c2lnbmVk" in request.body for request in rig.requests] == [False, True, False]
+    assert [event.reason for event in await rig.events("model.retrying")] == ["refused"]

@@ -1,9 +1,10 @@
 import asyncio
+import threading
 
 import pytest
 
 from rayagent import Conflict, Deferred, ToolContext, tool
-from rayagent.testing import call
+from rayagent.testing import call, say
 from tests.support.waiting import until
 
 
@@ -81,3 +82,15 @@ async def test_an_outside_job_delivers_its_result_once_after_a_restart(start):
     await rig.until_event("turn.finished", 2)
     assert rig.last_words().endswith('{"loss":0.1}')
     assert [each.source for each in await rig.events("turn.queued")] == ["user", "tool"]
+
+
+async def test_a_write_is_not_repeated_while_its_result_waits_to_be_told(start, build, ledger):
+    hold = threading.Event()
+    steps = call("build"), say("Again.", call("build"), hold=hold), "It is built."
+    rig = await start(*steps, tools=[build(background_after=0.01)])
+    turn = await rig.session.send("Go.")
+    await rig.until_shown("Again.")
+    build.done.set()
+    await rig.until_event("background.finished")
+    hold.set()
+    assert ((await rig.rest(turn)).output, len(ledger)) == ("It is built.", 1)

@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from rayagent import InvalidInput, OutcomeUnknown, code_tool, tool
+from rayagent import Deferred, InvalidInput, OutcomeUnknown, code_tool, tool
 from rayagent.core import inputs
 from rayagent.core.context import preamble
 from rayagent.core.digests import digest
@@ -75,6 +75,38 @@ async def test_arguments_and_results_make_the_round_trip(start, ledger, seed, re
     }
     # Compared as text, which tells 1 from 1.0 and one order of keys from another.
     assert {who: repr(each) for who, each in seen.items()} == dict.fromkeys(seen, repr(values))
+
+
+async def test_a_decimal_keeps_its_trailing_zeros_and_is_a_number_to_hooks(start):
+    @tool(approval=True)
+    def pay(amount: Decimal):
+        return amount
+
+    def within_limit(ctx, call):
+        return call.arguments["amount"] < 100
+
+    paying = Call("pay", '{"amount": 19.90}')
+    rig = await start(paying, "Paid.", tools=[pay], before_tool=within_limit)
+    state = await rig.ask()
+    await rig.restart()
+    await rig.session.approve(state.pending[0].call_id)
+    await rig.until_event("turn.finished")
+    assert rig.last_words() == "19.90"
+
+
+@pytest.mark.parametrize("client", [True, False])
+@pytest.mark.parametrize(("failures", "outcome"), [("guessed", "error"), ("raised", "ok")])
+async def test_a_delivered_result_is_judged_as_its_tool_asks(start, client, failures, outcome):
+    job = tool(lambda: Deferred("job-1"), name="job", client=client, failures=failures)
+    rig = await start(call("job"), respond=lambda _: "Done.", tools=[job])
+    await rig.ask()
+    (asked,) = next(each.calls for each in await rig.session.messages() if each.calls)
+    await rig.session.respond(asked.call_id, "Error: no such order")
+    await rig.until_event("turn.finished", 1 if client else 2)
+    if client:
+        assert await rig.outcomes() == [outcome]
+    else:
+        assert f"has ended ({outcome})" in rig.last_words()
 
 
 async def test_a_script_passes_values_on_unchanged(start):

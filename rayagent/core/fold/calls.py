@@ -52,6 +52,9 @@ def apply(state: State, milestone: m.CallMilestone, at: float) -> None:
             call.running = False
             if milestone.outcome == "unknown":
                 put_in_doubt(state, call, at)
+            elif milestone.outcome == "ok" and call.check.effect != "read":
+                for queued in (each for each in state.queue if each.accepted.call == call.id):
+                    queued.applied_write = call.digest
             if milestone.notice:
                 state.notices.append(milestone.notice)
         case m.DoubtShared():
@@ -127,6 +130,7 @@ def _end_step(state: State, turn: Turn) -> None:
     this_step = digest([call.digest for call in calls], texts, [repr(r.images) for r in results])
     turn.repeats = (turn.repeats + 1 if this_step == turn.last_step else 1) if succeeded else 0
     turn.last_step = this_step
+    turn.last_results = {call.digest: call.ended for call in calls if call.ended}
     if succeeded and all(call.check.final for call in calls):
         turn.kept, turn.text, turn.answered = "", "\n".join(texts), "final_tool"
 

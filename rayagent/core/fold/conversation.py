@@ -5,6 +5,7 @@ from dataclasses import replace
 from rayagent.core import milestones as m
 from rayagent.core.context import preamble
 from rayagent.core.messages import AssistantMessage, ModelMessage, UserMessage
+from rayagent.core.repairs import Repair, repaired
 from rayagent.core.state import Input, State
 from rayagent.core.tokens import message_tokens
 
@@ -60,6 +61,18 @@ def compact(state: State, compacted: m.Compacted) -> None:
     for message in recent:
         append(state, unsigned(message))
     state.unseen_tokens = state.unseen_tokens * min(before, state.estimated_tokens) // before
+
+
+def keep_repair(state: State, repair: Repair) -> None:
+    state.messages = repaired(state.messages, repair)
+    state.estimated_tokens = sum(map(message_tokens, state.messages))
+    state.reduced_schemas |= repair.tools
+    # A message that is gone may have told of an unknown effect, which the user has yet to hear
+    # of. Its arguments may be what was refused, so they are not quoted.
+    for doubt in state.doubts.values() if repair.messages else ():
+        if doubt.status == "unknown" and doubt.warned_after is None:
+            what = f"Your call to {doubt.effect.tool} has an unknown outcome"
+            state.notices.append(f"{what}: it may have taken effect. Tell the user.")
 
 
 def unsigned(message: ModelMessage) -> ModelMessage:

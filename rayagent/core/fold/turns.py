@@ -11,7 +11,9 @@ _STOP_REASONS = {"stop": "answer", "length": "truncated", "refusal": "refusal", 
 
 
 def begin(state: State, started: m.TurnStarted, at: float) -> None:
-    state.turn = Turn(conversation.admit(state, started.turn), started.model, started.version, at)
+    earlier = len(state.messages)
+    admitted = conversation.admit(state, started.turn)
+    state.turn = Turn(admitted, started.model, started.version, at, earlier)
     if state.turn.input.accepted.purpose == "regenerate":
         state.turn.replaces = conversation.take_back_answer(state)
 
@@ -20,6 +22,7 @@ def apply(state: State, turn: Turn, milestone: m.TurnMilestone, at: float) -> No
     match milestone:
         case m.Steered():
             conversation.admit(state, milestone.input)
+            turn.last_results = {}
         case m.Noted():
             conversation.append(state, UserMessage(f"[{milestone.text}]"))
             state.notices = [notice for notice in state.notices if notice != milestone.text]
@@ -47,6 +50,9 @@ def apply(state: State, turn: Turn, milestone: m.TurnMilestone, at: float) -> No
             _close_attempt(state, turn, milestone.usage)
             conversation.compact(state, milestone)
             turn.step.summarized, turn.step.overflowed = True, False
+            # Messages have new places now.
+            turn.earlier_messages = max(0, turn.earlier_messages - milestone.cut) + 1
+            turn.step.repairs = []
         case m.CompactionFailed():
             _close_attempt(state, turn, milestone.usage)
             turn.summary_error = milestone.message
@@ -90,6 +96,11 @@ def _close_attempt(state: State, turn: Turn, usage: Usage) -> None:
 def _fail_attempt(state: State, turn: Turn, failed: m.AttemptFailed, at: float) -> None:
     step = turn.step
     step.failures[failed.reason] = step.failures.get(failed.reason, 0) + 1
+    if failed.overloaded:
+        step.overloads += 1
+        step.overload_wait += failed.delay
+    if failed.repair:
+        step.repairs.append(failed.repair)
     step.overflowed = failed.reason == "context_overflow"
     if failed.next_attempt:
         step.retry = Retry(failed.reason, failed.next_attempt, at + failed.delay)
@@ -105,6 +116,8 @@ def _fail_attempt(state: State, turn: Turn, failed: m.AttemptFailed, at: float) 
 
 
 def _begin_step(state: State, turn: Turn, reply: m.ModelReplied) -> None:
+    if turn.step.repairs and reply.finish != "refusal":
+        conversation.keep_repair(state, turn.step.repair)
     message = AssistantMessage(reply.text, reply.calls, reply.native, reply.author)
     conversation.append(state, message)
     if reply.usage.input_tokens:

@@ -4,8 +4,10 @@ from dataclasses import replace
 from itertools import takewhile
 
 from rayagent.core import milestones as m
-from rayagent.core.messages import AssistantMessage
-from rayagent.core.replies import Failure, Reply
+from rayagent.core.limits import overload_timeout
+from rayagent.core.messages import AssistantMessage, ModelMessage
+from rayagent.core.replies import Failure, Reply, Suspicion
+from rayagent.core.rules import refusals
 from rayagent.core.rules.endings import fail
 from rayagent.core.rules.prompts import output_limit
 from rayagent.core.scene import Scene
@@ -26,6 +28,12 @@ _BUDGETS = {
 def failure_of(scene: Scene, reply: Reply) -> Failure | None:
     """A cut reply is an answer if it has usable text and no broken call."""
     empty = not reply.text.strip() and not reply.calls
+    if empty and reply.finish == "refusal" and not reply.failure:
+        # A filter that has refused a message does so again in every request that holds it.
+        suspicion = Suspicion("unknown")
+        if refusals.next_repair(scene, suspicion):
+            message = f"{scene.policy.model.name} refused to answer."
+            return Failure("fatal", "bad_request", message, suspicion=suspicion)
     if reply.failure or not (reply.broken_call or (reply.finish == "length" and empty)):
         return reply.failure
     model = scene.policy.model
@@ -74,18 +82,50 @@ def recover(scene: Scene, reply: Reply, failure: Failure) -> list[m.Milestone]:
         lower_effort=nothing_came_out and turn.truncations == 0,
         # Also after the last attempt, so that the next turn does not inherit a stuck route.
         provider_session=scene.token() if reset else "",
-        # The turn fails, but the same history must not fail every later one.
         voids_signatures=failure.code == "bad_signature",
+        overloaded=failure.overloaded and overload_timeout(scene.limits) > 0,
     )
     made = 1 + (turn.truncations if reason == "truncated" else turn.step.failures.get(reason, 0))
     delay = _delay(scene, failure, made)
-    if (advice := _why_not_again(scene, failure, made, delay)) is None:
+    advice = _why_not_again(scene, failure, made, delay)
+    # Some servers answer a bad image with a 500, so a transient failure gets its retries first.
+    if (advice is not None or reason == "context_overflow") and (
+        repaired := _after_refusal(scene, failure, failed)
+    ):
+        return [repaired]
+    if advice is None:
         return [replace(failed, next_attempt=made + 1, delay=delay)]
     message = f"{failure.message} {advice}".strip()
     return [
         failed,
         fail(turn, failure.code, message, reason=reason, attempts=made, model=turn.model),
     ]
+
+
+def _after_refusal(
+    scene: Scene, failure: Failure, failed: m.AttemptFailed
+) -> m.AttemptFailed | None:
+    """Another attempt without what the provider has refused, if anything is left to try."""
+    repair = refusals.next_repair(scene, failure.suspicion) if failure.suspicion else None
+    if repair:
+        change = refusals.describe(scene, repair)
+    elif failed.voids_signatures and any(map(_is_signed, scene.state.messages)):
+        change = "The next attempt leaves that out."
+    else:
+        return None
+    return replace(
+        failed,
+        reason="refused",
+        message=f"{failure.message} {change}",
+        next_attempt=scene.turn.step.failures.get("refused", 0) + 2,
+        repair=repair,
+    )
+
+
+def _is_signed(message: ModelMessage) -> bool:
+    if not isinstance(message, AssistantMessage) or message.unsigned:
+        return False
+    return bool(message.native or any(call.native for call in message.calls))
 
 
 def _delay(scene: Scene, failure: Failure, made: int) -> float:
@@ -106,7 +146,11 @@ def _why_not_again(scene: Scene, failure: Failure, made: int, delay: float) -> s
             return None
         return "It is still too long after a summary. Set Model(context_window=), or send less."
     setting, remedy = _BUDGETS[failure.reason]
-    if made >= getattr(scene.limits, setting):
+    step, allowed = scene.turn.step, getattr(scene.limits, setting)
+    if failure.overloaded and (timeout := overload_timeout(scene.limits)):
+        if made >= allowed and step.overload_wait + delay > timeout:
+            return f"That was attempt {made}. Raise Limits(overload_timeout=), or {remedy}."
+    elif made - (step.overloads if failure.reason == "transient" else 0) >= allowed:
         return f"That was attempt {made} of {made}. Raise Limits({setting}=), or {remedy}."
     silent = failure.reason == "first_token_timeout"
     needed = delay + (scene.limits.first_token_timeout if silent else 0)

@@ -54,7 +54,9 @@ def warn_or_wrap_up(scene: Scene) -> list[m.Milestone]:
     if spent := _spent(scene):
         reason, what = spent
         advice = "No more tools will run. Tell the user what is done, what is not, and why."
-        return [m.WrapUpBegan(turn.id, reason), m.Noted(turn.id, f"{what} {advice}")]
+        never_had_any = reason == "max_tool_calls" and not scene.limits.max_tool_calls
+        note = "No tools will run in this turn." if never_had_any else f"{what} {advice}"
+        return [m.WrapUpBegan(turn.id, reason), m.Noted(turn.id, note)]
     if turn.repeats == scene.limits.max_repeats and turn.noted_at_step < turn.steps:
         warning = (
             f"You have repeated the same step {turn.repeats} times with the same results. "

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from rayagent.core import milestones as m
 from rayagent.core.output import Output
 from rayagent.core.rules import background, doubting
-from rayagent.core.rules.outcomes import end_call
+from rayagent.core.rules.outcomes import end_call, result_of
 from rayagent.core.scene import Scene
 from rayagent.core.shapes import Pending, PendingKind
 from rayagent.core.state import CallState
@@ -21,6 +21,8 @@ def advance(scene: Scene) -> list[m.Milestone]:
     for pending in turn.pending.values():
         if pending.expires_at and scene.now >= pending.expires_at.timestamp() and not pending.via:
             return _expire(scene, pending)
+    if repeated := _answer_repeat(scene):
+        return repeated
     wave = {call.id for call in _wave(scene)}
     for call in turn.open_calls:
         if (moment := background.moves_at(scene, call)) is not None and scene.now >= moment:
@@ -65,6 +67,27 @@ def wind_down(scene: Scene) -> list[m.Milestone]:
             return end_call(scene, call, "cancelled", Output(f"The turn was stopped {when}."))
     if not turn.parked and all(call.is_with_child for call in left):
         return [m.TurnParked(turn.id, for_children=True)]
+    return []
+
+
+def _answer_repeat(scene: Scene) -> list[m.Milestone]:
+    """Models that write calls as text often repeat a whole step. What succeeded is not run again.
+
+    If a part of the step failed, its reads do run, since they may look at what that part changes.
+    """
+    turn, earlier = scene.turn, scene.turn.last_results
+    if not scene.policy.model.text_calls:
+        return []
+    if {call.digest for call in turn.step.calls if not call.script} != earlier.keys():
+        return []
+    all_ok = all(ended.outcome == "ok" for ended in earlier.values())
+    for call in turn.open_calls:
+        if call.script or call.attempts or call.id in turn.pending:
+            continue
+        ended = earlier[call.digest]
+        only_reads = call.check.effect == "read" and call.check.place != "script"
+        if ended.outcome == "ok" and (all_ok or not only_reads):
+            return [result_of(call, "ok", Output(ended.text, ended.images))]
     return []
 
 

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import zip_longest
 
+from rayagent.core import repairs, schemas
 from rayagent.core.messages import AssistantMessage, ModelMessage, UserMessage
 from rayagent.core.replies import Capacity, Prompt, ToolSchema
-from rayagent.core.scene import READ_FILE, ModelSpec, Scene
+from rayagent.core.scene import ModelSpec, Scene
 
 _DEFAULT_OUTPUT_TOKENS = 16_384
 _MAX_LISTED_OUTPUT_TOKENS = 65_536
@@ -23,7 +24,7 @@ _SMALLER_PARTS = UserMessage(
 
 def next_prompt(scene: Scene) -> Prompt:
     turn = scene.turn
-    messages = list(_with_bridges(scene.state.messages))
+    messages = list(_with_bridges(repairs.repaired(scene.state.messages, turn.step.repair)))
     if turn.step.cramped:
         messages.append(_SMALLER_PARTS)
     return Prompt(
@@ -41,21 +42,30 @@ def next_prompt(scene: Scene) -> Prompt:
 
 def without_images(prompt: Prompt, lost: set[str]) -> Prompt:
     """A blob that has gone from the store must not fail every later request."""
-
-    def mend(message: ModelMessage) -> ModelMessage:
-        if isinstance(message, AssistantMessage):
-            return message
-        kept = tuple(image for image in message.images if image.blob not in lost)
-        note = "\n[An image is no longer available.]" * (len(message.images) - len(kept))
-        return replace(message, text=message.text + note, images=kept)
-
-    return replace(prompt, messages=list(map(mend, prompt.messages)))
+    note = "\n[An image is no longer available.]"
+    return replace(
+        prompt, messages=[repairs.without_images(m, lost, note) for m in prompt.messages]
+    )
 
 
 def offered_tools(scene: Scene) -> tuple[ToolSchema, ...]:
-    """The pager joins the agent's own tools once there is something to page through."""
-    tools, pager = scene.policy.tools.items(), scene.policy.has_workspace or scene.state.files
-    return tuple(spec.schema for name, spec in tools if name != READ_FILE or pager)
+    """The pager is there from the start, since any tool can return a long output, and a list that
+    changes empties prompt caches and voids signed reasoning.
+
+    An agent with no tools gets it only for a file, because its server may take no tools at all.
+    """
+    policy = scene.policy
+    if not (policy.has_tools or scene.state.files):
+        return ()
+    if not (scene.state.reduced_schemas or scene.turn.step.repairs):
+        return tuple(spec.schema for spec in policy.tools.values())
+    tools = (schemas.reduced(s.schema, schema_level(scene, n)) for n, s in policy.tools.items())
+    return tuple(filter(None, tools))
+
+
+def schema_level(scene: Scene, tool: str) -> int:
+    key = scene.policy.schema_key(tool)
+    return scene.turn.step.repair.tools.get(key) or scene.state.reduced_schemas.get(key, 0)
 
 
 def output_limit(scene: Scene, model: ModelSpec, prompt_tokens: int) -> tuple[int, str]:

@@ -12,7 +12,7 @@ from rayagent.core.rules import background
 from rayagent.core.rules.endings import cancel_queued
 from rayagent.core.rules.outcomes import result_of
 from rayagent.core.shapes import PendingKind
-from rayagent.core.state import State, Turn
+from rayagent.core.state import CallState, State, Turn
 from rayagent.errors import Conflict, InvalidInput, NotFound, Unavailable
 
 
@@ -106,20 +106,24 @@ def respond(
     answer = digest(command.result.text, repr(output.images))
     if _is_repeat(state, "result", command.call, answer):
         return []
-    outcome: Outcome = "ok" if command.result.status == "ok" else "error"
+
+    def outcome(call: CallState) -> Outcome:
+        return "ok" if command.result.status == "ok" or call.check.only_raises else "error"
+
     if call := background.awaiting_result(state, command.call):
         answered = m.CallAnswered(call.turn, call.id, "result", answer, command.by)
-        return [answered, *background.conclude(state, call, outcome, output)]
+        return [answered, *background.conclude(state, call, outcome(call), output)]
     turn = _waiting_turn(state, "result", command.call, now)
     answered = m.CallAnswered(turn.id, command.call, "result", answer, command.by)
     if not turn.pending[command.call].via:
-        return [answered, *output.files, result_of(turn.call(command.call), outcome, output)]
+        call = turn.call(command.call)
+        return [answered, *output.files, result_of(call, outcome(call), output)]
     if output.files or output.images:
         raise InvalidInput(
             "Only text of up to 32 KiB is passed on to a sub-agent. Give this result to the "
             "sub-agent's own session, which the tool.started event names."
         )
-    return [replace(answered, result=output.text, failed=outcome != "ok")]
+    return [replace(answered, result=output.text, failed=command.result.status != "ok")]
 
 
 def settle(state: State, command: commands.Settle) -> list[m.Milestone]:

@@ -166,7 +166,12 @@ def _attempt(scene: Scene) -> list[m.Milestone]:
     cut = compaction.cut_now(scene)
     if turn.step.overflowed and not cut:
         return [compaction.give_up(scene)]
-    return [m.AttemptStarted(turn.id, cut)]
+    return [_start_attempt(scene, cut)]
+
+
+def _start_attempt(scene: Scene, cut: int) -> m.AttemptStarted:
+    model = scene.policy.summary_model if cut else scene.policy.model
+    return m.AttemptStarted(scene.turn.id, cut, model.provider)
 
 
 def _compact_on_request(scene: Scene) -> list[m.Milestone]:
@@ -174,7 +179,7 @@ def _compact_on_request(scene: Scene) -> list[m.Milestone]:
     if turn.summary_error:
         return [fail(turn, "compaction_failed", f"The summary failed: {turn.summary_error}")]
     cut = 0 if turn.step.summarized else compaction.cut_now(scene)
-    return [m.AttemptStarted(turn.id, cut) if cut else end(turn)]
+    return [_start_attempt(scene, cut) if cut else end(turn)]
 
 
 def _underspecified(scene: Scene) -> dict[ModelSpec, None]:

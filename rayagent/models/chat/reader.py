@@ -14,7 +14,9 @@ _FINISHES: dict[str, Finish] = {
     "length": "length",
     "max_tokens": "length",
     "model_length": "length",
-    "content_filter": "refusal",
+    **dict.fromkeys(("content_filter", "refusal", "safety", "recitation"), "refusal"),
+    **dict.fromkeys(("stop", "tool_calls", "function_call", "tool_use"), "stop"),
+    **dict.fromkeys(("end_turn", "stop_sequence", "eos", "eos_token"), "stop"),
 }
 _FAILED_FINISHES = {"error", "network_error", "abort", "insufficient_system_resource"}
 _MERGED_DETAILS = {"reasoning.text": "text", "reasoning.summary": "summary"}
@@ -27,7 +29,8 @@ class ChatReader(Reader):
         self._calls_by_index: dict[int, CallDraft] = {}
         self._details: list[tuple[Json, list[str]]] = []
         """Each block of reasoning, and the fragments of its text."""
-        self._wants_reasoning_back = False
+        self._reasoning_field = ""
+        """The server wants its reasoning back under the name that it gave it."""
         self._refused = False
         self._ended_without_reason = False
 
@@ -40,7 +43,9 @@ class ChatReader(Reader):
                 self._finish_for("stop")
             return
         groq = as_object(event.get("x_groq"))
-        choice = (event.get("choices") or [{}])[0] or {}
+        # A server that was set up to give several choices interleaves them.
+        choices = (each for each in event.get("choices") or () if each and not each.get("index"))
+        choice: Json = next(choices, {})
         if usage := event.get("usage") or choice.get("usage") or groq.get("usage"):
             self.usage = _usage(usage)
         if event.get("error") or event.get("object") == "error":
@@ -63,13 +68,15 @@ class ChatReader(Reader):
         native: Json = {}
         if self._details:
             native["reasoning_details"] = [_whole_detail(*block) for block in self._details]
-        elif calls and self._wants_reasoning_back:
-            native["reasoning_content"] = str(self.reasoning)
+        elif calls and self._reasoning_field:
+            native[self._reasoning_field] = str(self.reasoning)
         cut = self._ended_without_reason and not all(is_json_object(c.arguments) for c in calls)
         return self._assemble(calls, native, cut=cut)
 
     def _finish_for(self, reason: str) -> None:
-        self.finish = "refusal" if self._refused else _FINISHES.get(reason, "stop")
+        # Gemini adds a detail, as in "content_filter: PROHIBITED_CONTENT".
+        known = "refusal" if self._refused else _FINISHES.get(reason.partition(":")[0])
+        self.finish = known or self._finish_for_unknown(reason, has_calls=bool(self._calls))
 
     def _read_whole(self, message: Json) -> None:
         # A server that streamed the reply may repeat all of it at the end.
@@ -78,9 +85,9 @@ class ChatReader(Reader):
             self._read_delta(message | {"tool_calls": [c | {"index": i} for i, c in calls]})
 
     def _read_delta(self, delta: Json) -> None:
-        reasoning = as_text(delta.get("reasoning_content"))
-        self._wants_reasoning_back |= bool(reasoning)
-        reasoning = reasoning or as_text(delta.get("reasoning"))
+        field = "reasoning_content" if as_text(delta.get("reasoning_content")) else "reasoning"
+        if reasoning := as_text(delta.get(field)):
+            self._reasoning_field = field
         self._add_reasoning(reasoning)
         for detail in delta.get("reasoning_details") or ():
             self._read_detail(detail, shown=bool(reasoning))

@@ -4,12 +4,13 @@ import re
 
 from rayagent.core.messages import AssistantMessage, ImageRef, ToolCall, ToolMessage
 from rayagent.core.replies import Prompt
+from rayagent.models import names
 from rayagent.models.history import effort, image_url, sendable
 from rayagent.models.model import Model
+from rayagent.models.providers import provider_at
 from rayagent.models.values import Json
 
 _VALID_ID = re.compile(r"[!-~]{1,40}")
-_OPENAI_REASONING_MODEL = re.compile(r"gpt-[5-9]|o\d")
 _MISTRAL_MODEL = re.compile(r"(mi[sx]|minis|magis|codes|devs|pix)tral", re.IGNORECASE)
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
@@ -17,8 +18,7 @@ _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}
 def chat_request(model: Model, prompt: Prompt) -> Json:
     host = model.host
     # OpenAI's reasoning models refuse max_tokens, and Ollama reads nothing else.
-    is_openai = host == "api.openai.com" or host.endswith(".openai.azure.com")
-    new_limit = is_openai or _OPENAI_REASONING_MODEL.match(model.name)
+    new_limit = provider_at(host) in ("openai", "azure") or names.is_openai_reasoner(model.name)
     body: Json = {
         "model": model.name,
         "messages": _messages(model, prompt),
@@ -102,9 +102,11 @@ def _assistant(message: AssistantMessage, host: str) -> Json:
         wire |= message.native
         if message.unsigned:
             wire.pop("reasoning_details", None)
+        if message.unsigned or host == "api.groq.com":  # Groq refuses what it has sent.
+            wire.pop("reasoning", None)
     if message.calls:
         calls = [_call(call, message.unsigned) for call in message.calls]
-        if host == "generativelanguage.googleapis.com":
+        if provider_at(host) in ("gemini", "vertex"):
             calls[0].setdefault("extra_content", _UNSIGNED)
         wire["tool_calls"] = calls
     return wire

@@ -17,6 +17,8 @@ _FINISHES: dict[str, Finish] = {
     "model_context_window_exceeded": "length",
     "pause_turn": "pause",
     "refusal": "refusal",
+    **dict.fromkeys(("", "end_turn", "tool_use", "stop_sequence"), "stop"),
+    "schema_enforcement_failed": "stop",
 }
 
 
@@ -72,7 +74,8 @@ class MessagesReader(Reader):
 
     def _stop(self, reason: str) -> None:
         self._stop_reason = reason
-        self.finish = _FINISHES.get(reason, "stop")
+        has_calls = any(block.start["type"] == "tool_use" for block in self._blocks)
+        self.finish = _FINISHES.get(reason) or self._finish_for_unknown(reason, has_calls)
 
     def _count(self, usage: Json | None) -> None:
         # Counts are cumulative, and a later report may leave some out.

@@ -1,21 +1,22 @@
 """A prompt as a Messages request."""
 
 import re
+from urllib.parse import quote
 
 import orjson
 
 from rayagent.core.messages import AssistantMessage, ImageRef, ToolCall, ToolMessage
 from rayagent.core.replies import Prompt
+from rayagent.models import names
 from rayagent.models.history import effort, image_data, sendable
 from rayagent.models.layout import fill
-from rayagent.models.model import Effort, Model
+from rayagent.models.model import Effort, Model, provider_of
+from rayagent.models.providers import VERTEX_CLAUDE_PATH
 from rayagent.models.values import Json
 
 _VALID_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _THINKING = ("thinking", "redacted_thinking")
 _CACHE = {"type": "ephemeral"}
-# Claude up to 4.5 takes a token budget and no effort. That list of models will not grow.
-_BUDGETED_MODEL = re.compile(r"claude-(3|[a-z]+-4([.-][015])?($|[-@]\d{8}))")
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384}
 _MAX_BUDGET = 32768
 
@@ -28,6 +29,11 @@ def messages_request(model: Model, prompt: Prompt) -> Json:
         "max_tokens": prompt.max_output_tokens,
         "cache_control": _CACHE,
     }
+    if is_on_vertex(model):  # There, the name is part of the path.
+        body |= {"model": None, "anthropic_version": "vertex-2023-10-16"}
+    if provider_of(model) in ("bedrock", "vertex") and "cache_control" not in model.extra_body:
+        # Every Claude on these clouds takes a mark on a block, and not every one takes it here.
+        _mark_last_block(body["messages"], body.pop("cache_control"))
     if prompt.instructions.strip():
         body["system"] = [{"type": "text", "text": prompt.instructions}]
         # A mark of their own lets all of an agent's sessions share its tools and instructions.
@@ -45,10 +51,25 @@ def messages_request(model: Model, prompt: Prompt) -> Json:
     return body
 
 
+def messages_path(model: Model) -> str:
+    return f"{quote(model.name, safe='@')}:streamRawPredict" if is_on_vertex(model) else "messages"
+
+
+def is_on_vertex(model: Model) -> bool:
+    return str(model.base_url).endswith(VERTEX_CLAUDE_PATH)
+
+
+def _mark_last_block(messages: list[Json], cache: Json) -> None:
+    if messages and (last := messages[-1])["role"] == "user":
+        if isinstance(last["content"], str):
+            last["content"] = [{"type": "text", "text": last["content"]}]
+        last["content"][-1]["cache_control"] = cache
+
+
 def _thinking(model: Model, level: Effort, max_output_tokens: int) -> Json:
     if level == "none":
         return {"thinking": {"type": "disabled"}}
-    if not _BUDGETED_MODEL.search(model.name):
+    if not names.takes_thinking_budget(model.name):
         level = "low" if level == "minimal" else level
         return {"thinking": {"type": "adaptive"}, "output_config": {"effort": level}}
     budget = min(_BUDGETS.get(level, _MAX_BUDGET), max_output_tokens // 2)

@@ -85,7 +85,9 @@ def _assistant(message: AssistantMessage) -> list[Json]:
         ]
     items: list[Json] = []
     for part, fields in fill(layout, message):
-        if isinstance(part, str):
+        if isinstance(part, str) and "id" not in fields:  # Without one, it is no output item.
+            items.append({"type": "message", **fields, "role": "assistant", "content": part})
+        elif isinstance(part, str):
             content = [{"type": "output_text", "text": part, "annotations": []}]
             own = {"role": "assistant", "status": "completed", "content": content}
             items.append({"type": "message", **fields, **own})

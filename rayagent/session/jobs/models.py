@@ -86,8 +86,10 @@ async def _with_key(driver: "Driver", model: Model) -> Model | Failure:
         return Failure("fatal", role.problem.code, role.problem.message)
     if not role.key_id or model.api_key != role.key_id:
         return model
-    if key := await driver.crew.calls.key(role.key_id):
-        return replace(model, api_key=key)
+    accepted = driver.scene.turn.input.accepted
+    if shared := await driver.crew.calls.key(role.key_id):
+        keyed = driver.crew.roster.role(driver.address.agent, accepted, shared).model
+        return replace(keyed, server_tools=model.server_tools)
     message = (
         f"The key that came with this turn's model, {model.name}, went with the runtime that "
         "held it, since keys are never stored. Send the input again."

@@ -52,8 +52,10 @@ async def check(driver: "Driver", call: ToolCall) -> m.Check:
         approval=not checked.problem
         and await _needs_approval(driver, tool, call, checked.arguments),
         arguments=None if _spells(call.arguments, checked.arguments) else checked.arguments,
+        exact=None if checked.exact == checked.arguments else checked.exact,
         repairs=checked.repairs,
         problem=checked.problem,
+        only_raises=tool.failures == "raised",
         identity="" if checked.problem else _identity(driver, tool, checked.arguments),
     )
 

@@ -62,7 +62,7 @@ def _work(driver: "Driver", call: CallState) -> ToolWork:
     tool, limits = driver.role.tools[call.tool], driver.role.policy.limits
     return ToolWork(
         tool=call.tool,
-        arguments=call.arguments,
+        arguments=call.check.exact or call.arguments,
         context=steps.context_for(driver, call.id),
         needs=_needs(tool, suspect=call.losses > 0),
         timeout=tool.timeout or limits.tool_timeout,

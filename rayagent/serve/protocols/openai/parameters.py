@@ -10,7 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
 from rayagent.core.limits import Limits
 from rayagent.errors import InvalidInput
-from rayagent.models.model import Effort, Model
+from rayagent.models.model import SAMPLING, Effort, Model
+from rayagent.models.sampling import left_out, request_fields
 from rayagent.serve.context import Visit
 from rayagent.serve.protocols.ignored import unknown_tools
 from rayagent.serve.protocols.openai.formats import answers_in
@@ -59,15 +60,7 @@ _AS_USUAL: dict[str, list[Any]] = {
 
 # Clients send values of their own for these in every request, whatever the model. Where the agent's
 # model lacks one it is ignored, and any other setting is refused.
-_SENT_BY_DEFAULT = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty")
-_SAMPLING = {*_SENT_BY_DEFAULT, "seed", "stop", "logit_bias"}
-
-_EVERYWHERE = {"temperature": "temperature", "top_p": "top_p"}
-_SPELLING = {
-    "chat": {name: name for name in _SAMPLING},
-    "messages": _EVERYWHERE | {"stop": "stop_sequences", "top_k": "top_k"},
-    "responses": _EVERYWHERE,
-}
+_SENT_BY_DEFAULT = {"temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty"}
 
 _Stop = Annotated[str, Field(max_length=1024)]
 _Penalty = Annotated[float, Field(ge=-2, le=2)]
@@ -123,7 +116,8 @@ class Parameters(BaseModel):
 
     def ignored(self, visit: Visit) -> list[str]:
         tools = unknown_tools(visit, map(_tool_name, self.tools or []))
-        return [*sorted(self._sampling().keys() - _settable(visit)), *tools]
+        model = visit.service.roster.role(visit.address.agent).model
+        return [*_not_taken(model, self._settings(model)), *tools]
 
     def _extra(self, path: str) -> Any:
         value: Any = self.model_extra
@@ -155,7 +149,7 @@ class Parameters(BaseModel):
         return Limits(**asked)
 
     def _sampling(self) -> dict[str, Any]:
-        given = self.model_dump(mode="json", include=_SAMPLING)
+        given = self.model_dump(mode="json", include=set(SAMPLING))
         given["stop"] = [each for each in _listed(self.stop) if each]
         # Self-hosted servers take 0 and -1 to mean "no top_k".
         given["top_k"] = max(self.top_k or 0, 0) or None
@@ -173,30 +167,42 @@ class Parameters(BaseModel):
             self.effort_parameter, "It can only lower a reasoning_effort that the agent sets."
         )
 
-    def _tuned(self, visit: Visit) -> Model | None:
-        """The agent's own model with the caller's settings, and with limits no higher."""
-        role = visit.service.roster.role(visit.address.agent)
-        model, settable = role.agent.model, _settable(visit)
+    def _settings(self, usual: Model) -> dict[str, Any]:
+        """The fields of `Model` that the caller changes. No limit is raised."""
         settings = self._sampling()
         if limit := self.output_limit():
-            ceiling = model.max_output_tokens or _MAX_OUTPUT_TOKENS
+            ceiling = usual.max_output_tokens or _MAX_OUTPUT_TOKENS
             settings["max_output_tokens"] = min(limit, ceiling)
-        if effort := self._effort(model.reasoning_effort):
+        if effort := self._effort(usual.reasoning_effort):
             settings["reasoning_effort"] = effort
-        for name in settings.keys() - settable - set(_SENT_BY_DEFAULT):
-            fixed = "This agent's model settings hold a credential, so they are fixed."
-            why = "The API of this agent's model lacks it." if settable else fixed
-            sent_as = {
-                "max_output_tokens": self.limit_parameter,
-                "reasoning_effort": self.effort_parameter,
-            }
-            raise unsupported(sent_as.get(name, name), f"{why} Leave it out.")
-        settings = {name: value for name, value in settings.items() if name in settable}
+        return settings
+
+    def _tuned(self, visit: Visit) -> Model | None:
+        """The agent's own model with the caller's settings, or None if they change nothing."""
+        role = visit.service.roster.role(visit.address.agent)
+        settings = self._settings(role.model)
+        for name in _not_taken(role.model, settings):
+            if name not in _SENT_BY_DEFAULT:
+                raise self._refusal(name, role.model)
+            del settings[name]
         if not settings:
             return None
-        spelling = _SPELLING[role.model.protocol or "chat"]
-        extra = {spelling[name]: settings.pop(name) for name in settings.keys() & _SAMPLING}
-        return replace(model, extra_body={**model.extra_body, **extra}, **settings)
+        # A field of the agent's extra_body would replace the caller's value, so it takes that too.
+        own, fields = role.model.extra_body, request_fields(_with_only(role.model, settings))
+        extra_body = {name: fields.get(name, value) for name, value in own.items()}
+        # The protocol is stated, since a lower effort could otherwise choose another.
+        return replace(
+            role.agent.model, protocol=role.model.protocol, extra_body=extra_body, **settings
+        )
+
+    def _refusal(self, setting: str, model: Model) -> InvalidInput:
+        sent_as = {
+            "max_output_tokens": self.limit_parameter,
+            "reasoning_effort": self.effort_parameter,
+        }
+        fixed = "This agent's model settings hold a credential, so they are fixed."
+        why = fixed if _holds_credential(model) else "This agent's model lacks it."
+        return unsupported(sent_as.get(setting, setting), f"{why} Leave it out.")
 
 
 def unsupported(path: str, advice: str) -> InvalidInput:
@@ -222,10 +228,18 @@ def _tool_name(tool: dict[str, Any]) -> object:
     return tool.get("type")
 
 
-def _settable(visit: Visit) -> set[str]:
-    """The settings of the agent's model that a request can change."""
-    model = visit.service.roster.role(visit.address.agent).model
-    # A turn's own model goes into the journal, and these two would go with it in clear.
-    if _SECRET_FIELD.search(json.dumps([model.server_tools, model.extra_body])):
-        return set()
-    return {"max_output_tokens", "reasoning_effort", *_SPELLING[model.protocol or "chat"]}
+def _not_taken(model: Model, settings: dict[str, Any]) -> list[str]:
+    if not settings or _holds_credential(model):
+        return list(settings)
+    return left_out(_with_only(model, settings))
+
+
+def _with_only(model: Model, settings: dict[str, Any]) -> Model:
+    """The model with these settings, and with none of its own sampling."""
+    cleared: dict[str, Any] = dict.fromkeys(SAMPLING)
+    return replace(model, **cleared | settings)
+
+
+def _holds_credential(model: Model) -> bool:
+    """A turn's own model goes into the journal, and these two would go with it in clear."""
+    return _SECRET_FIELD.search(json.dumps([model.server_tools, model.extra_body])) is not None
