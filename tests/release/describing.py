@@ -9,6 +9,7 @@ import typing
 from collections import abc
 from functools import cached_property
 
+import httpx
 from pydantic import BaseModel
 
 _PROTOCOL_METHODS = {"__init__", "__call__", "__enter__", "__exit__", "__aenter__", "__aexit__"}
@@ -143,7 +144,7 @@ def _fields(kind):
             for name, field in kind.model_fields.items()
         ]
     if dataclasses.is_dataclass(kind):
-        hints = typing.get_type_hints(kind)
+        hints = typing.get_type_hints(kind, localns={"httpx": httpx})
         return [
             (field.name, hints[field.name], _default(field))
             for field in dataclasses.fields(kind)

@@ -1,5 +1,6 @@
 """What the writer of the committed store and its tests share."""
 
+from decimal import Decimal
 from pathlib import Path
 from typing import get_args
 
@@ -8,6 +9,7 @@ from rayagent.core.milestones import Milestone
 from tests.release.describing import classes_within, fields_text
 
 STORE = Path(__file__).with_name("store")
+REPAIRS_STORE = STORE.with_name("repairs-store")
 CONTENTS = STORE.with_name("store-contents.json")
 MILESTONES = STORE.with_name("store-milestones.txt")
 
@@ -17,6 +19,11 @@ MILESTONES = STORE.with_name("store-milestones.txt")
 def refund(order: int, cents: int) -> str:
     """Refund an order."""
     return f"Refunded {cents} cents for order {order}."
+
+
+@tool(approval=True, failures="raised")
+def transfer(amount: Decimal, tags: set[str]) -> str:
+    return f"Error-free transfer of {amount}."
 
 
 def milestones_text():

@@ -9,7 +9,16 @@ import pytest
 from rayagent import Agent, Runtime
 from rayagent.core.milestones import Milestone
 from rayagent.testing import ScriptedModel
-from tests.release.stored import CONTENTS, MILESTONES, STORE, contents, milestones_text, refund
+from tests.release.stored import (
+    CONTENTS,
+    MILESTONES,
+    REPAIRS_STORE,
+    STORE,
+    contents,
+    milestones_text,
+    refund,
+    transfer,
+)
 
 
 @pytest.fixture(params=["with snapshots", "without snapshots"])
@@ -97,3 +106,17 @@ async def test_every_idle_session_takes_another_turn(runtime, scripted):
         scripted.add("Still here.")
         turn = await runtime.session("shop", id).send("Are you there?")
         assert (await turn.wait(timeout=60)).output == "Still here."
+
+
+async def test_repairs_and_exact_arguments_still_hold(tmp_path, scripted):
+    store = shutil.copytree(REPAIRS_STORE, tmp_path / "store")
+    agent = Agent("shop", model=scripted.model(), tools=[transfer])
+    async with Runtime(agent, store=store, local=True) as runtime:
+        session = runtime.session(agent, "repaired")
+        waiting = (await session.status()).turn
+        scripted.add("Paid.")
+        await session.approve(waiting.pending[0].call_id)
+        assert (await session.turn(waiting.id).wait(timeout=60)).output == "Paid."
+    (request,) = scripted.requests
+    assert request.messages[-1]["content"] == "Error-free transfer of 19.90."
+    assert (b"lamp.png" in request.body, b"forbidden" in request.body) == (False, False)

@@ -749,6 +749,7 @@ components:
           - {exclusiveMinimum: 0.0, type: integer}
           - {type: 'null'}
         output_attempts: {default: 3, exclusiveMinimum: 0.0, type: integer}
+        overload_timeout: {default: 300, minimum: 0.0, type: number}
         resource_timeout: {default: 300, exclusiveMinimum: 0.0, type: number}
         server_tool_attempts: {default: 2, exclusiveMinimum: 0.0, type: integer}
         stall_attempts: {default: 2, exclusiveMinimum: 0.0, type: integer}
