@@ -114,7 +114,7 @@ def _first_page(lines: Iterator[str]) -> str:
 
 agent = Agent(
     "assistant",
-    model=os.environ.get("RAYAGENT_MODEL") or "openai:gpt-5",
+    model=os.environ.get("RAYAGENT_MODEL") or "openai:gpt-6.2-sol",
     instructions=(
         "You answer questions about the files in one folder. Search and read before you answer, "
         f"and cite path:line. Earlier notes are in {NOTES}; add one when asked to remember "

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from rayagent import Agent, Limits, timer_tools, tool, workspace_tools
 
 FOLDER = Path(os.environ.get("RESEARCH_FOLDER", ".")).resolve()
-MODEL = os.environ.get("RAYAGENT_MODEL") or "openai:gpt-5"
+MODEL = os.environ.get("RAYAGENT_MODEL") or "openai:gpt-6.2-sol"
 
 
 class Finding(BaseModel):

@@ -114,7 +114,7 @@ def _receipt(database: sqlite3.Connection, key: str) -> Row | None:
 
 agent = Agent(
     "support",
-    model=os.environ.get("RAYAGENT_MODEL") or "openai:gpt-5",
+    model=os.environ.get("RAYAGENT_MODEL") or "openai:gpt-6.2-sol",
     instructions=(
         "You work at a shop's support desk. Look an order up before you speak of it or refund it. "
         "Amounts are in cents. Say that a refund was made only once you have its refund_id."

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from unittest.mock import AsyncMock, Mock
@@ -11,6 +12,7 @@ import pytest
 import rayagent
 from rayagent import Agent, Model
 from rayagent.testing import ScriptedModel, call
+from tests.models.support import ask
 
 DOCS = Path(__file__).parents[1] / "docs"
 PAGES = {
@@ -62,7 +64,7 @@ async def test_the_example(page, scripted, capsys):
 async def test_the_tools_in_the_turn(scripted, capsys):
     scripted.add(call("order", order_id="7"), "Shipped.")
     tools = await run("tools", shop=Mock(order=lambda id: {"id": id}), payments=AsyncMock())
-    agent = Agent("support", model="openai:gpt-5", tools=[tools["order"], tools["refund"]])
+    agent = Agent("support", model="openai:gpt-6.2-sol", tools=[tools["order"], tools["refund"]])
     names = await run("turns", Runtime=rayagent.Runtime, agent=agent)
     assert capsys.readouterr().out == names["state"].output == "Shipped."
     assert scripted.requests[1].messages[-1]["content"] == '{"id":"7"}'
@@ -72,6 +74,13 @@ async def test_the_models():
     made = Mock(wraps=Agent)
     await run("models", Agent=made, Model=Model)
     assert made.call_count == 3
+
+
+async def test_the_credentials():
+    names = await run("credentials", identity_provider=Mock(token=lambda scope: "fresh"))
+    with ScriptedModel("Hello.") as scripted:
+        await ask(replace(names["model"], base_url=scripted.url))
+    assert scripted.requests[0].headers["authorization"] == "Bearer fresh"
 
 
 async def test_the_test(tmp_path):

@@ -1,5 +1,6 @@
 """The README's two programs, run as a user would: as scripts, each on a Ray of its own."""
 
+import json
 import os
 import re
 import subprocess
@@ -8,36 +9,60 @@ from pathlib import Path
 
 import pytest
 
-from rayagent.testing import ScriptedModel, call
+from rayagent.testing import call
+from tests.models.hosted import KEY, Anthropic, Bedrock, OpenAI, Vertex, hosted
+
+__all__ = ["hosted"]
 
 pytestmark = pytest.mark.own_ray
 README = (Path(__file__).parents[1] / "README.md").read_text()
+AGENT, APPLICATION = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
+STEPS = (call("order", order_id="7"), call("refund", order_id="7", cents=1200), "Done.")
 
 
-def test_the_examples_share_one_conversation_across_a_restart_of_ray(tmp_path):
-    agent, application = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
-    (tmp_path / "support.py").write_text(agent)
-    (tmp_path / "application.py").write_text(application)
-    steps = (
-        call("order", order_id="7"),
-        call("refund", order_id="7", cents=1200),
-        "Done.",
-        "It did.",
+def run(folder, name, source):
+    (folder / name).write_text(source)
+    env = os.environ | {"RAY_ADDRESS": "local"}
+    ran = subprocess.run(
+        [sys.executable, name], cwd=folder, env=env, capture_output=True, text=True
     )
+    assert ran.stderr == ""
+    return ran.stdout
 
-    with ScriptedModel(*steps) as scripted:
-        env = os.environ | {"OPENAI_BASE_URL": scripted.url, "OPENAI_API_KEY": "sk-not-stored"}
-        env["RAY_ADDRESS"] = "local"
-        ran = [
-            subprocess.run(
-                [sys.executable, name], cwd=tmp_path, env=env, capture_output=True, text=True
-            )
-            for name in ("support.py", "application.py")
-        ]
 
-    assert [(each.stdout, each.stderr) for each in ran] == [("Done.\n", ""), ("It did.", "")]
-    history = scripted.requests[-1].messages
-    assert history[4]["content"].startswith("Refunded 1200 cents, reference ")
-    stored = [path for path in (tmp_path / ".rayagent").rglob("*") if path.is_file()]
-    assert not any(b"sk-not-stored" in path.read_bytes() for path in stored)
-    assert {path.parent.name for path in stored}.isdisjoint({"markers", "leases"})
+def stored(folder):
+    return [path for path in (folder / ".rayagent").rglob("*") if path.is_file()]
+
+
+def test_the_examples_share_one_conversation_across_a_restart_of_ray(hosted, tmp_path):
+    provider = hosted(OpenAI, *STEPS, "It did.")
+    assert run(tmp_path, "support.py", AGENT) == "Done.\n"
+    assert run(tmp_path, "application.py", APPLICATION) == "It did."
+
+    assert provider.refused == []
+    assert (
+        provider.requests[-1].messages[4]["content"].startswith("Refunded 1200 cents, reference ")
+    )
+    assert not any(KEY.encode() in path.read_bytes() for path in stored(tmp_path))
+    assert {path.parent.name for path in stored(tmp_path)}.isdisjoint({"markers", "leases"})
+
+
+@pytest.mark.parametrize("kind", [Anthropic, Bedrock, Vertex])
+def test_the_agent_on_another_provider(hosted, kind, tmp_path):
+    provider = hosted(kind, *STEPS)
+    source = AGENT.replace(OpenAI.prefix + OpenAI.name, kind.prefix + kind.name)
+    assert (run(tmp_path, "support.py", source), provider.refused) == ("Done.\n", [])
+    assert not any(KEY.encode() in path.read_bytes() for path in stored(tmp_path))
+
+
+@pytest.mark.llama
+@pytest.mark.timeout(600)
+def test_the_agent_on_a_real_server(llama, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", llama)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    # The tiny model calls a tool only when it is told to in so many words.
+    plainly = '    print(rayagent.run(agent, "Use order to look up 7.").output)\n'
+    assert "lost in the post" in run(tmp_path, "support.py", AGENT + plainly)
+    entries = [json.loads(p.read_bytes()) for p in stored(tmp_path) if p.suffix == ".json"]
+    facts = [fact for entry in entries for fact in entry["milestones"]]
+    assert [fact["status"] for fact in facts if fact["type"] == "TurnEnded"] == ["completed"] * 2
