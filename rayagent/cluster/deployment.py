@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 
-DIRECTORY = "directory"
 WITNESS = "witness"
 """A random value in a folder store, by which a node knows that it sees the same folder."""
 

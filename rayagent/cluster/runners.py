@@ -14,10 +14,13 @@ import ray
 from ray.exceptions import RayError, RayTaskError, RuntimeEnvSetupError
 
 from rayagent.cluster import workers
-from rayagent.cluster.link import Link, LinkLost
-from rayagent.cluster.lookup import QUIET, DirectoryLink, find_actor, named_actor
+from rayagent.cluster.actors import QUIET, RayTransport, find_actor, named_actor
+from rayagent.cluster.deployment import Deployment
 from rayagent.cluster.resources import demand, watching_resources
-from rayagent.cluster.slots import Slots
+from rayagent.cluster.workers import WorkerProcess
+from rayagent.concurrency import Tasks
+from rayagent.placement.interfaces import DirectoryCalls, DirectoryClient, Slots
+from rayagent.rpc import Client, Disconnected
 from rayagent.session.work import (
     Began,
     Emit,
@@ -45,31 +48,30 @@ _call_task: Any = ray.remote(**QUIET, max_retries=0)(workers.call)
 _gpu_task: Any = ray.remote(**QUIET, max_retries=0, max_calls=1)(workers.call)
 _warm_up_task: Any = ray.remote(**QUIET, max_retries=0)(workers.warm_up)
 _Worker: Any = ray.remote(**QUIET)(workers.WorkerActor)
+_Client = Client[WorkerProcess]
 
 
 @dataclass(slots=True, eq=False)
 class _Shared:
-    link: Link
+    client: _Client
     calls: int = 0
     expiry: asyncio.TimerHandle | None = None
 
 
 class RayRunner:
-    def __init__(
-        self, deployment: str, name: str, directory: DirectoryLink, calls_per_worker: int
-    ) -> None:
-        self._deployment, self._name, self._directory = deployment, name, directory
+    def __init__(self, deployment: Deployment, name: str, directory: DirectoryClient) -> None:
+        self._deployment, self._name, self._directory = deployment.name, name, directory
         self._listeners: dict[int, Emit] = {}
         self._numbers = itertools.count()
-        self._calls_per_worker = calls_per_worker
+        self._calls_per_worker = deployment.scaling.calls_per_worker
         self._shared: list[_Shared] = []
-        self._replicas: dict[str, Link] = {}
-        self._checks: set[asyncio.Task[None]] = set()
+        self._replicas: dict[str, tuple[Any, _Client]] = {}
+        self._tasks = Tasks()
 
     async def warm_up(self) -> None:
-        with suppress(RayError, LinkLost):
+        with suppress(RayError, Disconnected):
             if self._calls_per_worker > 1:
-                await self._shared_worker().link.call("warm_up")
+                await self._shared_worker().client.call(WorkerProcess.warm_up)
             else:
                 await _warm_up_task.remote(self._deployment)
 
@@ -82,7 +84,7 @@ class RayRunner:
             if self._calls_per_worker > 1 and (isinstance(work, ModelWork) or not work.needs.alone):
                 return await self._on_shared_worker(work, emit)
             return await self._in_task(work, emit)
-        except (RayError, LinkLost) as error:
+        except (RayError, Disconnected) as error:
             if isinstance(cause := error.__cause__ or error, RuntimeEnvSetupError):
                 reason = str(cause).strip().splitlines()[-1][:500]
                 raise Unschedulable(f"its runtime_env could not be set up: {reason}") from None
@@ -120,13 +122,13 @@ class RayRunner:
         worker = self._shared_worker()
         worker.calls += 1
         try:
-            return await worker.link.call("perform", work, emit=emit)
-        except LinkLost:
+            return await worker.client.call(WorkerProcess.perform, work, emit=emit)
+        except Disconnected:
             self._dismiss(worker)
             raise
         except asyncio.CancelledError:
             if isinstance(work, ToolWork):
-                self._kill_if_stuck(worker.link, _SHARED_GRACE)
+                self._kill_if_stuck(worker.client, _SHARED_GRACE)
             raise
         finally:
             worker.calls -= 1
@@ -137,7 +139,8 @@ class RayRunner:
     def _shared_worker(self) -> _Shared:
         worker = next((each for each in self._shared if each.calls < self._calls_per_worker), None)
         if worker is None:
-            self._shared.append(worker := _Shared(Link(_Worker.remote(self._deployment))))
+            transport = RayTransport(partial(_Worker.remote, self._deployment))
+            self._shared.append(worker := _Shared(Client(transport)))
         if worker.expiry:
             worker.expiry.cancel()
         return worker
@@ -145,7 +148,7 @@ class RayRunner:
     def _dismiss(self, worker: _Shared) -> None:
         if worker in self._shared:
             self._shared.remove(worker)
-            ray.kill(worker.link.actor)
+            self._tasks.start(worker.client.transport.kill())
 
     async def _in_task_with_resources(self, work: ToolWork, emit: Emit) -> Any:
         def relay(signal: Signal) -> None:
@@ -170,9 +173,9 @@ class RayRunner:
                     name = slots.actor(index)
                     if not asking and not await find_actor(self._deployment, name):
                         asking = await self._ask_for_room(work, tool)
-                    replica = self._replica(name, work)
+                    replica = await self._replica(name, work)
                     try:
-                        await asyncio.wait_for(replica.call("ping"), _LOOK_FOR_ANOTHER)
+                        await asyncio.wait_for(replica.call(WorkerProcess.ping), _LOOK_FOR_ANOTHER)
                     except TimeoutError:
                         # It may never get its resources, and a running one may be free by now.
                         asking = asking or await self._ask_for_room(work, tool)
@@ -184,27 +187,29 @@ class RayRunner:
             if asking:
                 asking.cancel()
 
-    def _replica(self, name: str, work: ToolWork) -> Link:
+    async def _replica(self, name: str, work: ToolWork) -> _Client:
         with _refusals_as_unschedulable():
             options = named_actor(_Worker, self._deployment, name, **work.needs.options)
-            actor = options.remote(self._deployment)
-        if name not in self._replicas or self._replicas[name].actor != actor:
-            self._replicas[name] = Link(actor)
-        return self._replicas[name]
+            actor = await asyncio.to_thread(options.remote, self._deployment)
+        if name not in self._replicas or self._replicas[name][0] != actor:
+            self._replicas[name] = actor, Client(RayTransport(lambda: actor))
+        return self._replicas[name][1]
 
-    async def _perform_on(self, replica: Link, work: ToolWork, emit: Emit) -> Any:
+    async def _perform_on(self, replica: _Client, work: ToolWork, emit: Emit) -> Any:
         try:
-            return await replica.call("perform", work, emit=emit)
+            return await replica.call(WorkerProcess.perform, work, emit=emit)
         except asyncio.CancelledError:
             if work.needs.sync:
-                ray.kill(replica.actor)
+                await replica.transport.kill()
             else:
                 self._kill_if_stuck(replica, _GRACE)
             raise
 
     async def _ask_for_room(self, work: ToolWork, asker: str) -> asyncio.Task[None]:
         """An idle replica would hold its GPU for ever. Asks now, and on until it is cancelled."""
-        ask = partial(self._directory.call, "make_room", demand(work.needs.options), asker)
+        ask = partial(
+            self._directory.call, DirectoryCalls.make_room, demand(work.needs.options), asker
+        )
 
         async def keep_asking() -> None:
             while True:
@@ -214,17 +219,16 @@ class RayRunner:
         await ask()
         return asyncio.create_task(keep_asking())
 
-    def _kill_if_stuck(self, link: Link, grace: float) -> None:
+    def _kill_if_stuck(self, worker: _Client, grace: float) -> None:
         """A tool that blocks its worker's loop can neither be cancelled nor let others run."""
 
         async def check() -> None:
             try:
-                await asyncio.wait_for(link.call("ping"), grace)
-            except (TimeoutError, LinkLost):
-                ray.kill(link.actor)
+                await asyncio.wait_for(worker.call(WorkerProcess.ping), grace)
+            except (TimeoutError, Disconnected):
+                await worker.transport.kill()
 
-        self._checks.add(task := asyncio.create_task(check()))
-        task.add_done_callback(self._checks.discard)
+        self._tasks.start(check())
 
 
 @contextmanager

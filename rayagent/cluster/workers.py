@@ -8,15 +8,15 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import ray
 import uvloop
 from ray.exceptions import RayActorError
 
-from rayagent.cluster import pacing
-from rayagent.cluster.deployment import DIRECTORY
-from rayagent.cluster.switchboard import Switchboard
+from rayagent.placement.interfaces import DIRECTORY
+from rayagent.placement.keepers import Ticket
+from rayagent.rpc import Server, batching
 from rayagent.session.work import Emit, Signal, Work, perform
 
 if TYPE_CHECKING:
@@ -27,21 +27,6 @@ _NEARLY_OVER = 0.002
 """A call that ends within this time of a signal needs no message for it."""
 
 
-class Ticket(NamedTuple):
-    """It names its keeper, so any version of the application on this cluster can present it."""
-
-    deployment: str
-    keeper: str
-    nonce: str
-
-    def __str__(self) -> str:
-        return "/".join(self)
-
-    @classmethod
-    def parse(cls, text: str) -> "Ticket":
-        return cls(*["", "", *text.split("/")][-3:])
-
-
 class WorkerProcess:
     def __init__(self, deployment: str) -> None:
         self._deployment = deployment
@@ -50,7 +35,7 @@ class WorkerProcess:
 
     async def roster(self) -> "Roster":
         if self._roster is None:
-            directory = ray.get_actor(DIRECTORY, self._deployment)
+            directory = await asyncio.to_thread(ray.get_actor, DIRECTORY, self._deployment)
             deployment = await directory.deployment.options(max_task_retries=-1).remote()
             self._roster = self._roster or deployment.load_roster()
         return self._roster
@@ -63,6 +48,12 @@ class WorkerProcess:
 
             await connections.warm_up()
             gc.freeze()  # What is loaded by now stays, and need not be walked at each collection.
+
+    async def perform(self, work: Work, emit: Emit) -> Any:
+        return await perform(work, emit, self)
+
+    async def ping(self) -> None:
+        """Answers unless a tool blocks the loop."""
 
     async def begin(self, ticket: str) -> bool:
         keeper = Ticket.parse(ticket).keeper
@@ -84,16 +75,9 @@ class WorkerProcess:
             self._actors.pop(name, None)
 
 
-class WorkerActor(Switchboard):
+class WorkerActor(Server):
     def __init__(self, deployment: str) -> None:
-        super().__init__()
-        self._process = WorkerProcess(deployment)
-
-    async def warm_up(self) -> None:
-        await self._process.warm_up()
-
-    async def perform(self, work: Work, emit: Emit) -> Any:
-        return await perform(work, emit, self._process)
+        super().__init__(WorkerProcess(deployment))
 
 
 def warm_up(deployment: str) -> None:
@@ -106,7 +90,7 @@ def call(deployment: str, caller: str, number: int, pickled_work: bytes) -> byte
     A streaming generator would do the same at several times the cost of a whole task.
     """
     process, signals = _process(deployment), deque[Signal]()
-    pace, urgent, over = pacing.Pace(), threading.Event(), threading.Event()
+    pace, urgent, over = batching.Pace(), threading.Event(), threading.Event()
 
     def emit(signal: Signal) -> None:
         signals.append(signal)
@@ -123,7 +107,7 @@ def call(deployment: str, caller: str, number: int, pickled_work: bytes) -> byte
     outcome = asyncio.run_coroutine_threadsafe(run(), _loop())
     try:
         while True:
-            urgent.wait(pacing.INTERVAL)
+            urgent.wait(batching.INTERVAL)
             urgent.clear()
             if over.wait(_NEARLY_OVER):
                 return pickle.dumps((_take(signals), outcome.result()))
@@ -141,7 +125,7 @@ def _take(signals: deque[Signal]) -> list[Signal]:
     batch: list[Signal] = []
     while signals:
         signal = signals.popleft()
-        if batch and (both := pacing.joined(batch[-1], signal)):
+        if batch and (both := batching.joined(batch[-1], signal)):
             batch[-1] = both
         else:
             batch.append(signal)

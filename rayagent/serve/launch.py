@@ -101,7 +101,7 @@ def _drain_what_is_left() -> None:
     """A replica that has just died still counts, so the last live one may not have drained."""
     import ray
 
-    from rayagent.cluster.deployment import DIRECTORY
+    from rayagent.placement.interfaces import DIRECTORY
 
     actors: list[Any] = ray.util.list_named_actors(all_namespaces=True)
     for actor in actors:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Protocol
 
+from rayagent.rpc import Refusal
+
 if TYPE_CHECKING:
     from rayagent.core.commands import Address, Command
     from rayagent.core.shapes import SessionStatus, TurnState
@@ -11,7 +13,7 @@ if TYPE_CHECKING:
     from rayagent.session.feed import Cursor, Page
 
 
-class NotHere(Exception):
+class NotHere(Refusal):
     """The session is not awake in the host that was asked."""
 
 

@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from rayagent.core.replies import Delta, Prompt, Reply
 from rayagent.core.results import ToolResult
@@ -57,7 +57,8 @@ class Waiting:
 
 @dataclass(frozen=True, slots=True)
 class Began:
-    pass
+    can_wait: ClassVar = True
+    """For the next batch of signals."""
 
 
 Work = ModelWork | ToolWork

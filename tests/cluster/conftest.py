@@ -50,9 +50,9 @@ def pid_of(runtime, name):
     """The process of one of the runtime's named actors, by the start of its name."""
     import ray
 
-    from rayagent.cluster.lookup import actor_names
+    from rayagent.cluster.actors import actor_names
 
-    namespace = runtime._service.hosting._deployment.name
+    namespace = runtime._service.hosting.cluster.deployment.name
     (found,) = [each for each in actor_names(namespace) if each.startswith(name)]
     return ray.get(ray.get_actor(found, namespace).__ray_call__.remote(lambda _: os.getpid()))
 

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from rayagent import Agent, ConfigError, Limits, Runtime, Scaling, Unavailable, tool
-from rayagent.cluster.lookup import actor_names
+from rayagent.cluster.actors import actor_names
 from tests.cluster.conftest import is_gone, outcomes, pid_of
 from tests.support.bank import script, speak, teller, use
 from tests.support.waiting import until
@@ -45,7 +45,7 @@ async def test_one_actor_serves_sessions_in_turn_and_the_deployment_leaves(model
         assert [message.content for message in await first.messages()][1:] == ["One"]
 
         # Closing cancels nothing: the turn ends with no client, and then the actors leave.
-        namespace = runtime._service.hosting._deployment.name
+        namespace = runtime._service.hosting.cluster.deployment.name
         last = await first.send(script(speak("Unwatched", hold="closed")))
     model.holds["closed"].set()
     async with Runtime(store=tmp_path) as reader:

@@ -39,10 +39,12 @@ async def test_a_disconnect_cancels_nothing_and_the_stream_resumes(api, hold):
 
 async def test_a_reader_who_leaves_is_forgotten(api):
     await api.turn()
+    before = asyncio.all_tasks()
     async with api.http.stream("GET", f"{S}/events") as response:
         await read_until(read_events(response), "turn.finished")
-    await until(lambda: not api.server.server_state.tasks)
-    await until(lambda: not [t for t in asyncio.all_tasks() if "pump" in repr(t.get_coro())])
+        serving = asyncio.all_tasks() - before
+    assert serving
+    await until(lambda: all(task.done() for task in serving))
 
 
 async def test_the_header_wins_over_the_query(api):

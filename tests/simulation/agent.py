@@ -26,7 +26,7 @@ from rayagent.tools.builtin.code import CallFailed, CodeTool
 
 AGENT = "shop"
 FEATURES = ("workspace", "agents", "timers", "slow", "code", "forks", "typed", "remote", "batch")
-FEATURES += ("refusals", "text calls")
+FEATURES += ("refusals", "text calls", "placement")
 _LEDGER = ContextVar("ledger")
 
 

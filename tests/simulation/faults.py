@@ -25,7 +25,12 @@ AT_ANY_TIME = {
     "clock skew": lambda faults, site: site.move_clock(faults.random.uniform(-20, 20)),
     "outage": lambda faults, site: faults.take_store_down(),
 }
-KINDS = (*ON_ANY_REQUEST, *ON_WRITES, *ON_CALLS, *AT_ANY_TIME)
+ON_ACTORS = {
+    "actor dies": lambda faults, actor: actor.crash(),
+    "actor stalls": lambda faults, actor: actor.pause(faults.long_while()),
+    "partition": lambda faults, actor: actor.partition(faults.long_while()),
+}
+KINDS = (*ON_ACTORS, *ON_ANY_REQUEST, *ON_WRITES, *ON_CALLS, *AT_ANY_TIME)
 
 _SCALES = (0.3, 1, 3, 3, 15, 15, 40)
 _AFTERMATH = 4
@@ -53,11 +58,16 @@ class Faults:
         self._kinds = [kind for kind in KINDS if random.random() < 0.5]
         self._rate = random.choice([0.02, 0.05, 0.1])
         timed = [kind for kind in self._kinds if kind in AT_ANY_TIME]
+        timed += [kind for kind in self._kinds if kind in ON_ACTORS and sim.deployment] * 2
         end = sim.now + seconds
         while timed and (pause := random.expovariate(0.4)) < end - sim.now:
             await asyncio.sleep(pause)
-            if sites := [site for site in sim.sites if site.is_up]:
-                kind, site = random.choice(timed), random.choice(sites)
+            if (kind := random.choice(timed)) in ON_ACTORS:
+                if actor := sim.deployment.some_actor():
+                    self._count(kind, actor.process.name)
+                    ON_ACTORS[kind](self, actor)
+            elif sites := [site for site in sim.sites if site.is_up]:
+                site = random.choice(sites)
                 self._count(kind, site.process.name)
                 AT_ANY_TIME[kind](self, site)
         await asyncio.sleep(end - sim.now)

@@ -12,9 +12,10 @@ from rayagent import Scaling
 from rayagent.batches import conversation
 from rayagent.session import committer, feed, sweep
 from rayagent.storage import journal
-from tests.simulation import agent, doubts, features, promises
+from tests.simulation import agent, doubts, features, placement, promises
 from tests.simulation.batch import BatchRun
 from tests.simulation.clients import Client
+from tests.simulation.deployment import ClientSite, Deployment
 from tests.simulation.faults import Faults
 from tests.simulation.history import History, entry_in
 from tests.simulation.loop import Process, Stuck, VirtualLoop
@@ -40,6 +41,7 @@ class Simulation:
         self.model, self.ledger = SimulatedModel(self), agent.Ledger(self)
         self.roster, self.scaling = agent.roster(), Scaling(idle_timeout=3, drain_timeout=20)
         self.sites, self.clients, self.batch = [], [], None
+        self.deployment, self.placement = None, placement.Checker(self)
         self.crowding = 0
         """The share of letters to a sleeping session for which no place is free."""
         self.snapshot_after = committer._SNAPSHOT_AT_SLEEP
@@ -78,6 +80,11 @@ class Simulation:
         self.sites.append(Site(self, None if clerk else cluster or Cluster(self), **options))
         return self.sites[-1]
 
+    def add_deployment_site(self, **options):
+        self.deployment = self.deployment or Deployment(self)
+        self.sites.append(ClientSite(self, self.deployment, **options))
+        return self.sites[-1]
+
     def add_client(self, kind="session"):
         return self.client(self.name(kind))
 
@@ -113,14 +120,15 @@ class Simulation:
                 # Also after a failure, since what these find is its likely cause.
                 promises.check_all(self)
                 features.check_all(self)
+                self.placement.check()
                 if errors := logged + ["".join(format_exception(e)) for e in self.loop.errors]:
                     raise Broken(None, errors[0])
 
-    async def settle(self):
+    async def settle(self, also=lambda: None):
         """Wait, with nobody asking, until the work is done and cleared away."""
         await asyncio.sleep(self.faults.felt_until - self.now)
         deadline = self.now + _SETTLES_WITHIN
-        while left := promises.loose_ends(self, self._errands):
+        while left := promises.loose_ends(self, self._errands) or also():
             if self.now > deadline:
                 raise left
             await asyncio.sleep(2)
@@ -156,6 +164,8 @@ class Simulation:
                 if reading.turn_id is None:
                     await client.catch_up(reading, self.sites[0])
             await promises.waking_reads_only_the_tail(self, client)
+        if self.deployment:
+            await self.settle(lambda: self.placement.loose_ends(self.deployment))
 
     def _cast(self):
         random = self.random
@@ -167,9 +177,12 @@ class Simulation:
             max_wait=0.3,
         )
         self._slowest_request = random.choice([0.004, 0.05, 0.05, 0.2])
-        first = self.add_site()
-        if random.random() < 0.6:
-            self.add_site(random.choice([first.cluster, None]))
+        if "placement" in self.features:
+            self._cast_a_deployment()
+        else:
+            first = self.add_site()
+            if random.random() < 0.6:
+                self.add_site(random.choice([first.cluster, None]))
         if random.random() < 0.2:
             self.add_site(clerk=True)
         for _ in range(1 if self.features else random.choice([1, 1, 1, 1, 1, 2])):
@@ -178,6 +191,19 @@ class Simulation:
             self.batch = BatchRun(self)
             self.meanwhile(self.batch.run())
             self.meanwhile(self.batch.attend())
+
+    def _cast_a_deployment(self):
+        choose = self.random.choice
+        pool = {
+            "sessions_per_actor": choose([1, 1, 3]),
+            "spare_actors": choose([0, 1, 2]),
+            "max_actors": choose([1, 2, 64]),
+        }
+        self.scaling = self.scaling.model_copy(update=pool)
+        self.add_deployment_site()
+        self.deployment.wedged_starts = choose([0] * 9 + [1])
+        choose([self.add_deployment_site, self.add_site, lambda: None])()
+        self.add_client()
 
     async def _keep_silence(self):
         # A session woken by a request that stored nothing has no marker to wait for.

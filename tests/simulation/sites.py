@@ -23,17 +23,20 @@ CLOCK_TICK = 0.0001
 """As on a real clock, no two readings are the same."""
 
 
-class Cluster:
-    """`Calls`, and the way to the keeper. It knows nothing of another cluster's tickets."""
+class Clock:
+    def __init__(self, sim):
+        self._sim, self.skew = sim, 0
+
+    def now(self):
+        self.skew += CLOCK_TICK
+        return EPOCH + self._sim.now + self.skew
+
+
+class Calls:
+    """Model calls and reads. Whoever makes one gives it a `keeper`, or a `begin`."""
 
     def __init__(self, sim):
         self._sim = sim
-        self.keeper = self
-        self._start_keeper()
-
-    def lose_keeper(self):
-        self._process.crash()
-        self._start_keeper()
 
     async def ask(self, work, emit):
         return await ask_model(self._perform, work, emit)
@@ -44,6 +47,36 @@ class Cluster:
     async def capacity(self, model):
         await asyncio.sleep(self._sim.latency())
         return Capacity(context_window=100_000, max_output_tokens=4096)
+
+    async def roster(self):
+        return self._sim.roster
+
+    async def _perform(self, work, emit):
+        """In the process that asks, since a task dies with its owner."""
+        sim = self._sim
+        target = "the model" if isinstance(work, ModelWork) else work.context.call_id
+        lifetime = sim.random.uniform(0, 0.5) if sim.faults.strikes("lost worker", target) else None
+        try:
+            async with asyncio.timeout(lifetime):
+                await asyncio.sleep(sim.latency())
+                if isinstance(work, ModelWork):
+                    return await sim.model.reply(work.prompt, emit)
+                return await sim.ledger.watching(perform(work, emit, self))
+        except TimeoutError:
+            raise WorkerLost from None
+
+
+class Cluster(Calls):
+    """With a keeper that is reached without RPC, and knows nothing of another's tickets."""
+
+    def __init__(self, sim):
+        super().__init__(sim)
+        self.keeper = self
+        self._start_keeper()
+
+    def lose_keeper(self):
+        self._process.crash()
+        self._start_keeper()
 
     async def issue(self):
         while True:
@@ -64,9 +97,6 @@ class Cluster:
     def forget(self, ticket):
         self._process.post(self._keeper.forget, ticket)
 
-    async def roster(self):
-        return self._sim.roster
-
     async def begin(self, ticket):
         return await self._keeper.begin(ticket)
 
@@ -77,20 +107,6 @@ class Cluster:
     async def _ask_keeper(self, method, *arguments):
         await asyncio.sleep(self._sim.latency())
         return await self._process.call(getattr(self._keeper, method)(*arguments))
-
-    async def _perform(self, work, emit):
-        """In the process that asks, since a task dies with its owner."""
-        sim = self._sim
-        target = "the model" if isinstance(work, ModelWork) else work.context.call_id
-        lifetime = sim.random.uniform(0, 0.5) if sim.faults.strikes("lost worker", target) else None
-        try:
-            async with asyncio.timeout(lifetime):
-                await asyncio.sleep(sim.latency())
-                if isinstance(work, ModelWork):
-                    return await sim.model.reply(work.prompt, emit)
-                return await sim.ledger.watching(perform(work, emit, self))
-        except TimeoutError:
-            raise WorkerLost from None
 
 
 class Pool(InProcess):
@@ -125,9 +141,9 @@ class Site:
         self.process = Process(sim.loop, sim.name("host" if cluster else "clerk"), owner=self)
         self.runtime = runtime or self.process.name
         self.is_up = True
-        self._skew = 0
+        self.clock = Clock(sim)
         crew = Crew(sim.roster, cluster) if cluster else None
-        world = World(sim.bucket, self.runtime, crew, self._now, sim.token)
+        world = World(sim.bucket, self.runtime, crew, self.clock.now, sim.token)
         scaling = sim.scaling if cluster else sim.scaling.model_copy(update={"idle_timeout": 0})
         self.hosting = self.process.run(Pool, sim, world, scaling, sweep)
         roster = sim.roster if cluster else Roster([], {})
@@ -138,7 +154,7 @@ class Site:
         return await self.process.call(self.hosting.status(address)) is not None
 
     def move_clock(self, seconds):
-        self._skew += seconds
+        self.clock.skew += seconds
 
     def crash(self):
         self.process.crash()
@@ -178,8 +194,4 @@ class Site:
 
     def _start_successor(self, runtime):
         sites = self.sim.sites
-        sites[sites.index(self)] = Site(self.sim, self.cluster, runtime)
-
-    def _now(self):
-        self._skew += CLOCK_TICK
-        return EPOCH + self.sim.now + self._skew
+        sites[sites.index(self)] = type(self)(self.sim, self.cluster, runtime)

@@ -1,6 +1,7 @@
 """The checkers can fail: break the product on purpose, and some seed names the right promise."""
 
 import asyncio
+import math
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
@@ -23,6 +24,8 @@ from rayagent.core.rules import (
     turns,
 )
 from rayagent.errors import Unavailable
+from rayagent.placement import policy, pool
+from rayagent.rpc import Disconnected
 from rayagent.session import committer, keeper
 from rayagent.session.committer import Committer
 from rayagent.session.driver import Driver
@@ -255,6 +258,24 @@ def forget_a_repair_that_helped(patch):
 @breaks("text calls", "text calls")
 def run_a_repeated_step_again(patch):
     patch(calls, "_answer_repeat", lambda scene: [])
+
+
+@breaks("kills", "placement")
+def take_a_broken_connection_for_a_death(patch):
+    patch(pool, "Died", Disconnected)
+
+
+@breaks("leaks", "placement")
+def keep_every_actor(patch):
+    patch(policy, "_KEEP_EMPTY", math.inf)
+
+
+@breaks(5, "placement")
+def starve_the_sessions_that_queue(patch):
+    def grant_until_a_crash(state, grant=policy._grant):
+        return [] if state.crashes else grant(state)
+
+    patch(policy, "_grant", grant_until_a_crash)
 
 
 @breaks("batch", "batch")

@@ -17,6 +17,8 @@ PROMISES = {
     "batch": "A batch does each row once",
     "refusals": "A refused item is left out for good",
     "text calls": "A repeated step does not run again",
+    "kills": "No healthy actor is killed",
+    "leaks": "No actor is left behind",
     None: "Nothing raises",
 }
 

@@ -125,7 +125,7 @@ async def before_tool(ctx, call):
 
 
 def _freeze_before_launch(ledger, key):
-    from rayagent.cluster.keepers import Keepers
+    from rayagent.placement.keepers import Keepers
 
     launch = Keepers.launch
 

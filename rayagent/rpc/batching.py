@@ -1,7 +1,6 @@
 """Signals cross between processes in batches: Ray passes only a few thousand messages a second."""
 
 from rayagent.core.replies import Delta
-from rayagent.session.work import Began
 
 INTERVAL = 0.025
 
@@ -16,7 +15,7 @@ class Pace:
         if isinstance(signal, Delta):
             first, self._streaming = not self._streaming, True
             return first
-        return not isinstance(signal, Began)
+        return not getattr(signal, "can_wait", False)
 
 
 def joined(earlier: object, later: object) -> Delta | None:

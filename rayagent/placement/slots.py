@@ -1,27 +1,15 @@
-"""Numbered slots that all sessions share: a model's concurrent calls, or a tool's replicas."""
+"""Who holds which of the slots that all sessions share."""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from contextlib import asynccontextmanager
 
-import ray
-
-
-@dataclass(frozen=True)
-class Slots:
-    name: str
-    count: int
-    resources: tuple[str, ...] = ()
-    """The kinds of resource that the actor behind each slot holds, if there is one."""
-
-    def actor(self, index: int) -> str:
-        return f"{self.name}-{index}"
+from rayagent.placement.interfaces import Cluster, Slots
 
 
 class SlotBook:
-    def __init__(self, deployment: str) -> None:
-        self._deployment = deployment
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
         self._gates: dict[Slots, asyncio.Semaphore] = {}
         self._taken: dict[Slots, list[bool]] = {}
         """For each slot that has ever been given out."""
@@ -49,14 +37,13 @@ class SlotBook:
                 if slots.resources:
                     self._idle[slots.actor(index)] = slots
 
-    def make_room(self, needed: Mapping[str, float], asker: str) -> None:
-        """End an idle replica of another tool, if it holds what the asker cannot get."""
-        others = {actor: slots for actor, slots in self._idle.items() if slots.name != asker}
-        available = ray.available_resources() if others else {}
-        lacking = {name for name, amount in needed.items() if available.get(name, 0) < amount}
-        for actor, slots in others.items():
-            if lacking.intersection(slots.resources):
+    async def make_room(self, needed: Mapping[str, float], asker: str) -> None:
+        if all(slots.name == asker for slots in self._idle.values()):
+            return
+        free = await self._cluster.free_resources()
+        lacking = {name for name, amount in needed.items() if free.get(name, 0) < amount}
+        for actor, slots in self._idle.items():
+            if slots.name != asker and lacking.intersection(slots.resources):
                 del self._idle[actor]
-                with suppress(ValueError):
-                    ray.kill(ray.get_actor(actor, self._deployment))
-                    break
+                await self._cluster.remove(actor)
+                break

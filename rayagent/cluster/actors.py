@@ -1,0 +1,151 @@
+"""Starting, finding, calling and killing Ray actors. Calls that may block are made in a thread."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import ray
+from ray.exceptions import ActorDiedError, RayError, RuntimeEnvSetupError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from rayagent.cluster.deployment import Deployment
+from rayagent.errors import ConfigError
+from rayagent.placement.interfaces import DIRECTORY
+from rayagent.rpc import Died, Disconnected
+
+QUIET: dict[str, Any] = {"num_cpus": 0, "enable_task_events": False}
+"""Our processes mostly wait, so they leave the CPUs to tools. The journal is their event log."""
+MANY_CALLERS: dict[str, Any] = {"max_concurrency": 100_000}
+"""Each caller keeps a call open, and by default Ray lets an actor have 1,000."""
+_ACTOR_MEMORY, _SESSION_MEMORY = 200 << 20, 256 << 10
+"""What the autoscaler is asked for: the actor, a worker for its calls, and each session."""
+
+
+class RayTransport:
+    """To the actor whose handle `get_handle` gives.
+
+    With `by_name`, that is asked again after a death, since another actor may take the name.
+    """
+
+    def __init__(self, get_handle: Callable[[], Any], *, by_name: bool = False) -> None:
+        self._get_handle, self._by_name = get_handle, by_name
+        self._handle: asyncio.Future[Any] | None = None
+
+    async def exchange(
+        self, channel: str, number: int, established: bool, requests: bytes
+    ) -> bytes | None:
+        if not ray.is_initialized():  # A remote call would quietly start another Ray.
+            raise Disconnected("Ray has been shut down.")
+        looking_up = self._look_up()
+        try:
+            actor = looking_up.result() if looking_up.done() else await asyncio.shield(looking_up)
+            sent = actor.exchange.remote(channel, number, established, requests)
+            answer: bytes | None = await asyncio.wrap_future(sent.future())
+        except (RayError, ValueError) as error:  # Ray raises ValueError for an unknown name.
+            is_dead = isinstance(error, ActorDiedError | RuntimeEnvSetupError | ValueError)
+            if self._handle is looking_up and (looking_up.exception() or self._by_name):
+                self._handle = None
+            raise (Died if is_dead else Disconnected)(str(error)) from self._explain(error)
+        return answer
+
+    async def kill(self) -> None:
+        with suppress(RayError, ValueError):
+            if self._handle and ray.is_initialized():
+                actor, self._handle = await self._handle, None if self._by_name else self._handle
+                await asyncio.to_thread(ray.kill, actor, no_restart=False)
+
+    def _look_up(self) -> asyncio.Future[Any]:
+        self._handle = self._handle or asyncio.ensure_future(asyncio.to_thread(self._get_handle))
+        return self._handle
+
+    def _explain(self, error: Exception) -> Exception:
+        return error
+
+
+class _ToDirectory(RayTransport):
+    def _explain(self, error: Exception) -> Exception:
+        if isinstance(error, RuntimeEnvSetupError) or getattr(error, "actor_init_failed", False):
+            reason = str(error).strip().splitlines()[-1]
+            return ConfigError(
+                f"rayagent cannot start on this Ray cluster: {reason}. Install the same version "
+                "of it on every node."
+            )
+        return error
+
+
+class RayCluster:
+    """A deployment's actors are detached, and live in a namespace that has its name.
+
+    The classes that it starts are imported on use, since each of them makes one of these.
+    """
+
+    def __init__(self, deployment: Deployment) -> None:
+        self.deployment = deployment
+
+    @property
+    def is_connected(self) -> bool:
+        return bool(ray.is_initialized())
+
+    def find(self, name: str, deployment: str = "") -> RayTransport:
+        namespace = deployment or self.deployment.name
+        return RayTransport(partial(ray.get_actor, name, namespace), by_name=True)
+
+    def start_directory(self) -> RayTransport:
+        from rayagent.cluster.directory import RayDirectory
+
+        # Ray shares workers only among actors of one detached ancestor, so a directory that a
+        # script starts never gets a worker that imported older code. Under Serve all versions
+        # descend from its controller, and it takes an environment of their own to part them.
+        inside_actor = ray.get_runtime_context().get_actor_id() is not None
+        marked = {"env_vars": {"RAYAGENT_DEPLOYMENT": self.deployment.name}}
+        start = self._starter(RayDirectory, DIRECTORY, runtime_env=marked if inside_actor else None)
+        return _ToDirectory(start, by_name=True)
+
+    def start_keeper(self) -> RayTransport:
+        from rayagent.cluster.keeper import RayKeeper
+
+        node = ray.get_runtime_context().get_node_id()
+        here = NodeAffinitySchedulingStrategy(node, soft=False)
+        start = self._starter(RayKeeper, f"keeper-{node[:8]}", scheduling_strategy=here)
+        return RayTransport(start, by_name=True)
+
+    def start_session_actor(self, name: str) -> RayTransport:
+        from rayagent.cluster.session_actor import RaySessionActor
+
+        memory = _ACTOR_MEMORY + _SESSION_MEMORY * self.deployment.scaling.sessions_per_actor
+        return RayTransport(self._starter(RaySessionActor, name, memory=memory))
+
+    async def actor_names(self) -> list[str]:
+        return await asyncio.to_thread(actor_names, self.deployment.name)
+
+    async def free_resources(self) -> Mapping[str, float]:
+        return await asyncio.to_thread(ray.available_resources)
+
+    async def remove(self, name: str) -> None:
+        if actor := await find_actor(self.deployment.name, name):
+            await asyncio.to_thread(ray.kill, actor)
+
+    def _starter(self, kind: Any, name: str, **options: Any) -> Callable[[], Any]:
+        deployment = self.deployment
+        return lambda: named_actor(kind, deployment.name, name, **options).remote(deployment, name)
+
+
+def named_actor(actor_class: Any, deployment: str, name: str, **options: Any) -> Any:
+    """The class, set to give the deployment's actor of that name, started if there is none."""
+    return actor_class.options(
+        name=name, namespace=deployment, lifetime="detached", get_if_exists=True, **options
+    )
+
+
+async def find_actor(deployment: str, name: str) -> Any:
+    """Its handle, or None."""
+    with suppress(ValueError, RayError):
+        return await asyncio.to_thread(ray.get_actor, name, deployment)
+    return None
+
+
+def actor_names(deployment: str) -> list[str]:
+    everyone: list[Any] = ray.util.list_named_actors(all_namespaces=True)
+    return [each["name"] for each in everyone if each["namespace"] == deployment]

@@ -1,0 +1,203 @@
+"""One actor a deployment: it places sessions, holds the lease, sweeps, and counts shared slots.
+
+It remembers nothing that its session actors or the store cannot tell it again.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+
+from rayagent.concurrency import Tasks
+from rayagent.core.commands import Address
+from rayagent.core.replies import Capacity
+from rayagent.errors import RayAgentError, Unavailable
+from rayagent.models.model import Model
+from rayagent.placement import policy
+from rayagent.placement.interfaces import DIRECTORY, RETRY_PAUSE, Cluster, DirectoryCalls, Slots
+from rayagent.placement.pool import Pool
+from rayagent.placement.session_actor import SessionActor
+from rayagent.placement.slots import SlotBook
+from rayagent.rpc import Disconnected
+from rayagent.session.catalog import Catalog
+from rayagent.session.hosting import NotHere
+from rayagent.session.scaling import Scaling
+from rayagent.session.sweep import SWEEP_INTERVAL, Lease, Sweeper
+from rayagent.session.world import World
+from rayagent.storage.journal import Journal
+from rayagent.storage.layout import session_prefix
+from rayagent.storage.markers import Marker, address_of, due_markers
+from rayagent.storage.retrying import persist
+
+logger = logging.getLogger(__name__)
+
+_TICK = 0.25
+_LINGER_TICKS = 20
+"""With no client and no work for this many, the deployment leaves the cluster."""
+
+
+class Directory(DirectoryCalls):
+    def __init__(
+        self,
+        cluster: Cluster,
+        world: World,
+        agents: Iterable[str],
+        scaling: Scaling,
+        pid: int | None,
+    ) -> None:
+        self._cluster, self._store, self._runtime = cluster, world.store, world.runtime
+        self._pool = Pool(cluster, scaling, world.token(), self._start_recovery)
+        self._lease = Lease(world.store, world.runtime, world.now, pid)
+        self._sweeper = Sweeper(
+            world.store, world.runtime, agents, world.now, self._pool.state.bound.keys, self._wake
+        )
+        self._catalog = Catalog()
+        self._keys: dict[str, bytes] = {}
+        self._slots = SlotBook(cluster)
+        self._draining = self._hand_over = False
+        self._clients: dict[str, bool] = {}
+        """Whether each wants a sweep."""
+        self._rebuilt = asyncio.Event()
+        self._tasks, self._recoveries = Tasks(), Tasks()
+        # Started here, and not by a call, so that a restarted directory resumes with no client.
+        self._tasks.keep_running(self._start)
+
+    async def attend(self, client: str, sweep: bool, emit: Callable[[None], None]) -> None:
+        self._clients[client], self._hand_over = sweep, False
+        try:
+            await self._rebuilt.wait()
+            if not self._pool.state.closed:
+                await self._pool.until_usable()
+                emit(None)
+            await asyncio.Event().wait()
+        finally:
+            self._clients.pop(client, None)
+
+    async def leave(self, client: str, hand_over: bool) -> None:
+        self._clients.pop(client, None)
+        # Remembered, because a client that died is still counted for a while.
+        self._hand_over = hand_over
+        if hand_over and not self._clients:
+            await self.shut_down()
+
+    async def shut_down(self) -> None:
+        """Hand every session over. The actors go a moment later."""
+        self._draining = True  # Sessions give up their places before their last writes.
+        try:
+            await self._pool.drain()
+            self._draining = False
+            with suppress(RayAgentError):
+                await self._lease.give_up()
+        finally:  # A closed pool serves nobody, so it must not outlast a caller who gives up.
+            self._tasks.keep_running(self._remove_actors)
+
+    async def place(self, address: Address) -> str:
+        await self._rebuilt.wait()
+        name = await self._pool.place(address)
+        self._lease.want()
+        return name
+
+    async def place_at_once(self, address: Address) -> str | None:
+        await self._rebuilt.wait()
+        return await self._pool.place_at_once(address)
+
+    async def wake_later(self, address: Address) -> None:
+        self._start_recovery(address)
+
+    async def find(self, address: Address, timeout: float) -> str | None:
+        await self._rebuilt.wait()
+        bound = self._pool.state.bound
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while address not in bound:
+                    await self._pool.changed.wait()
+        return bound[address].name if address in bound else None
+
+    async def hold(self, slots: Slots, after: int, emit: Callable[[int], None]) -> None:
+        async with self._slots.hold(slots, after) as index:
+            emit(index)
+            await asyncio.Event().wait()
+
+    async def make_room(self, needed: dict[str, float], asker: str) -> None:
+        await self._slots.make_room(needed, asker)
+
+    async def capacity(self, model: Model) -> Capacity:
+        return await self._catalog.capacity(model)
+
+    async def share_key(self, key_id: str, key: bytes) -> None:
+        self._keys[key_id] = key
+
+    async def key(self, key_id: str) -> bytes | None:
+        return self._keys.get(key_id)
+
+    async def _start(self) -> None:
+        await self._pool.rebuild()
+        self._rebuilt.set()
+        pool, run = self._pool.state, self._tasks.keep_running
+        run(partial(self._lease.hold, lambda: bool(pool.bound) or self._draining))
+        run(partial(self._sweeper.run, lambda: any(self._clients.values()) and not pool.closed))
+        run(self._tick)
+        run(self._shut_down_when_unused)
+        self._recoveries.keep_running(self._recover_the_unseen)
+
+    async def _tick(self) -> None:
+        while True:
+            await asyncio.sleep(_TICK)
+            self._pool.handle(policy.Tick())
+
+    async def _shut_down_when_unused(self) -> None:
+        """It counts ticks and not seconds, so that clients can call again after we have stalled."""
+        unused_for = 0
+        while not self._pool.state.closed:
+            await asyncio.sleep(_TICK)
+            unused_for = 0 if await self._is_in_use() else unused_for + 1
+            if unused_for > _LINGER_TICKS:
+                await self.shut_down()
+
+    async def _is_in_use(self) -> bool:
+        # A session whose actor has died is in no actor, though a keeper may be running its write.
+        has_work = not (self._clients or self._hand_over) and (
+            await self._pool.is_busy() or len(self._recoveries) > 0
+        )
+        return has_work or bool(self._clients)
+
+    async def _remove_actors(self) -> None:
+        await asyncio.sleep(0.05)  # For the answer to whoever asked.
+        # The directory goes last: until then, no successor can start actors that this would kill.
+        for name in sorted(await self._cluster.actor_names(), key=lambda name: name == DIRECTORY):
+            await self._cluster.remove(name)
+
+    async def _wake(self, address: Address, markers: list[Marker]) -> None:
+        while True:
+            name = await self.place(address)
+            with suppress(Disconnected, NotHere):
+                return await self._pool.client(name).call(SessionActor.wake, address, markers)
+            if markers:
+                return None  # The next sweep finds them again.
+            await asyncio.sleep(RETRY_PAUSE)
+
+    def _start_recovery(self, address: Address) -> None:
+        self._recoveries.keep_running(partial(self._recover, address))
+
+    async def _recover_the_unseen(self) -> None:
+        """Our own sessions whose actors died together with an earlier directory."""
+        for marker in await persist(lambda: due_markers(self._store, now=0)):
+            if marker.runtime == self._runtime:
+                address = await persist(partial(address_of, self._store, marker))
+                if address and address not in self._pool.state.bound:
+                    self._start_recovery(address)
+
+    async def _recover(self, address: Address) -> None:
+        """Wake a session that has work and no actor. A sweep may be late, or never come."""
+        journal = Journal(self._store, session_prefix(address))
+        while not self._pool.state.closed:
+            try:
+                if (await journal.load()).state.busy:
+                    return await self._wake(address, [])
+                return self._pool.handle(policy.WasIdle(address))
+            except RayAgentError as error:
+                if not isinstance(error, Unavailable) or error.code == "owned_elsewhere":
+                    return logger.warning("The %s is not resumed: %s", address, error)
+                await asyncio.sleep(SWEEP_INTERVAL)
+        return None

@@ -1,0 +1,125 @@
+"""What placement needs of a cluster, and what others may ask of the directory."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Concatenate, ParamSpec, Protocol, TypeVar
+
+from rayagent.concurrency import Tasks
+from rayagent.core.commands import Address
+from rayagent.core.replies import Capacity
+from rayagent.models.model import Model
+from rayagent.rpc import Client, Disconnected, Transport
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+DIRECTORY = "directory"
+"""The name of its actor."""
+RETRY_PAUSE = 0.1
+
+
+class Cluster(Protocol):
+    """The actors of one deployment. Ray supplies one, and the simulation another.
+
+    A transport finds or starts its actor with its first message, so making one never blocks.
+    """
+
+    @property
+    def is_connected(self) -> bool:
+        """False once this process has left the cluster."""
+
+    def find(self, name: str, deployment: str = "") -> Transport:
+        """To whichever actor has the name, in this deployment unless another is given."""
+
+    def start_directory(self) -> Transport:
+        """To the directory, which is started whenever there is none."""
+
+    def start_keeper(self) -> Transport:
+        """To the keeper of this node, which is started whenever there is none."""
+
+    def start_session_actor(self, name: str) -> Transport:
+        """To a new actor. Once that has died, it stays dead."""
+
+    async def actor_names(self) -> list[str]: ...
+
+    async def free_resources(self) -> Mapping[str, float]: ...
+
+    async def remove(self, name: str) -> None:
+        """Kill the actor for good, if there is one."""
+
+
+@dataclass(frozen=True)
+class Slots:
+    """Numbered slots that all sessions share: a model's concurrent calls, or a tool's replicas."""
+
+    name: str
+    count: int
+    resources: tuple[str, ...] = ()
+    """The kinds of resource that the actor behind each slot holds, if there is one."""
+
+    def actor(self, index: int) -> str:
+        return f"{self.name}-{index}"
+
+
+class DirectoryCalls(Protocol):
+    """Each is safe to make again."""
+
+    async def attend(self, client: str, sweep: bool, emit: Callable[[None], None]) -> None:
+        """Keep the deployment up for as long as this call is open. The signal means ready."""
+
+    async def leave(self, client: str, hand_over: bool) -> None: ...
+
+    async def place(self, address: Address) -> str:
+        """The actor that keeps a place for the session. Waits for one, up to `max_wait`."""
+
+    async def place_at_once(self, address: Address) -> str | None:
+        """Never waits for capacity: a parent and its sub-agent would deadlock on a full pool."""
+
+    async def wake_later(self, address: Address) -> None:
+        """Wake the session once there is a place, if it has work."""
+
+    async def find(self, address: Address, timeout: float) -> str | None:
+        """The actor in which the session is awake, waiting a while for there to be one."""
+
+    async def hold(self, slots: Slots, after: int, emit: Callable[[int], None]) -> None:
+        """Signal a free slot, and keep it until the call is cancelled."""
+
+    async def make_room(self, needed: dict[str, float], asker: str) -> None:
+        """End an idle replica of another tool, if it holds what the asker cannot get."""
+
+    async def capacity(self, model: Model) -> Capacity: ...
+
+    async def share_key(self, key_id: str, key: bytes) -> None: ...
+
+    async def key(self, key_id: str) -> bytes | None: ...
+
+
+class DirectoryClient:
+    """For the deployment's own actors. It waits out a restart of the directory."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._client = Client[DirectoryCalls](cluster.find(DIRECTORY))
+
+    async def call(
+        self,
+        method: Callable[Concatenate[DirectoryCalls, P], Awaitable[R]],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> R:
+        while True:
+            with suppress(Disconnected):
+                return await self._client.call(method, *args, **kwargs)
+            await asyncio.sleep(RETRY_PAUSE)
+
+    @asynccontextmanager
+    async def slot(self, slots: Slots, after: int = -1) -> AsyncIterator[int]:
+        granted, holding = asyncio.Queue[int](), Tasks()
+        holding.keep_running(
+            lambda: self.call(DirectoryCalls.hold, slots, after, emit=granted.put_nowait)
+        )
+        try:
+            yield await granted.get()
+        finally:
+            holding.cancel()

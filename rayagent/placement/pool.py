@@ -1,0 +1,206 @@
+"""Carries out the pool's policy: starts and watches actors, and answers those who wait."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from typing import assert_never
+
+from rayagent.concurrency import Notifier, SilenceTimer, Tasks
+from rayagent.core.commands import Address
+from rayagent.errors import RayAgentError, Unavailable
+from rayagent.placement import policy
+from rayagent.placement.interfaces import RETRY_PAUSE, Cluster
+from rayagent.placement.session_actor import Closing, Report, SessionActor
+from rayagent.rpc import SILENCE, Client, Died, Disconnected, Transport
+from rayagent.session.scaling import Scaling
+
+_NAME_PREFIX = "sessions-"
+
+ActorClient = Client[SessionActor]
+
+
+class Pool:
+    def __init__(
+        self, cluster: Cluster, scaling: Scaling, token: str, recover: Callable[[Address], None]
+    ) -> None:
+        self._cluster, self._recover = cluster, recover
+        self._now = asyncio.get_running_loop().time
+        self.state = policy.PoolState(scaling, f"{_NAME_PREFIX}{token[:6]}-", self._now())
+        self.changed = Notifier()
+        self._clients: dict[str, ActorClient] = {}
+        self._grants: dict[Address, asyncio.Future[str]] = {}
+        self._waiters = Counter[Address]()
+        self._tick_is_due = False
+        self._tasks = Tasks()
+
+    def handle(self, event: policy.Event) -> None:
+        for action in policy.handle(self.state, event, self._now()):
+            self._perform(action)
+        if not isinstance(event, policy.Tick):
+            self.changed.notify()
+
+    async def rebuild(self) -> None:
+        """Find the actors of an earlier directory, and hear from each whom it hosts."""
+        for name in await self._cluster.actor_names():
+            if name.startswith(_NAME_PREFIX) and name not in self._clients:
+                self.handle(policy.Found(name))
+                self._watch(name, self._cluster.find(name))
+        found, overdue = list(self.state.actors.values()), asyncio.Event()
+        timer = SilenceTimer(SILENCE, overdue.set)
+        while not overdue.is_set() and any(
+            each.name in self.state.actors and not each.ready for each in found
+        ):
+            await self.changed.wait(1)
+        timer.cancel()
+
+    async def until_usable(self) -> None:
+        """Raises if the agents' code cannot be loaded."""
+        self.handle(policy.NeedsOne(True))
+        try:
+            while not any(each.ready for each in self.state.actors.values()):
+                if self.state.problem:
+                    raise self.state.problem
+                if not self.state.needs_one:  # Another client that was waiting has left.
+                    self.handle(policy.NeedsOne(True))
+                await self.changed.wait(1)
+        finally:
+            self.handle(policy.NeedsOne(False))
+
+    async def place(self, address: Address) -> str:
+        """The actor that has admitted the session."""
+        while True:
+            bound = self.state.bound.get(address)
+            name = bound.name if bound else await self._wait_for_grant(address)
+            with suppress(Disconnected):
+                await self.client(name).call(SessionActor.admit, address)
+                return name
+            await asyncio.sleep(RETRY_PAUSE / 10)
+
+    async def place_at_once(self, address: Address) -> str | None:
+        self.handle(policy.Wanted(address, at_once=True))
+        if actor := self.state.bound.get(address):
+            with suppress(Disconnected):
+                await self.client(actor.name).call(SessionActor.admit, address)
+        return actor.name if actor else None
+
+    def client(self, name: str) -> ActorClient:
+        if name not in self._clients:
+            raise Died(f"The actor {name} has left the pool.")
+        return self._clients[name]
+
+    async def is_busy(self) -> bool:
+        """An actor that cannot be asked counts as busy."""
+        hosts = [self.client(name) for name, each in self.state.actors.items() if each.sessions]
+        asked = (each.call(SessionActor.is_busy) for each in hosts)
+        return any(await asyncio.gather(*asked, return_exceptions=True)) or bool(self.state.queue)
+
+    async def drain(self) -> None:
+        self.handle(policy.Closed())
+        ready = [self.client(name) for name, each in self.state.actors.items() if each.ready]
+        await asyncio.gather(*(c.call(SessionActor.drain) for c in ready), return_exceptions=True)
+
+    async def _wait_for_grant(self, address: Address) -> str:
+        loop, began = asyncio.get_running_loop(), self._now()
+        grant = self._grants.setdefault(address, loop.create_future())
+        self._waiters[address] += 1
+        try:
+            self.handle(policy.Wanted(address))
+            if not self._tick_is_due:
+                self._tick_is_due = True
+                loop.call_soon(self._tick)
+            while not grant.done():
+                await asyncio.wait([grant], timeout=max(self.state.scaling.max_wait, 0.05))
+                is_hopeful = self._now() - began < policy.WAIT_FOR_NEW_ACTOR
+                if not (
+                    grant.done() or (is_hopeful and policy.is_provided_for(self.state, address))
+                ):
+                    raise Unavailable(
+                        f"All {len(self.state.bound)} places for sessions are busy. Try again "
+                        "shortly, or raise Scaling(max_actors=) or Scaling(sessions_per_actor=) "
+                        "and add nodes.",
+                        code="overloaded",
+                        retry_after=2,
+                    )
+            return grant.result()
+        finally:
+            self._waiters[address] -= 1
+            if not self._waiters[address]:
+                del self._waiters[address]
+                self._grants.pop(address, None)
+                self.handle(policy.Unwanted(address))
+
+    def _tick(self) -> None:
+        self._tick_is_due = False
+        self.handle(policy.Tick())
+
+    def _perform(self, action: policy.Action) -> None:
+        match action:
+            case policy.Start(name):
+                self._watch(name, self._cluster.start_session_actor(name))
+            case policy.Stop(name, gently):
+                client = self._clients.pop(name)
+                self._tasks.keep_running(lambda: _stop(client, gently))
+            case policy.Grant(address, name):
+                # Also for a caller who has left, since only the actor's report frees the place.
+                self._clients[name].tell(SessionActor.admit, address)
+                if grant := self._grants.pop(address, None):
+                    grant.set_result(name)
+            case policy.Refuse(address, error):
+                if grant := self._grants.pop(address, None):
+                    grant.set_exception(error)
+                    grant.exception()  # Its callers may have just been cancelled.
+            case policy.Evict(address, name):
+                self._tasks.start(self._evict(self._clients[name], address))
+            case policy.Recover(address):
+                self._recover(address)
+            case _:
+                assert_never(action)
+
+    def _watch(self, name: str, transport: Transport) -> None:
+        client = self._clients[name] = ActorClient(transport, kill_if_silent=True)
+
+        async def watch() -> None:
+            why = await self._follow(name, client)
+            self.handle(policy.Lost(name, why))
+
+        self._tasks.keep_running(watch)
+
+    async def _follow(self, name: str, client: ActorClient) -> str | RayAgentError:
+        """Pass the actor's reports on until it is lost, and return why.
+
+        A broken connection is no death: an actor drops one after this process has stalled.
+        """
+        failures = 0
+
+        def hear(report: Report) -> None:
+            nonlocal failures
+            failures = 0
+            self.handle(policy.Reported(name, *report))
+
+        while name in self._clients:
+            try:
+                await client.call(SessionActor.watch, emit=hear)
+            except RayAgentError as error:
+                return error
+            except (Died, Closing) as error:
+                return str(error)
+            except Disconnected as error:
+                if (failures := failures + 1) * RETRY_PAUSE > SILENCE:
+                    return str(error)
+                await asyncio.sleep(RETRY_PAUSE)
+        return "It was stopped."
+
+    async def _evict(self, client: ActorClient, address: Address) -> None:
+        try:
+            with suppress(Disconnected):
+                await client.call(SessionActor.evict, address)
+        finally:
+            self.handle(policy.EvictionEnded())
+
+
+async def _stop(client: ActorClient, gently: bool) -> None:
+    if gently:
+        with suppress(Disconnected):
+            await client.call(SessionActor.drain)
+    await client.transport.kill()

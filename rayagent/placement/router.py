@@ -1,0 +1,131 @@
+"""A runtime's end of a deployment. It talks straight to the session actors that it knows."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Concatenate, ParamSpec, TypeVar
+
+from rayagent.concurrency import Tasks
+from rayagent.core.commands import Address, Command
+from rayagent.core.shapes import SessionStatus, TurnState
+from rayagent.errors import RayAgentError, Unavailable
+from rayagent.models.credentials import Credentials
+from rayagent.placement.interfaces import RETRY_PAUSE, Cluster, DirectoryCalls
+from rayagent.placement.session_actor import SessionActor
+from rayagent.rpc import Client, Disconnected
+from rayagent.session.feed import Cursor, Page
+from rayagent.session.hosting import NotHere
+
+P = ParamSpec("P")
+R = TypeVar("R")
+_Method = Callable[Concatenate[SessionActor, Address, P], Awaitable[R]]
+
+GIVE_UP_AFTER = 120.0
+_ROUTES_KEPT = 20_000
+
+
+class Router:
+    """`Hosting` on a cluster. `pack` pickles credentials, which may hold code."""
+
+    def __init__(
+        self, cluster: Cluster, client_id: str, sweep: bool, pack: Callable[[Credentials], bytes]
+    ) -> None:
+        self.cluster, self._id, self._sweep, self._pack = cluster, client_id, sweep, pack
+        self._directory = Client[DirectoryCalls](cluster.start_directory(), kill_if_silent=True)
+        self._actors: dict[str, Client[SessionActor]] = {}
+        self._routes: dict[Address, str] = {}
+        self._keys: dict[str, bytes] = {}
+        self.ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._closed, self._tasks = False, Tasks()
+        self._tasks.keep_running(self._attend)
+
+    async def obey(self, address: Address, command: Command) -> str:
+        # Commands are safe to repeat, so one whose actor died is simply sent to the next.
+        loop = asyncio.get_running_loop()
+        give_up_at = loop.time() + GIVE_UP_AFTER
+        while loop.time() < give_up_at and self.cluster.is_connected and not self._closed:
+            try:
+                name = self._routes.get(address)
+                name = name or await self._directory.call(DirectoryCalls.place, address)
+                return await self._ask(name, SessionActor.obey, address, command)
+            except NotHere:
+                pass
+            except Disconnected:
+                await asyncio.sleep(RETRY_PAUSE / 5)
+        raise Unavailable(
+            "The runtime is closed, or its Ray cluster does not answer. The request may have been "
+            "stored; send it again with the same request id."
+        )
+
+    async def read(self, address: Address, cursor: Cursor, wait: float) -> Page | None:
+        return await self._if_awake(SessionActor.read, address, cursor, wait)
+
+    async def turn(self, address: Address, turn_id: str, wait: float) -> TurnState | None:
+        return await self._if_awake(SessionActor.turn, address, turn_id, wait)
+
+    async def status(self, address: Address) -> SessionStatus | None:
+        return await self._if_awake(SessionActor.status, address)
+
+    async def until_awake(self, address: Address, timeout: float) -> None:
+        try:
+            await self._directory.call(DirectoryCalls.find, address, timeout)
+        except Disconnected:
+            await asyncio.sleep(min(timeout, RETRY_PAUSE))
+
+    async def share_key(self, key_id: str, key: Credentials) -> None:
+        if key_id not in self._keys:
+            self._keys[key_id] = self._pack(key)
+            with suppress(Disconnected):  # The next directory is told them all.
+                await self._directory.call(DirectoryCalls.share_key, key_id, self._keys[key_id])
+
+    async def close(self, hand_over: bool = False) -> None:
+        self._closed = True
+        self._tasks.cancel()
+        with suppress(Disconnected):
+            await self._directory.call(DirectoryCalls.leave, self._id, hand_over)
+
+    async def _attend(self) -> None:
+        def on_ready(_: None) -> None:
+            if not self.ready.done():
+                self.ready.set_result(None)
+
+        while self.cluster.is_connected:
+            for key_id, key in self._keys.items():
+                self._directory.tell(DirectoryCalls.share_key, key_id, key)
+            try:
+                attend = DirectoryCalls.attend
+                await self._directory.call(attend, self._id, self._sweep, emit=on_ready)
+            except (Disconnected, RayAgentError) as error:
+                # A transport gives the cause if the directory itself cannot start.
+                fault = error.__cause__ if isinstance(error, Disconnected) else error
+                if not self.ready.done() and isinstance(fault, RayAgentError):
+                    return self.ready.set_exception(fault)
+            await asyncio.sleep(RETRY_PAUSE)
+        return None
+
+    async def _if_awake(
+        self, method: _Method[P, R], address: Address, *args: P.args, **kwargs: P.kwargs
+    ) -> R | None:
+        for _ in range(2):  # The route we knew may be out of date.
+            with suppress(NotHere, Disconnected):
+                name = self._routes.get(address)
+                name = name or await self._directory.call(DirectoryCalls.find, address, 0)
+                return await self._ask(name, method, address, *args, **kwargs) if name else None
+        return None
+
+    async def _ask(
+        self, name: str, method: _Method[P, R], address: Address, *args: P.args, **kwargs: P.kwargs
+    ) -> R:
+        if address not in self._routes and len(self._routes) >= _ROUTES_KEPT:
+            self._routes.clear()
+            self._actors.clear()
+        self._routes[address] = name
+        if name not in self._actors:
+            self._actors[name] = Client(self.cluster.find(name))
+        try:
+            return await self._actors[name].call(method, address, *args, **kwargs)
+        except (NotHere, Disconnected) as error:
+            self._routes.pop(address, None)
+            if isinstance(error, Disconnected):
+                self._actors.pop(name, None)
+            raise

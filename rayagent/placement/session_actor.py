@@ -1,0 +1,111 @@
+"""The process in which sessions are awake: one at a time, unless `sessions_per_actor` says more."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Literal
+
+from rayagent.core.commands import Address, Command
+from rayagent.core.shapes import ActorInfo, SessionStatus, TurnState
+from rayagent.errors import Unavailable
+from rayagent.placement.interfaces import Cluster, DirectoryCalls, DirectoryClient
+from rayagent.rpc import Client, Disconnected, Refusal
+from rayagent.session.feed import Cursor, Page
+from rayagent.session.host import Host
+from rayagent.session.hosting import NotHere
+from rayagent.session.posting import leave_with
+from rayagent.session.scaling import Scaling
+from rayagent.session.world import World
+from rayagent.storage.markers import Marker
+
+Report = tuple[Literal["all", "here", "idle", "busy", "gone"], tuple[Address, ...]]
+
+
+class Closing(Refusal):
+    """An earlier directory has drained this actor, so it admits nobody."""
+
+
+class SessionActor:
+    """`prepare` does all that the first session would otherwise wait for."""
+
+    _host: Host
+    _world: World
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        directory: DirectoryClient,
+        scaling: Scaling,
+        info: ActorInfo,
+        prepare: Callable[[], Awaitable[World]],
+    ) -> None:
+        self._cluster, self._directory, self._scaling = cluster, directory, scaling
+        self._info, self._prepare = info, prepare
+        self._starting: asyncio.Task[None] | None = None
+        self._drained = False
+        self._listener: Callable[[Report], None] = lambda _: None
+
+    # For the directory
+
+    async def watch(self, emit: Callable[[Report], None]) -> None:
+        """Report who is here, and then every change."""
+        self._starting = self._starting or asyncio.create_task(self._start())
+        await asyncio.shield(self._starting)
+        if self._drained:
+            await self.drain()
+            raise Closing
+        self._listener = emit
+        emit(("all", tuple(self._host.watch_anew())))
+        await asyncio.Event().wait()
+
+    async def admit(self, address: Address) -> None:
+        self._host.admit(address)
+
+    async def evict(self, address: Address) -> bool:
+        return self._host.evict(address)
+
+    async def wake(self, address: Address, markers: list[Marker]) -> None:
+        await self._host.wake(address, markers)
+
+    async def is_busy(self) -> bool:
+        return self._host.busy
+
+    async def drain(self) -> None:
+        self._drained = True
+        await self._host.drain(self._scaling.drain_timeout)
+
+    # For clients, and for other sessions
+
+    async def obey(self, address: Address, command: Command) -> str:
+        return await self._host.obey(address, command)
+
+    async def read(self, address: Address, cursor: Cursor, wait: float) -> Page | None:
+        return await self._host.read(address, cursor, wait)
+
+    async def turn(self, address: Address, turn_id: str, wait: float) -> TurnState | None:
+        return await self._host.turn(address, turn_id, wait)
+
+    async def status(self, address: Address) -> SessionStatus:
+        return (await self._host.status(address)).model_copy(update={"actor": self._info})
+
+    async def _start(self) -> None:
+        self._world = replace(await self._prepare(), post=self._post)
+        self._host = Host(
+            self._world,
+            self._scaling.idle_timeout,
+            lambda address, status: self._listener((status, (address,))),
+        )
+
+    async def _post(self, address: Address, command: Command) -> None:
+        """From one of our sessions to another, which may be asleep or in another actor."""
+        name = await self._directory.call(DirectoryCalls.place_at_once, address)
+        if name is None:
+            await leave_with(self._world, address, command)
+            await self._directory.call(DirectoryCalls.wake_later, address)
+            return
+        with suppress(NotHere, Disconnected):
+            actor = Client[SessionActor](self._cluster.find(name))
+            await actor.call(SessionActor.obey, address, command)
+            return
+        raise Unavailable(f"The {address} is between actors.")

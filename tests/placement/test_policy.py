@@ -1,0 +1,128 @@
+"""The pool's rules, as events in and actions out."""
+
+import pytest
+
+from rayagent import ConfigError, Scaling
+from rayagent.core.commands import Address
+from rayagent.placement import policy as p
+
+A, B, C = (Address("shop", id) for id in "abc")
+
+
+class Pool:
+    def __init__(self, ready=0, **scaling):
+        self.state, self.now = p.PoolState(Scaling(**{"spare_actors": 0} | scaling), "x", 0), 0
+        for name in [f"old{number}" for number in range(ready)]:
+            self(p.Found(name), p.Reported(name, "all", ()))
+
+    def __call__(self, *events, after=0):
+        self.now += after
+        return [action for event in events for action in p.handle(self.state, event, self.now)]
+
+    def want(self, *addresses):
+        return self(*map(p.Wanted, addresses), p.Tick())
+
+
+def test_a_burst_starts_what_it_needs_up_to_the_limit_and_is_served_in_order():
+    pool = Pool(max_actors=2)
+    assert pool.want(A, B, C) == [p.Start("x1"), p.Start("x2")]
+    assert [p.is_provided_for(pool.state, each) for each in (A, B, C)] == [True, True, False]
+    assert pool(p.Reported("x2", "all", ())) == [p.Grant(A, "x2")]
+    assert pool(p.Reported("x2", "gone", (A,))) == [p.Grant(B, "x2")]
+
+
+def test_a_session_has_one_place():
+    pool = Pool(ready=2)
+    assert pool.want(A) == pool.want(A) == [p.Grant(A, "old0")]
+
+
+def test_an_idle_session_makes_way_before_an_actor_is_started():
+    pool = Pool(ready=1)
+    pool.want(A)
+    pool(p.Reported("old0", "idle", (A,)))
+    assert pool.want(B) == [p.Evict(A, "old0")]
+    assert pool(p.Tick(), p.Reported("old0", "gone", (A,))) == [p.Grant(B, "old0")]
+
+
+def test_a_refused_eviction_starts_an_actor():
+    pool = Pool(ready=1)
+    pool.want(A)
+    pool(p.Reported("old0", "idle", (A,)))
+    pool.want(B)
+    assert pool(p.EvictionEnded()) == [p.Start("x1")]
+
+
+def test_only_sessions_that_are_idle_stand_in_for_spare_actors():
+    pool = Pool(ready=1, spare_actors=1)
+    pool(p.Wanted(A, at_once=True))
+    assert pool(p.Reported("old0", "idle", (A,))) == []
+    assert pool(p.Reported("old0", "busy", (A,))) == [p.Start("x1")]
+
+
+def test_a_message_between_sessions_neither_waits_nor_jumps_the_queue():
+    pool = Pool(ready=1, max_actors=1)
+    assert pool(p.Wanted(A), p.Wanted(B, at_once=True)) == []
+    assert (pool(p.Tick()), pool.state.queue) == ([p.Grant(A, "old0")], {})
+
+
+def test_an_actor_that_is_slow_to_start_survives_a_dip_in_demand():
+    pool = Pool()
+    pool.want(A)
+    assert pool(p.Tick(), p.Unwanted(A), p.Tick(), after=30) == []
+    assert pool(p.Tick(), after=20) == [p.Stop("x1", gently=False)]
+
+
+def test_an_actor_that_never_starts_is_replaced_with_more_time():
+    pool = Pool(spare_actors=1)
+    pool(p.Tick())
+    assert pool(p.Tick(), after=61) == [p.Stop("x1", gently=False), p.Start("x2")]
+    assert pool(p.Tick(), after=100) == []
+    assert pool(p.Tick(), after=21) == [p.Stop("x2", gently=False), p.Start("x3")]
+
+
+def test_an_empty_actor_retires_and_one_with_a_session_stays():
+    pool = Pool(ready=2)
+    pool.want(A)
+    assert pool(p.Tick(), after=16) == [p.Stop("old1", gently=True)]
+
+
+@pytest.mark.parametrize("was_idle", [False, True])
+def test_a_session_that_was_busy_in_two_crashes_gets_an_actor_to_itself(was_idle):
+    pool = Pool(ready=4, sessions_per_actor=10)
+    for name in ("old0", "old1"):
+        pool.want(A)
+        assert pool(p.Lost(name, "killed")) == [p.Stop(name, gently=False), p.Recover(A)]
+        pool(*[p.WasIdle(A)] * was_idle)
+    places = [grant.actor for grant in pool.want(B, A, C)]
+    assert places == ["old2", "old2" if was_idle else "old3", "old2"]
+
+
+def test_a_place_whose_report_was_lost_is_asked_about_again():
+    pool = Pool(ready=1, sessions_per_actor=2)
+    pool.want(A, B)
+    assert pool(p.Reported("old0", "all", (B,))) == [p.Grant(A, "old0")]
+
+
+def test_actors_that_cannot_start_fail_the_queue_until_the_next_request():
+    pool, error = Pool(), ConfigError("No such module.")
+    pool.want(A)
+    assert pool(p.Lost("x1", error), p.Tick()) == [p.Stop("x1", gently=False), p.Refuse(A, error)]
+    assert pool.want(A) == [p.Start("x2")]
+
+
+def test_actors_that_die_as_they_start_are_given_up_on():
+    pool = Pool()
+    pool.want(A)
+    *_, refusal = pool(*(p.Lost(f"x{number}", "segfault") for number in range(1, 6)))
+    assert "segfault" in refusal.error.message
+
+
+def test_a_closed_pool_refuses_and_recovers_nothing():
+    pool = Pool(ready=1, max_actors=1)
+    pool.want(A, B)
+    refusals = pool(p.Closed(), p.Wanted(C))
+    assert [(each.address, each.error.code) for each in refusals] == [
+        (B, "shutting_down"),
+        (C, "shutting_down"),
+    ]
+    assert pool(p.Lost("old0", "killed")) == [p.Stop("old0", gently=False)]
