@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, get_args
+from typing import Any
 
 import orjson
 from pydantic import TypeAdapter
@@ -14,9 +14,9 @@ from rayagent.core.milestones import Milestone, Position, Record
 from rayagent.core.shapes import Message
 from rayagent.core.state import State
 from rayagent.errors import JournalError
-from rayagent.storage.layout import FORMAT
+from rayagent.storage.formats import FIRST_FORMAT, FORMAT, MILESTONES
 
-_MILESTONES = {kind.__name__: kind for kind in get_args(Milestone)}
+_TAGS = {kind: tag for tag, (kind, _) in MILESTONES.items()}
 _SNAPSHOT_SHAPE = 3
 """Raise this with any change to `State`. Older snapshots are then ignored, and rebuilt."""
 
@@ -36,10 +36,12 @@ class Snapshot:
 
 
 def encode_entry(entry: Entry) -> bytes:
-    body: dict[str, Any] = {"format": FORMAT, "token": entry.token}
+    milestones = [_fields(milestone, at) for _, at, milestone in entry.records]
+    needed = max((MILESTONES[each["type"]][1] for each in milestones), default=FIRST_FORMAT)
+    body: dict[str, Any] = {"format": needed, "token": entry.token}
     if entry.erased_by:
         body["erased_by"] = entry.erased_by
-    body["milestones"] = [_fields(milestone, at) for _, at, milestone in entry.records]
+    body["milestones"] = milestones
     unclosed = _adapter(dict).dump_json(body).removesuffix(b"}")
     return unclosed + _seal(unclosed)
 
@@ -74,7 +76,7 @@ def damaged(where: str, what: str) -> JournalError:
 
 def encode_snapshot(snapshot: Snapshot) -> bytes:
     body = _adapter(Snapshot).dump_json(snapshot)
-    header = orjson.dumps({"format": FORMAT, "shape": _SNAPSHOT_SHAPE})
+    header = orjson.dumps({"format": FIRST_FORMAT, "shape": _SNAPSHOT_SHAPE})
     # gzip for its checksum as much as for the size.
     return gzip.compress(header + b"\n" + body, compresslevel=1, mtime=0)
 
@@ -83,7 +85,7 @@ def decode_snapshot(data: bytes) -> Snapshot | None:
     """None for one that is damaged or of another shape: the journal has all it held."""
     try:
         header, _, body = gzip.decompress(data).partition(b"\n")
-        if orjson.loads(header) != {"format": FORMAT, "shape": _SNAPSHOT_SHAPE}:
+        if orjson.loads(header) != {"format": FIRST_FORMAT, "shape": _SNAPSHOT_SHAPE}:
             return None
         snapshot: Snapshot = _adapter(Snapshot).validate_json(body)
     except (OSError, EOFError, ValueError, zlib.error):
@@ -111,11 +113,12 @@ def _seal(unclosed: bytes) -> bytes:
 def _fields(milestone: Milestone, at: float) -> dict[str, Any]:
     kind: type = type(milestone)
     fields = _adapter(kind).dump_python(milestone, mode="json", exclude_defaults=True)
-    return {"type": kind.__name__, "at": at, **fields}
+    return {"type": _TAGS[kind], "at": at, **fields}
 
 
 def _milestone(fields: dict[str, Any]) -> Any:
-    return _adapter(_MILESTONES[fields["type"]]).validate_python(fields)
+    kind, _ = MILESTONES[fields["type"]]
+    return _adapter(kind).validate_python(fields)
 
 
 @cache
@@ -125,5 +128,5 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
 
 def warm_up() -> None:
     """Build the validators now, so that a spare actor's first session does not wait for them."""
-    for kind in (dict, Snapshot, *_MILESTONES.values()):
+    for kind in (dict, Snapshot, *_TAGS):
         _adapter(kind)

@@ -5,9 +5,6 @@ from hashlib import sha256
 
 from rayagent.core.commands import Address
 
-FORMAT = 1
-"""Every object states it. A reader refuses a higher one."""
-
 SESSIONS = "sessions/"
 MARKERS = "markers/"
 LEASES = "leases/"

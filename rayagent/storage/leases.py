@@ -8,7 +8,8 @@ import socket
 
 import orjson
 
-from rayagent.storage.layout import FORMAT, LEASES
+from rayagent.storage.formats import FIRST_FORMAT
+from rayagent.storage.layout import LEASES
 from rayagent.storage.store import Store
 
 LEASE_SECONDS = 10.0
@@ -16,7 +17,7 @@ LEASE_SECONDS = 10.0
 
 async def renew(store: Store, runtime: str, now: float, pid: int | None) -> None:
     body = {
-        "format": FORMAT,
+        "format": FIRST_FORMAT,
         "until": now + LEASE_SECONDS,
         "host": socket.gethostname(),
         "pid": pid,

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import orjson
 
 from rayagent.core.commands import Address
-from rayagent.storage.layout import FORMAT, MARKERS, folder_name
+from rayagent.storage.formats import FIRST_FORMAT
+from rayagent.storage.layout import MARKERS, folder_name
 from rayagent.storage.store import Store
 
 _PAGE = 1000
@@ -39,7 +40,7 @@ class Marker:
 
 
 async def put_marker(store: Store, marker: Marker, address: Address) -> None:
-    body = {"format": FORMAT, "agent": address.agent, "session": address.session}
+    body = {"format": FIRST_FORMAT, "agent": address.agent, "session": address.session}
     await store.put(marker.key, orjson.dumps(body))
 
 

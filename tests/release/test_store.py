@@ -2,12 +2,11 @@
 
 import json
 import shutil
-from typing import get_args
 
 import pytest
 
 from rayagent import Agent, Runtime
-from rayagent.core.milestones import Milestone
+from rayagent.storage import codec, formats
 from rayagent.testing import ScriptedModel
 from tests.release.stored import (
     CONTENTS,
@@ -64,8 +63,16 @@ def test_the_milestones_keep_their_names_fields_and_defaults():
 def test_the_store_holds_every_kind_of_milestone():
     entries = [json.loads(path.read_bytes()) for path in STORE.glob("sessions/*/*/journal/*/*")]
     stored = {milestone["type"] for entry in entries for milestone in entry["milestones"]}
-    assert stored == {kind.__name__ for kind in get_args(Milestone)}
+    assert stored == formats.MILESTONES.keys()
     assert {entry["format"] for entry in entries} == {1}
+
+
+def test_every_entry_is_written_again_byte_for_byte():
+    paths = [p for root in (STORE, REPAIRS_STORE) for p in root.glob("sessions/*/*/journal/*/*")]
+    assert paths
+    for path in paths:
+        data = path.read_bytes()
+        assert codec.encode_entry(codec.decode_entry(data, 1, str(path))) == data, path
 
 
 async def test_every_session_reads_as_it_did(store):

@@ -10,8 +10,9 @@ import pytest
 from rayagent import JournalError, Runtime
 from rayagent.core.commands import Address
 from rayagent.core.milestones import Position
+from rayagent.storage.formats import FORMAT
 from rayagent.storage.journal import Journal
-from rayagent.storage.layout import FORMAT, MARKERS, entry_name, session_prefix
+from rayagent.storage.layout import MARKERS, entry_name, session_prefix
 from rayagent.storage.opening import open_store
 
 PREFIX = session_prefix(Address("shop", "one"))
@@ -59,7 +60,7 @@ async def test_inputs_that_arrive_together_share_an_entry(store):
 async def test_an_entry_is_plain_json_that_states_its_format(store):
     await fill(store, 1)
     entry = json.loads(await store.get(key_of(1)))
-    assert entry["format"] == FORMAT
+    assert entry["format"] == 1
     assert entry["milestones"][-1]["text"] == "secret 0"
 
 

@@ -1,0 +1,58 @@
+"""The names and format numbers under which things are stored.
+
+Each stored object states the lowest format that can read it, and a release refuses an entry whose
+format is above its own. After a rollback, only the sessions that used something new are refused.
+"""
+
+from rayagent.core import milestones as m
+
+FORMAT = 1
+"""The highest format that this release reads."""
+
+FIRST_FORMAT = 1
+"""What snapshots, markers, leases and emptied entries state, since none of them has changed."""
+
+MILESTONES: dict[str, tuple[type, int]] = {
+    "AttemptAbandoned": (m.AttemptAbandoned, 1),
+    "AttemptFailed": (m.AttemptFailed, 1),
+    "AttemptStarted": (m.AttemptStarted, 1),
+    "BackgroundEnded": (m.BackgroundEnded, 1),
+    "CallAnswered": (m.CallAnswered, 1),
+    "CallDeferred": (m.CallDeferred, 1),
+    "CallEnded": (m.CallEnded, 1),
+    "CallHalted": (m.CallHalted, 1),
+    "CallHeld": (m.CallHeld, 1),
+    "CallInterrupted": (m.CallInterrupted, 1),
+    "CallStarted": (m.CallStarted, 1),
+    "CallWaiting": (m.CallWaiting, 1),
+    "ChildReported": (m.ChildReported, 1),
+    "Claimed": (m.Claimed, 1),
+    "Compacted": (m.Compacted, 1),
+    "CompactionFailed": (m.CompactionFailed, 1),
+    "DoubtShared": (m.DoubtShared, 1),
+    "ErrandBegan": (m.ErrandBegan, 1),
+    "ErrandStopped": (m.ErrandStopped, 1),
+    "FileDeleted": (m.FileDeleted, 1),
+    "FileWritten": (m.FileWritten, 1),
+    "Forked": (m.Forked, 1),
+    "InputAccepted": (m.InputAccepted, 1),
+    "LetterDelivered": (m.LetterDelivered, 1),
+    "ModelDescribed": (m.ModelDescribed, 1),
+    "ModelReplied": (m.ModelReplied, 1),
+    "Noted": (m.Noted, 1),
+    "Released": (m.Released, 1),
+    "ScriptCalled": (m.ScriptCalled, 1),
+    "SessionDeleted": (m.SessionDeleted, 1),
+    "SessionOpened": (m.SessionOpened, 1),
+    "SessionScrubbed": (m.SessionScrubbed, 1),
+    "Steered": (m.Steered, 1),
+    "TimerCancelled": (m.TimerCancelled, 1),
+    "TimerFired": (m.TimerFired, 1),
+    "TimerSet": (m.TimerSet, 1),
+    "TurnEnded": (m.TurnEnded, 1),
+    "TurnParked": (m.TurnParked, 1),
+    "TurnStarted": (m.TurnStarted, 1),
+    "TurnStopping": (m.TurnStopping, 1),
+    "WrapUpBegan": (m.WrapUpBegan, 1),
+}
+"""Stored tag -> the class, and the lowest format that can read it. A tag never changes."""
