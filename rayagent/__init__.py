@@ -7,11 +7,7 @@ if TYPE_CHECKING:
     from rayagent.agent import Agent
     from rayagent.blocking import run
     from rayagent.client import Client
-    from rayagent.core.events import Event
-    from rayagent.core.images import Image
-    from rayagent.core.limits import Limits
-    from rayagent.core.messages import Usage
-    from rayagent.core.shapes import (
+    from rayagent.core.api_schemas import (
         BackgroundCall,
         Call,
         File,
@@ -23,6 +19,10 @@ if TYPE_CHECKING:
         TurnState,
         UnknownEffect,
     )
+    from rayagent.core.events import Event
+    from rayagent.core.images import Image
+    from rayagent.core.limits import Limits
+    from rayagent.core.messages import Usage
     from rayagent.errors import (
         ConfigError,
         Conflict,
@@ -96,7 +96,7 @@ _MODULES = (
     "tools.output",
     "tools.builtin.code",
     "core.limits",
-    "core.shapes",
+    "core.api_schemas",
     "tools.builtin.workspace",
     "tools.builtin.timers",
     "agent",

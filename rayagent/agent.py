@@ -7,9 +7,9 @@ from typing import Annotated, Any, get_args
 
 from pydantic import BaseModel, Field, PydanticUserError
 
+from rayagent.core.api_schemas import Call
 from rayagent.core.limits import Limits
-from rayagent.core.scene import OnUnknown
-from rayagent.core.shapes import Call
+from rayagent.core.rules.context import OnUnknown
 from rayagent.errors import ConfigError
 from rayagent.models.model import Model
 from rayagent.tools.builtin.workspace import read_file
@@ -115,7 +115,7 @@ class Agent:
 
 
 class AgentTool(Tool[..., Any]):
-    place = "agent"
+    runs_on = "agent"
 
     def __init__(
         self, agent: Agent, name: str | None, description: str | None, approval: Approval

@@ -9,9 +9,9 @@ from concurrent.futures import Future
 from typing import Any
 
 from rayagent.agent import Agent
+from rayagent.core.api_schemas import TurnState
 from rayagent.core.inputs import Input
 from rayagent.core.limits import Limits
-from rayagent.core.shapes import TurnState
 from rayagent.errors import Conflict
 from rayagent.handles import Session, Turn
 from rayagent.models.model import Model

@@ -8,11 +8,11 @@ from datetime import datetime
 from typing import Any, Protocol, get_args
 
 from rayagent.core import commands, inputs
+from rayagent.core.api_schemas import File, Message, SessionStatus, Source, Timer, TurnState
 from rayagent.core.commands import Address, WhenBusy
 from rayagent.core.events import AnyEvent
 from rayagent.core.limits import Limits
 from rayagent.core.rules import files, timers
-from rayagent.core.shapes import File, Message, SessionStatus, Source, Timer, TurnState
 from rayagent.errors import InvalidInput
 from rayagent.models.model import Model
 from rayagent.tools.output import to_result
@@ -259,11 +259,11 @@ class Session:
 
     async def move_to_background(self, call_id: str) -> None:
         """Let the model carry on without a running call. Its result arrives later, as input."""
-        await self._obey(commands.Detach(_call_id(call_id)))
+        await self._obey(commands.MoveToBackground(_call_id(call_id)))
 
     async def cancel_call(self, call_id: str) -> None:
         """Stop a call that is in the background, or stop waiting for its outside job."""
-        await self._obey(commands.Halt(_call_id(call_id)))
+        await self._obey(commands.CancelCall(_call_id(call_id)))
 
     async def compact(self) -> TurnState:
         """Summarize the older messages now. This takes its place in the queue like any turn."""

@@ -12,13 +12,13 @@ from rayagent.batches.conversation import RowSession
 from rayagent.batches.results import RowResult
 from rayagent.batches.rows import GivenRows, checked
 from rayagent.batches.running import Batch
-from rayagent.core.shapes import SessionStatus
+from rayagent.core.api_schemas import SessionStatus
 from rayagent.errors import ConfigError
 from rayagent.handles import Session
 from rayagent.session.hosting import Hosting
 from rayagent.session.in_process import clerk
 from rayagent.session.local import Local
-from rayagent.session.roster import Roster
+from rayagent.session.registry import AgentRegistry
 from rayagent.session.scaling import Scaling
 from rayagent.session.service import Service
 from rayagent.session.telemetry import Telemetry
@@ -53,8 +53,8 @@ class Runtime:
     ) -> None:
         default = os.environ.get("RAYAGENT_STORE") or DEFAULT_STORE
         self._store = open_store(default if store is None else store)
-        self._roster = Roster(agents, os.environ)
-        self._roster.warn_of_unused_settings()
+        self._registry = AgentRegistry(agents, os.environ)
+        self._registry.warn_of_unused_settings()
         self._scaling = scaling or Scaling()
         self._local, self._sweep = local, sweep
         self._started: Service | None = None
@@ -65,7 +65,7 @@ class Runtime:
         if self._started is None or self._loop is not asyncio.get_running_loop():
             self._loop = asyncio.get_running_loop()
             hosting = await self._open_hosting()
-            self._started = Service(self._store, hosting, self._roster, self._scaling.max_wait)
+            self._started = Service(self._store, hosting, self._registry, self._scaling.max_wait)
         return self
 
     async def close(self) -> None:
@@ -120,7 +120,7 @@ class Runtime:
         batch = Batch(
             lambda id: RowSession(self._service, agent_name, id), name, concurrency, attempts
         )
-        if not self._roster.agents:
+        if not self._registry.agents:
             raise ConfigError("This runtime has no agent to run rows with. Use Runtime(agent).")
         if not self._local and self._scaling.sessions_per_actor == 1:
             logger.warning(
@@ -140,15 +140,15 @@ class Runtime:
 
     def _name_of(self, agent: Agent | str) -> str:
         name = agent.name if isinstance(agent, Agent) else agent
-        return self._roster.role(name).agent.name if self._roster.agents else name
+        return self._registry.resolve(name).agent.name if self._registry.agents else name
 
     async def _open_hosting(self) -> Hosting:
-        if not self._roster.agents:
+        if not self._registry.agents:
             return clerk(self._store)
         await probe(self._store)
         if self._local:
-            return Local(self._store, self._roster, self._scaling, Telemetry(), sweep=self._sweep)
+            return Local(self._store, self._registry, self._scaling, Telemetry(), sweep=self._sweep)
         # Importing Ray takes a while, and the two cases above do without it.
         from rayagent.cluster.client import join
 
-        return await join(self._store, self._roster, self._scaling, sweep=self._sweep)
+        return await join(self._store, self._registry, self._scaling, sweep=self._sweep)

@@ -4,11 +4,11 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from rayagent.core.api_schemas import ApiSchema, FinalStatus, Pending, TurnError, UnknownEffect
 from rayagent.core.messages import Usage
-from rayagent.core.shapes import FinalStatus, Pending, Shape, TurnError, UnknownEffect
 
 
-class RowResult(Shape):
+class RowResult(ApiSchema):
     """A conversation goes no further than its first turn that does not complete."""
 
     batch: str

@@ -21,8 +21,8 @@ def chat(
 ) -> None:
     """Talk with an agent, and answer its requests for approval."""
     from rayagent.cli import endings
+    from rayagent.cli.chat_target import choose
     from rayagent.cli.conversation import Conversation
-    from rayagent.cli.partner import choose
     from rayagent.cli.questions import ask_about, read_line
 
     agent = choose(target, url, store, model, local)
@@ -31,7 +31,7 @@ def chat(
         session = background.runtime.session(agent.name, chosen_id)
         answer = partial(ask_about, background=background, session=session, by=by)
         conversation = Conversation(background, session, answer=answer)
-        note(f"{agent.name} {agent.whereabouts}, session {session.id}", "bold")
+        note(f"{agent.name} {agent.location}, session {session.id}", "bold")
         note("Ctrl-C cancels a turn, and Ctrl-D leaves.")
         with suppress(EOFError):
             while True:

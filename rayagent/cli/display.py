@@ -2,7 +2,7 @@
 
 from rayagent.cli.terminal import as_json, err, inert, note, one_line
 from rayagent.core import events
-from rayagent.core.shapes import TurnState
+from rayagent.core.api_schemas import TurnState
 
 _OUTCOMES = {
     "ok": ("✓", "dim"),

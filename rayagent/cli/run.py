@@ -31,8 +31,8 @@ def run(
 ) -> None:
     """Send one input to an agent and stream its answer. Ctrl-C cancels the turn."""
     from rayagent.cli import endings
+    from rayagent.cli.chat_target import choose
     from rayagent.cli.conversation import Conversation
-    from rayagent.cli.partner import choose
 
     # First, because the agent's file may print as it is imported.
     json_output = reserve_stdout() if json else None

@@ -1,4 +1,4 @@
-"""JSON as shapes. A newer server may send fields, event types and enum values unknown here."""
+"""JSON to API schemas. A newer server may send fields, events and enum values unknown here."""
 
 import json
 from collections.abc import Sequence

@@ -58,9 +58,9 @@ def request_for(address: Address, command: commands.Command) -> Request:
             return post("calls", call, "result", result=result.text, images=images, by=by)
         case commands.Settle(call, applied, by, reason):
             return post("calls", call, "settlement", applied=applied, by=by, reason=reason)
-        case commands.Detach(call):
+        case commands.MoveToBackground(call):
             return post("calls", call, "background")
-        case commands.Halt(call):
+        case commands.CancelCall(call):
             return post("calls", call, "cancel")
         case commands.Schedule():
             return post(

@@ -24,13 +24,13 @@ from rayagent.cluster.deployment import (
 from rayagent.cluster.directory import Directory
 from rayagent.cluster.link import SILENCE, Link, LinkLost
 from rayagent.cluster.lookup import MANY_LINKS, QUIET, RETRY_PAUSE, named_actor
+from rayagent.core.api_schemas import SessionStatus, TurnState
 from rayagent.core.commands import Address, Command
-from rayagent.core.shapes import SessionStatus, TurnState
 from rayagent.errors import ConfigError, RayAgentError, Unavailable
 from rayagent.models.credentials import Credentials
 from rayagent.session.feed import Cursor, Page
 from rayagent.session.hosting import NotHere
-from rayagent.session.roster import Roster
+from rayagent.session.registry import AgentRegistry
 from rayagent.session.scaling import Scaling
 from rayagent.session.world import random_token
 from rayagent.storage.folder import FolderStore
@@ -47,30 +47,30 @@ _private_deployments: set[str] = set()
 
 
 async def join(
-    store: Store, roster: Roster, scaling: Scaling, *, sweep: bool, code: str | None = None
+    store: Store, registry: AgentRegistry, scaling: Scaling, *, sweep: bool, code: str | None = None
 ) -> "OnRay":
     """`code` names the version, for processes that must agree on it when their pickles don't."""
-    pickled, sources = pack(roster), code or source_digest()
+    pickled, sources = pack(registry), code or source_digest()
     await starting.ensure_ray()
     witness = None
     if isinstance(store, FolderStore):
         await store.create(WITNESS, random_token().encode())
         witness = await store.get(WITNESS)
-    definition = roster.credentials_digest() if code else sha256(pickled).hexdigest()
+    definition = registry.credentials_digest() if code else sha256(pickled).hexdigest()
     identity = (starting.cluster_id(), sources, definition, pickle.dumps(store), witness, scaling)
     deployment = Deployment(
         name=name_for(*identity),
-        agents=tuple(roster.agents),
+        agents=tuple(registry.agents),
         writes=any(
-            tool.effect != "read" and tool.place == "worker"
-            for agent in roster.agents.values()
+            tool.effect != "read" and tool.runs_on == "worker"
+            for agent in registry.agents.values()
             for tool in agent.tools
         ),
         store=store,
         scaling=scaling,
         witness=witness,
         paths=own_folders(),
-        pickled_roster=pickled,
+        pickled_registry=pickled,
     )
     await _check_every_node(deployment)
     if starting.ray_is_private():

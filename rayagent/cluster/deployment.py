@@ -21,7 +21,7 @@ from rayagent.errors import ConfigError
 from rayagent.storage.store import Store
 
 if TYPE_CHECKING:
-    from rayagent.session.roster import Roster
+    from rayagent.session.registry import AgentRegistry
     from rayagent.session.scaling import Scaling
 
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
@@ -41,19 +41,19 @@ class Deployment:
     scaling: "Scaling"
     witness: bytes | None
     paths: tuple[str, ...]
-    pickled_roster: bytes = field(repr=False)
+    pickled_registry: bytes = field(repr=False)
 
-    def load_roster(self) -> "Roster":
+    def load_registry(self) -> "AgentRegistry":
         # Ours first: Ray leads with the folder that started Serve, which may hold an old release.
         sys.path[:] = dict.fromkeys([*self.paths, *sys.path])
         try:
-            roster: Roster = pickle.loads(self.pickled_roster)
+            registry: AgentRegistry = pickle.loads(self.pickled_registry)
         except (Exception, SystemExit) as error:
             raise ConfigError(
                 f"The agents' code cannot be loaded on a Ray node: {error!r}. Install it and what "
                 "it imports on every node, or ship it with Ray's runtime_env."
             ) from None
-        return roster
+        return registry
 
     async def check_store(self, node: str) -> None:
         # Also for a bucket, where it sets up the client that the first session would wait for.

@@ -104,7 +104,7 @@ class Pool:
             await asyncio.sleep(0.01)
 
     async def place_at_once(self, address: Address) -> Member | None:
-        """For a session's letter. To wait for a place could be to wait for the sender's own."""
+        """Never waits for capacity: a parent and its child would deadlock on a full pool."""
         member = self.bound.get(address)
         if member is None and not (self.closed or self._waiting):
             member = self._with_room_for(address)

@@ -16,9 +16,9 @@ from rayagent.cluster.post import post
 from rayagent.cluster.runners import RayRunner
 from rayagent.cluster.slots import Slots
 from rayagent.cluster.switchboard import Switchboard
+from rayagent.core.api_schemas import ActorInfo, SessionStatus, TurnState
 from rayagent.core.commands import Address, Command
 from rayagent.core.replies import Capacity, Reply
-from rayagent.core.shapes import ActorInfo, SessionStatus, TurnState
 from rayagent.models.credentials import Credentials
 from rayagent.models.model import Model, credentials_of, with_credentials
 from rayagent.session.calls import Ending, ask_model, run_timed
@@ -126,7 +126,7 @@ class SessionActor(Switchboard):
         helpers = [calls.runner.warm_up(), *([calls.keeper.warm_up()] if deployment.writes else [])]
         starting_helpers = asyncio.gather(*helpers)
         await asyncio.sleep(0)
-        crew = Crew(deployment.load_roster(), calls)
+        crew = Crew(deployment.load_registry(), calls)
         codec.warm_up()
         await deployment.check_store(ray.util.get_node_ip_address())
         self._world = World(

@@ -20,7 +20,7 @@ from rayagent.cluster.switchboard import Switchboard
 from rayagent.session.work import Emit, Signal, Work, perform
 
 if TYPE_CHECKING:
-    from rayagent.session.roster import Roster
+    from rayagent.session.registry import AgentRegistry
 
 
 _NEARLY_OVER = 0.002
@@ -45,20 +45,20 @@ class Ticket(NamedTuple):
 class WorkerProcess:
     def __init__(self, deployment: str) -> None:
         self._deployment = deployment
-        self._roster: Roster | None = None
+        self._registry: AgentRegistry | None = None
         self._actors: dict[str, Any] = {}
 
-    async def roster(self) -> "Roster":
-        if self._roster is None:
+    async def registry(self) -> "AgentRegistry":
+        if self._registry is None:
             directory = ray.get_actor(DIRECTORY, self._deployment)
             deployment = await directory.deployment.options(max_task_retries=-1).remote()
-            self._roster = self._roster or deployment.load_roster()
-        return self._roster
+            self._registry = self._registry or deployment.load_registry()
+        return self._registry
 
     async def warm_up(self) -> None:
         """Pay now for the imports and certificates that the first call would wait for."""
-        if self._roster is None:
-            await self.roster()
+        if self._registry is None:
+            await self.registry()
             from rayagent.models import client, connections  # noqa: F401
 
             await connections.warm_up()

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from rayagent.core.doubts import Doubt
-from rayagent.core.heritage import Heritage
+from rayagent.core.api_schemas import FinalStatus, Pending, Source
+from rayagent.core.heritage import ForkSnapshot
 from rayagent.core.images import Image
 from rayagent.core.messages import Usage
 from rayagent.core.results import ToolResult
-from rayagent.core.shapes import FinalStatus, Pending, Source
+from rayagent.core.unknown_writes import UnknownWrite
 
 WhenBusy = Literal["queue", "steer", "interrupt", "reject"]
 Purpose = Literal["answer", "compact", "regenerate"]
@@ -66,14 +66,14 @@ class Settle:
 
 
 @dataclass(frozen=True, slots=True)
-class Detach:
+class MoveToBackground:
     """Move a running call to the background."""
 
     call: str
 
 
 @dataclass(frozen=True, slots=True)
-class Halt:
+class CancelCall:
     """Stop a call that is in the background."""
 
     call: str
@@ -111,7 +111,7 @@ class DeleteFile:
 
 @dataclass(frozen=True, slots=True)
 class Fork:
-    heritage: Heritage
+    fork_snapshot: ForkSnapshot
     origin: int
     """That of the new session, when the blobs were named for it."""
     metadata: dict[str, Any]
@@ -127,25 +127,27 @@ class Resume:
     """Asks for nothing. Like any command it wakes the session, which then goes on by itself."""
 
 
-# Letters between a session and its sub-agent. Each says all there is to say, so one may be lost to
-# a later one, repeated, or overtaken.
+# Messages between a session and its sub-agent. Each carries all that the recipient needs to know so
+# far, so it is safe for one to be repeated, or replaced or overtaken by a later one.
 
 
 @dataclass(frozen=True, slots=True)
-class Brief:
+class SubAgentTask:
+    """From the parent: the task, and all answers and unknown writes since."""
+
     parent: Address
     call: str
     text: str
     metadata: dict[str, Any]
     limits: dict[str, Any]
-    doubts: tuple[Doubt, ...]
+    unknown_writes: tuple[UnknownWrite, ...]
     writes_under_way: tuple[str, ...]
     answers: tuple[Decide | Respond, ...]
     stop: bool
 
 
 @dataclass(frozen=True, slots=True)
-class ErrandEnding:
+class DelegationResult:
     status: FinalStatus
     text: str
     usage: Usage = field(default_factory=Usage)
@@ -155,13 +157,15 @@ class ErrandEnding:
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class SubAgentReport:
+    """From the sub-agent: what it waits for, its unknown writes and, at last, its result."""
+
     call: str
     number: int
     pending: tuple[Pending, ...] = ()
     waiting: bool = False
-    doubts: tuple[Doubt, ...] = ()
-    ending: ErrandEnding | None = None
+    unknown_writes: tuple[UnknownWrite, ...] = ()
+    ending: DelegationResult | None = None
 
 
 Opening = Send | Schedule | PutFile | Fork
@@ -173,19 +177,19 @@ Command = (
     | Decide
     | Respond
     | Settle
-    | Detach
-    | Halt
+    | MoveToBackground
+    | CancelCall
     | Unschedule
     | DeleteFile
     | Delete
     | Resume
-    | Brief
-    | Report
+    | SubAgentTask
+    | SubAgentReport
 )
 
 
 def stops_work(command: Command) -> bool:
     """Such a command cannot wait until the runtime that does the work has finished."""
-    return isinstance(command, Cancel | Halt | Delete) or (
-        isinstance(command, Brief) and command.stop
+    return isinstance(command, Cancel | CancelCall | Delete) or (
+        isinstance(command, SubAgentTask) and command.stop
     )

@@ -6,14 +6,14 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from rayagent.core import milestones as m
+from rayagent.core.api_schemas import ApiSchema, Call, Pending, SessionRef, Source, TurnState
 from rayagent.core.commands import Purpose
 from rayagent.core.messages import ImageRef, Outcome, Usage
 from rayagent.core.replies import Delta
-from rayagent.core.shapes import Call, Pending, SessionRef, Shape, Source, TurnState
 from rayagent.core.views import calls_of, ended_turn, moment, reference
 
 
-class Event(Shape):
+class Event(ApiSchema):
     type: str
     cursor: str
     """Opaque. Reading after it gives the very next event."""

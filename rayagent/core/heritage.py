@@ -2,20 +2,20 @@
 
 from dataclasses import dataclass
 
-from rayagent.core.doubts import Doubt
+from rayagent.core.api_schemas import ForkPoint
 from rayagent.core.messages import ModelMessage
-from rayagent.core.shapes import ForkPoint
+from rayagent.core.unknown_writes import UnknownWrite
 
 
 @dataclass(frozen=True, slots=True)
-class Heritage:
+class ForkSnapshot:
     """The blobs that it names are the fork's own copies."""
 
     point: ForkPoint
     messages: tuple[ModelMessage, ...]
     context: dict[str, str]
     notices: tuple[str, ...]
-    doubts: tuple[Doubt, ...]
+    unknown_writes: tuple[UnknownWrite, ...]
     files: tuple[tuple[str, str, int], ...]
     """The path, blob and size of each."""
     history: tuple[str, ...]

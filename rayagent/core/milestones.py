@@ -1,6 +1,7 @@
-"""The durable facts of a session. Their names, fields and defaults are the stored format.
+"""The durable facts of a session. Their fields and defaults are the stored format.
 
 A milestone holds all that its event shows, so a reader can start anywhere in a journal.
+`storage/formats.py` has the names under which they are stored.
 """
 
 import json
@@ -8,14 +9,14 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from rayagent.core.commands import Address, ErrandEnding, Purpose
-from rayagent.core.doubts import Doubt
-from rayagent.core.heritage import Heritage
+from rayagent.core.api_schemas import FinalStatus, Pending, PendingKind, Source, TurnError
+from rayagent.core.commands import Address, DelegationResult, Purpose
+from rayagent.core.heritage import ForkSnapshot
 from rayagent.core.messages import ImageRef, Outcome, ToolCall, Usage
 from rayagent.core.repairs import Repair
 from rayagent.core.replies import Capacity
-from rayagent.core.results import Effect, Place
-from rayagent.core.shapes import FinalStatus, Pending, PendingKind, Source, TurnError
+from rayagent.core.results import Effect, ToolLocation
+from rayagent.core.unknown_writes import UnknownWrite
 
 # The session
 
@@ -30,7 +31,7 @@ class SessionOpened:
 
 @dataclass(frozen=True, slots=True)
 class Forked:
-    heritage: Heritage
+    fork_snapshot: ForkSnapshot
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +85,7 @@ class InputAccepted:
     """The background call whose result this is."""
 
     @property
-    def terms(self) -> "InputAccepted":
+    def carried_over(self) -> "InputAccepted":
         """What carries over to the turn that takes the result of a background call."""
         return InputAccepted(metadata=self.metadata, model=self.model, limits=self.limits)
 
@@ -205,7 +206,7 @@ class Check:
     effect: Effect = "read"
     serial: bool = False
     final: bool = False
-    place: Place = "worker"
+    runs_on: ToolLocation = "worker"
     approval: bool = False
     arguments: dict[str, Any] | None = None
     """The arguments after repairs and with defaults, if they are not what the model wrote."""
@@ -352,7 +353,7 @@ class CallDeferred:
 
 
 @dataclass(frozen=True, slots=True)
-class CallHalted:
+class CallCancelled:
     """Someone wants a background call stopped."""
 
     call: str
@@ -373,7 +374,7 @@ class BackgroundEnded:
 
 
 @dataclass(frozen=True, slots=True)
-class ErrandBegan:
+class DelegationBegan:
     """This session is the sub-agent behind a call of its parent's."""
 
     parent: Address
@@ -382,7 +383,7 @@ class ErrandBegan:
 
 
 @dataclass(frozen=True, slots=True)
-class ErrandStopped:
+class DelegationStopped:
     pass
 
 
@@ -393,17 +394,21 @@ class ChildReported:
     number: int
     pending: tuple[str, ...] = ()
     waiting: bool = False
-    ending: ErrandEnding | None = None
+    ending: DelegationResult | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class DoubtShared:
-    doubt: Doubt
+class UnknownWriteShared:
+    """Learnt from the parent or, if `from_below`, from a sub-agent."""
+
+    unknown_write: UnknownWrite
     from_below: bool = False
 
 
 @dataclass(frozen=True, slots=True)
-class LetterDelivered:
+class MessageDelivered:
+    """A message to the parent or to a sub-agent has been stored by its recipient."""
+
     call: str
     """The call to the child that got it. Empty if it went to the parent."""
     number: int
@@ -470,10 +475,10 @@ CallMilestone = (
     | CallWaiting
     | CallInterrupted
     | CallDeferred
-    | CallHalted
+    | CallCancelled
     | CallEnded
     | BackgroundEnded
-    | DoubtShared
+    | UnknownWriteShared
 )
 
 Milestone = (
@@ -489,9 +494,9 @@ Milestone = (
     | TurnStarted
     | TurnEnded
     | ModelDescribed
-    | ErrandBegan
-    | ErrandStopped
-    | LetterDelivered
+    | DelegationBegan
+    | DelegationStopped
+    | MessageDelivered
     | TimerSet
     | TimerFired
     | TimerCancelled
@@ -501,14 +506,14 @@ Milestone = (
 
 
 class Position(NamedTuple):
-    """A milestone's place: entries count from 1, and milestones within one from 1."""
+    """Where a milestone is in its journal. Entries count from 1, and so do offsets within one."""
 
     entry: int = 0
     offset: int = 0
 
     @property
     def turn_id(self) -> str:
-        """A turn is named after the place of its input, so it is found without an index."""
+        """A turn is named after the position of its input, so it is found without an index."""
         return f"t{self.entry}-{self.offset}"
 
     @classmethod

@@ -7,7 +7,7 @@ from rayagent.core.images import Image
 from rayagent.core.messages import ImageRef
 from rayagent.core.milestones import FileWritten
 from rayagent.core.results import INLINE_BYTES, ToolResult
-from rayagent.core.scene import READ_FILE
+from rayagent.core.rules.context import READ_FILE
 from rayagent.core.state import State
 
 _PREVIEW_CHARACTERS = 2048

@@ -30,10 +30,10 @@ def repaired(messages: list[ModelMessage], repair: Repair) -> list[ModelMessage]
     """Every message keeps its place, and every call its result."""
     if not (repair.images or repair.messages):
         return messages
-    images, places = set(repair.images), set(repair.messages)
+    images, indexes = set(repair.images), set(repair.messages)
     return [
-        _as_note(message) if place in places else without_images(message, images, _IMAGE_NOTE)
-        for place, message in enumerate(messages)
+        _as_note(message) if index in indexes else without_images(message, images, _IMAGE_NOTE)
+        for index, message in enumerate(messages)
     ]
 
 

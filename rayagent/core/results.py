@@ -7,7 +7,7 @@ from rayagent.core.images import Image
 from rayagent.core.replies import ToolSchema
 
 Effect = Literal["read", "idempotent", "write"]
-Place = Literal["worker", "client", "session", "agent", "script"]
+ToolLocation = Literal["worker", "client", "session", "agent", "script"]
 """Where a call is carried out: on a worker, by the application, beside the journal, by a child
 session, or in the sandbox."""
 
@@ -23,10 +23,10 @@ class ToolSpec:
     effect: Effect
     parallel: bool
     final: bool
-    place: Place
+    runs_on: ToolLocation
     background_after: float | None
     signature: str
-    """A short digest of what a person approves: the parameters, the effect and the place."""
+    """A short digest of what a person approves: the parameters, the effect and where it runs."""
 
 
 @dataclass(frozen=True, slots=True)

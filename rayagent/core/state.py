@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from rayagent.core import milestones as m
-from rayagent.core.commands import Address, ErrandEnding
-from rayagent.core.doubts import Doubt
+from rayagent.core.api_schemas import ForkPoint, Pending
+from rayagent.core.commands import Address, DelegationResult
 from rayagent.core.messages import ModelMessage, Usage
 from rayagent.core.repairs import Repair
 from rayagent.core.replies import Capacity
-from rayagent.core.shapes import ForkPoint, Pending
+from rayagent.core.unknown_writes import UnknownWrite
 
 REPEAT_WINDOW = 1000
 """How many of its latest request ids, and of its latest answers, a session knows again."""
@@ -19,7 +19,7 @@ REPEAT_WINDOW = 1000
 class Input:
     id: str
     number: int
-    """Its place among all the session's inputs."""
+    """Counts all the session's inputs, from 1."""
     at: float
     accepted: m.InputAccepted
     applied_write: str = ""
@@ -27,10 +27,14 @@ class Input:
 
 
 @dataclass(slots=True)
-class Correspondence:
-    """Only the latest letter matters, and it is made from the state when it is sent."""
+class Outbox:
+    """Counts the messages from a parent to its sub-agent, or the other way.
 
-    gist: str = ""
+    It holds no message. Only the latest one matters, and that is built from the state when it is
+    sent. `written` goes up whenever its content would change.
+    """
+
+    content_digest: str = ""
     written: int = 0
     delivered: int = 0
 
@@ -45,11 +49,11 @@ class Child:
     limits: dict[str, Any]
     worked_before: float
     """The parent's working time when the child was sent off."""
-    letters: Correspondence = field(default_factory=Correspondence)
+    outbox: Outbox = field(default_factory=Outbox)
     answers: list[m.CallAnswered] = field(default_factory=list)
-    heard: int = 0
+    last_report: int = 0
     needs_answer: bool = False
-    ending: ErrandEnding | None = None
+    ending: DelegationResult | None = None
 
 
 @dataclass(slots=True)
@@ -60,7 +64,7 @@ class CallState:
     arguments: dict[str, Any]
     digest: str
     number: int
-    """Its place among the turn's calls."""
+    """Counts the turn's calls, from 1."""
     check: m.Check
     script: str = ""
     """The call whose script made this one."""
@@ -77,11 +81,16 @@ class CallState:
     child: Child | None = None
     ended: m.CallEnded | None = None
 
-    terms: m.InputAccepted | None = None
-    """Set once it is in the background, where it may outlive its turn."""
+    result_input: m.InputAccepted | None = None
+    """Set once the call is in the background, where it may outlive its turn. Its result will be
+    queued as a copy of this input, which has that turn's metadata, model and limits."""
     handle: str | None = None
-    halted: bool = False
+    cancel_requested: bool = False
     crashes: int = 0
+
+    @property
+    def in_background(self) -> bool:
+        return self.result_input is not None
 
     @property
     def is_with_child(self) -> bool:
@@ -102,12 +111,12 @@ class Retry:
 
 
 @dataclass(slots=True)
-class Step:
+class StepState:
     """What starts afresh with each complete reply."""
 
     failures: dict[str, int] = field(default_factory=dict)
     retry: Retry | None = None
-    cramped: bool = False
+    hit_output_limit: bool = False
     """An attempt ran into the output limit, so the next asks for smaller parts."""
     lower_effort: bool = False
     overflowed: bool = False
@@ -143,7 +152,7 @@ class Turn:
     truncations: int = 0
     summary_error: str = ""
 
-    step: Step = field(default_factory=Step)
+    step: StepState = field(default_factory=StepState)
     attempt: Attempt | None = None
     pending: dict[str, Pending] = field(default_factory=dict)
     parked: Literal["answer", "children"] | None = None
@@ -187,11 +196,11 @@ class Turn:
 
 
 @dataclass(slots=True)
-class Errand:
+class Delegation:
     """What a sub-agent's session keeps for its parent."""
 
-    began: m.ErrandBegan
-    letters: Correspondence = field(default_factory=Correspondence)
+    began: m.DelegationBegan
+    outbox: Outbox = field(default_factory=Outbox)
     stopped: bool = False
     last_turn: m.TurnEnded | None = None
     typed: bool = False
@@ -213,7 +222,7 @@ class State:
     deletion: m.SessionDeleted | None = None
     """The tombstone, until all before it has been scrubbed."""
     forked_from: ForkPoint | None = None
-    errand: Errand | None = None
+    delegation: Delegation | None = None
     children: list[Address] = field(default_factory=list)
 
     inputs: int = 0
@@ -242,7 +251,7 @@ class State:
     """Request id digest -> input digest and turn or timer id, oldest first."""
     answers: dict[str, bool | str] = field(default_factory=dict)
     """Kind and call id -> the answer given, oldest first."""
-    doubts: dict[str, Doubt] = field(default_factory=dict)
+    unknown_writes: dict[str, UnknownWrite] = field(default_factory=dict)
     files: dict[str, m.FileWritten] = field(default_factory=dict)
 
     @property
@@ -254,8 +263,8 @@ class State:
     @property
     def busy(self) -> bool:
         """Whether there is anything to do that needs nobody's answer."""
-        halting = any(call.halted for call in self.background.values())
-        return self.working or halting or bool(self.letters_owed)
+        cancelling = any(call.cancel_requested for call in self.background.values())
+        return self.working or cancelling or bool(self.undelivered_messages)
 
     @property
     def running_in_background(self) -> list[CallState]:
@@ -269,19 +278,23 @@ class State:
         """
         unheard = (each.applied_write for each in self.queue if each.applied_write)
         own = (call.digest for call in self.background.values() if call.check.effect != "read")
-        return (*own, *unheard, *(self.errand.began.writes_under_way if self.errand else ()))
+        return (
+            *own,
+            *unheard,
+            *(self.delegation.began.writes_under_way if self.delegation else ()),
+        )
 
     @property
-    def letters_owed(self) -> dict[str, int]:
-        """The number of each, by the call to the child that it is for, or "" for the parent."""
+    def undelivered_messages(self) -> dict[str, int]:
+        """Recipient -> message number. A child is its call's id, and the parent is `""`."""
         calls = self.turn.open_calls if self.turn else ()
-        readers = {call.id: call.child.letters for call in calls if call.child}
-        readers |= {"": self.errand.letters} if self.errand else {}
-        return {key: each.written for key, each in readers.items() if each.owed}
+        outboxes = {call.id: call.child.outbox for call in calls if call.child}
+        outboxes |= {"": self.delegation.outbox} if self.delegation else {}
+        return {key: each.written for key, each in outboxes.items() if each.owed}
 
     @property
-    def errand_is_over(self) -> bool:
-        begun = self.errand is not None and (self.errand.stopped or self.inputs > 0)
+    def delegation_is_over(self) -> bool:
+        begun = self.delegation is not None and (self.delegation.stopped or self.inputs > 0)
         return begun and not (self.turn or self.queue or self.background)
 
     @property

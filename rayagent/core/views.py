@@ -1,11 +1,10 @@
-"""The public shapes, made from the state and from milestones."""
+"""The API schemas, filled in from the state and from milestones."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from rayagent.core import milestones as m
-from rayagent.core.commands import Address
-from rayagent.core.shapes import (
+from rayagent.core.api_schemas import (
     BackgroundCall,
     Call,
     RetryState,
@@ -14,6 +13,7 @@ from rayagent.core.shapes import (
     Timer,
     TurnState,
 )
+from rayagent.core.commands import Address
 from rayagent.core.state import CallState, Input, State, Turn
 
 
@@ -25,8 +25,8 @@ def session_status(state: State, address: Address) -> SessionStatus:
     turn = _active_turn(state.turn) if state.turn else None
     waiting = turn is not None and turn.status == "waiting"
     running = turn or state.queue or state.running_in_background
-    # A sub-agent's doubts are its parent's too, and are listed there alone.
-    doubts = () if state.errand else state.doubts.values()
+    # A sub-agent shares its unknown writes with its parent, and only the parent lists them.
+    unknown_writes = () if state.delegation else state.unknown_writes.values()
     return SessionStatus(
         agent=address.agent,
         id=address.session,
@@ -34,10 +34,10 @@ def session_status(state: State, address: Address) -> SessionStatus:
         turn=turn,
         queue=[_queued_turn(each) for each in state.queue],
         pending=turn.pending if turn else [],
-        unknown_effects=[each.effect for each in doubts if each.status == "unknown"],
+        unknown_effects=[each.effect for each in unknown_writes if each.status == "unknown"],
         background=list(map(_background_call, state.background.values())),
         timers=sorted(map(timer, state.timers.values()), key=lambda each: each.due_at),
-        parent=reference(state.errand.began.parent) if state.errand else None,
+        parent=reference(state.delegation.began.parent) if state.delegation else None,
         forked_from=state.forked_from,
         usage=state.usage,
         metadata=state.metadata,

@@ -15,7 +15,7 @@ from rayagent.tools.text import shorten
 from rayagent.tools.uncertainty import failure_is_uncertain
 
 # The library makes up the last two for an answer that it cannot read.
-_IN_DOUBT = (CONNECTION_CLOSED, INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR)
+_UNCERTAIN_CODES = (CONNECTION_CLOSED, INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR)
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, NotSent)
 
 
@@ -27,13 +27,13 @@ def of_call(server: Server, error: Exception, statuses: list[int]) -> ToolResult
         text = f"The tool did not run. The {server} cannot be reached. {reason}"
         return ToolResult(text, "error")
     if status >= 400:
-        in_doubt = status >= 500 or status == 408
+        uncertain = status >= 500 or status == 408
     elif isinstance(error, MCPError):
-        in_doubt = error.code in _IN_DOUBT or failure_is_uncertain(error.message)
+        uncertain = error.code in _UNCERTAIN_CODES or failure_is_uncertain(error.message)
     else:
-        in_doubt = True
+        uncertain = True
     text = f"The call to the {server} failed. {reason}"
-    return ToolResult(text, "uncertain" if in_doubt else "error")
+    return ToolResult(text, "uncertain" if uncertain else "error")
 
 
 def of_opening(

@@ -38,9 +38,9 @@ def convert(server: Server, answer: dict[str, Any], trim: bool, failures: Failur
     result = replace(result, images=tuple(images))
     if not failed or result.status != "ok":
         return result
-    in_doubt = failure_is_uncertain(_parsed(text) or text)
+    uncertain = failure_is_uncertain(_parsed(text) or text)
     return replace(
-        result, text=result.text or "The tool failed.", status="uncertain" if in_doubt else "error"
+        result, text=result.text or "The tool failed.", status="uncertain" if uncertain else "error"
     )
 
 

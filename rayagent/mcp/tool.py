@@ -66,7 +66,7 @@ class MCPTool(Tool[..., Any]):
             effect=self.effect,
             parallel=self.parallel,
             final=self.final,
-            place=self.place,
+            runs_on=self.runs_on,
             background_after=self.background_after,
             signature="",  # `__init__` sets it, so that the tool need not keep a second schema.
         )

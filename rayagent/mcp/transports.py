@@ -23,7 +23,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
-from rayagent.mcp import messages, tether
+from rayagent.mcp import messages, watchdog
 from rayagent.mcp.headers import NoHeaders
 from rayagent.mcp.server import Server
 from rayagent.tools.output import MAX_OUTPUT_BYTES
@@ -84,7 +84,7 @@ async def stdio(server: Server, last_words: deque[str]) -> AsyncIterator[Any]:
 
     with to_client, incoming, outgoing, from_client:
         process = await anyio.open_process(
-            [sys.executable, "-I", "-S", tether.__file__, *server.command],
+            [sys.executable, "-I", "-S", watchdog.__file__, *server.command],
             env=get_default_environment() | dict(server.env),
             cwd=server.cwd,
             start_new_session=True,
@@ -124,7 +124,7 @@ async def _lines(stream: ByteReceiveStream | None) -> AsyncIterator[str]:
 
 
 async def _stop(process: Process, errors_ended: anyio.Event) -> None:
-    """Closing its input tells the server to end, and has `tether` end it otherwise."""
+    """Closing its input tells the server to end, and has the watchdog end it otherwise."""
     assert process.stdin
     with anyio.move_on_after(_EXIT_TIMEOUT, shield=True):
         with suppress(*_CLOSED):

@@ -13,7 +13,7 @@ from rayagent.errors import RayAgentError
 from rayagent.serve import console, failures, protocols
 from rayagent.serve.access import Access, configured_key
 from rayagent.serve.closing import Closing
-from rayagent.serve.context import Front
+from rayagent.serve.context import AppState
 from rayagent.serve.gate import Gate
 from rayagent.serve.routes import calls, files, health, listings, sessions, timers, turns
 from rayagent.serve.sse import StreamInterrupted
@@ -62,7 +62,7 @@ def create_api(service: Service, access: Access, closing: Closing) -> FastAPI:
         docs_url=None,
         redoc_url=None,
     )
-    api.state.front = Front(service, access, closing)
+    api.state.app_state = AppState(service, access, closing)
     api.add_middleware(Gate, access=access, key=configured_key())
     for kind in (RayAgentError, RequestValidationError, HTTPException, Exception):
         api.add_exception_handler(kind, failures.handle)

@@ -48,6 +48,6 @@ def app(
     url = open_store(default if store is None else store).url
     access = Access(authorize, allow_unauthenticated, allowed_hosts)
     # Importing Ray takes a while, and the rest of this package does without it.
-    from rayagent.serve.replica import Blueprint, deployment
+    from rayagent.serve.replica import DeploymentConfig, deployment
 
-    return deployment(Blueprint.of(agents, access, url, scaling or Scaling()), replicas)
+    return deployment(DeploymentConfig.of(agents, access, url, scaling or Scaling()), replicas)

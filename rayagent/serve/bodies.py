@@ -1,4 +1,4 @@
-"""The JSON that only HTTP has. The rest is the shapes of the core."""
+"""The JSON that only HTTP has. The rest is in the core's API schemas."""
 
 from base64 import b64decode
 from datetime import datetime
@@ -7,10 +7,10 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, create_model
 
 from rayagent.core import inputs
+from rayagent.core.api_schemas import File, Message, SessionStatus, Timer
 from rayagent.core.commands import WhenBusy
 from rayagent.core.images import Image
 from rayagent.core.limits import Limits
-from rayagent.core.shapes import File, Message, SessionStatus, Timer
 from rayagent.errors import InvalidInput
 from rayagent.tools.output import MAX_OUTPUT_IMAGES
 

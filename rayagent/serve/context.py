@@ -9,8 +9,8 @@ from fastapi import Depends, Path, Request
 from pydantic import AfterValidator
 
 from rayagent.core import inputs
+from rayagent.core.api_schemas import SessionStatus
 from rayagent.core.commands import Address
-from rayagent.core.shapes import SessionStatus
 from rayagent.errors import NotFound
 from rayagent.handles import Session
 from rayagent.serve.access import Access
@@ -26,7 +26,7 @@ Name = Annotated[str, Path(description="Percent-encoded."), AfterValidator(_deco
 
 
 @dataclass(frozen=True, slots=True)
-class Visit:
+class AuthorizedRequest:
     """One request's permission to use one session."""
 
     service: Service
@@ -53,7 +53,9 @@ class Visit:
 
 
 @dataclass(frozen=True, slots=True)
-class Front:
+class AppState:
+    """What all the requests to one server share."""
+
     service: Service
     access: Access
     closing: Closing
@@ -61,7 +63,7 @@ class Front:
     async def permit(self, request: Request, agent: str, session: str | None) -> dict[str, Any]:
         # The hook comes first, so that a stranger cannot learn which agents there are.
         trusted = await self.access.grant(request, agent, session)
-        if agent not in self.service.roster.agents:
+        if agent not in self.service.registry.agents:
             raise NotFound(f"There is no agent {agent[:80]!r} here. GET /v1/agents lists them.")
         return trusted
 
@@ -72,21 +74,23 @@ class Front:
             await self.permit(request, min(agents), None)
         return names
 
-    async def visit(self, request: Request, agent: str, session: str) -> Visit:
+    async def authorize(self, request: Request, agent: str, session: str) -> AuthorizedRequest:
         trusted = await self.permit(request, agent, session)
-        return Visit(self.service, Address(agent, session), trusted)
+        return AuthorizedRequest(self.service, Address(agent, session), trusted)
 
 
-async def _front(request: Request) -> Front:
-    front: Front = request.app.state.front
-    return front
+async def _app_state(request: Request) -> AppState:
+    app_state: AppState = request.app.state.app_state
+    return app_state
 
 
-TheFront = Annotated[Front, Depends(_front)]
+AppStateDep = Annotated[AppState, Depends(_app_state)]
 
 
-async def _visit(request: Request, front: TheFront, agent: Name, session: Name) -> Visit:
-    return await front.visit(request, agent, session)
+async def _authorized(
+    request: Request, app_state: AppStateDep, agent: Name, session: Name
+) -> AuthorizedRequest:
+    return await app_state.authorize(request, agent, session)
 
 
-Authorized = Annotated[Visit, Depends(_visit)]
+Authorized = Annotated[AuthorizedRequest, Depends(_authorized)]

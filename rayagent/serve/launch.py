@@ -16,7 +16,7 @@ from rayagent.errors import ConfigError
 from rayagent.serve.access import KEY_VARIABLE, Access, configured_key
 from rayagent.serve.local import LocalServer, listen
 from rayagent.session.local import Local
-from rayagent.session.roster import Roster
+from rayagent.session.registry import AgentRegistry
 from rayagent.session.scaling import Scaling
 from rayagent.session.service import Service
 from rayagent.session.telemetry import Telemetry
@@ -45,11 +45,11 @@ class Launch:
 
     def in_process(self) -> None:
         async def serve(listener: socket.socket) -> None:
-            roster = Roster(self.agents, os.environ)
-            roster.warn_of_unused_settings()
+            registry = AgentRegistry(self.agents, os.environ)
+            registry.warn_of_unused_settings()
             await probe(self.store)
-            hosting = Local(self.store, roster, self.scaling, Telemetry(), sweep=True)
-            service = Service(self.store, hosting, roster, self.scaling.max_wait)
+            hosting = Local(self.store, registry, self.scaling, Telemetry(), sweep=True)
+            service = Service(self.store, hosting, registry, self.scaling.max_wait)
             server = LocalServer(service, self.access)
             self._announce_address()
             await server.serve([listener])
@@ -63,13 +63,13 @@ class Launch:
         from ray import serve
 
         from rayagent.cluster import starting
-        from rayagent.serve.replica import Blueprint, deployment
+        from rayagent.serve.replica import DeploymentConfig, deployment
 
-        blueprint = Blueprint.of(self.agents, self.access, self.store.url, self.scaling)
+        config = DeploymentConfig.of(self.agents, self.access, self.store.url, self.scaling)
         starting.connect()
         if starting.ray_is_private():
             # Its replicas will have our environment, and would take a while to say the same.
-            Roster(self.agents, os.environ).warn_of_unused_settings()
+            AgentRegistry(self.agents, os.environ).warn_of_unused_settings()
             asyncio.run(probe(self.store))
             listen(self.host, self.port).close()
         logging.getLogger("ray.serve").addFilter(lambda record: record.levelno > logging.INFO)
@@ -78,7 +78,7 @@ class Launch:
             signal.signal(number, lambda *_: stop.set())
         try:
             serve.start(http_options={"host": self.host, "port": self.port})
-            serve.run(deployment(blueprint, replicas), name=APPLICATION)
+            serve.run(deployment(config, replicas), name=APPLICATION)
         except RuntimeError as error:
             reason = str(error).strip().splitlines()[-1]
             raise ConfigError(f"Ray Serve could not start the application. {reason}") from None

@@ -5,19 +5,21 @@ from typing import Any
 from rayagent.core.limits import Limits
 from rayagent.core.milestones import InputAccepted
 from rayagent.errors import ConfigError, InvalidInput
-from rayagent.session.roster import Roster
+from rayagent.session.registry import AgentRegistry
 
 _UNLIMITED = 10**9
 """Stands for a limit that is off. As seconds, it still gives a date that can be written."""
 
 
-def check_model(roster: Roster, agent: str, name: str) -> None:
+def check_model(registry: AgentRegistry, agent: str, name: str) -> None:
     """A provider's prefix chooses a server, and `ollama:` needs no key to reach one."""
     try:
-        role = roster.role(agent, InputAccepted("", model=roster.storable(agent, name)))
+        resolved = registry.resolve(agent, InputAccepted("", model=registry.storable(agent, name)))
     except ConfigError:
-        role = None
-    if role is None or role.model.base_url not in {each.base_url for each in roster.models}:
+        resolved = None
+    if resolved is None or resolved.model.base_url not in {
+        each.base_url for each in registry.models
+    }:
         raise InvalidInput(
             f"The model {name!r} is not on a server that these agents use. A name without a "
             "provider is a model on the agent's own.",

@@ -20,7 +20,7 @@ from rayagent.errors import ConfigError
 from rayagent.serve.access import KEY_VARIABLE, Access, configured_key
 from rayagent.serve.api import create_api
 from rayagent.serve.closing import Closing
-from rayagent.session.roster import Roster
+from rayagent.session.registry import AgentRegistry
 from rayagent.session.scaling import Scaling
 from rayagent.session.service import Service
 from rayagent.storage.opening import open_store, probe
@@ -32,7 +32,7 @@ _SHUTDOWN_MARGIN = 20.0
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class DeploymentConfig:
     """What Serve stores in order to start replicas. It takes no secret from the environment."""
 
     store: str
@@ -59,20 +59,20 @@ class Blueprint:
 
 
 class Replica:
-    async def __init__(self, blueprint: Blueprint) -> None:  # type: ignore[misc]
-        if blueprint.needs_key and not configured_key():
+    async def __init__(self, config: DeploymentConfig) -> None:  # type: ignore[misc]
+        if config.needs_key and not configured_key():
             raise ConfigError(
                 f"{KEY_VARIABLE} was set where the application was deployed, but not on the node "
                 "that runs its replica. Set it before `ray start` on every node."
             )
         # Ray puts first the folder of whatever started Serve, which may hold an older release.
-        sys.path[:] = dict.fromkeys([*blueprint.paths, *sys.path])
-        roster = Roster(pickle.loads(blueprint.pickled_agents), os.environ)
-        self._access: Access = pickle.loads(blueprint.pickled_access)
-        store, scaling = open_store(blueprint.store), blueprint.scaling
+        sys.path[:] = dict.fromkeys([*config.paths, *sys.path])
+        registry = AgentRegistry(pickle.loads(config.pickled_agents), os.environ)
+        self._access: Access = pickle.loads(config.pickled_access)
+        store, scaling = open_store(config.store), config.scaling
         await probe(store)
-        hosting = await join(store, roster, scaling, sweep=True, code=blueprint.code)
-        self._service = Service(store, hosting, roster, scaling.max_wait)
+        hosting = await join(store, registry, scaling, sweep=True, code=config.code)
+        self._service = Service(store, hosting, registry, scaling.max_wait)
         self._closing = Closing()
         self._watching = asyncio.create_task(self._close_when_told())
 
@@ -93,7 +93,7 @@ class Replica:
         self._closing.begin()
 
 
-def deployment(blueprint: Blueprint, replicas: int) -> serve.Application:
+def deployment(config: DeploymentConfig, replicas: int) -> serve.Application:
     configured = serve.deployment(
         serve.ingress()(Replica),
         name="rayagent",
@@ -106,7 +106,7 @@ def deployment(blueprint: Blueprint, replicas: int) -> serve.Application:
         max_surge_percent=100,
         max_constructor_retry_count=3,
         graceful_shutdown_wait_loop_s=_SHUTDOWN_POLL,
-        graceful_shutdown_timeout_s=blueprint.scaling.drain_timeout + _SHUTDOWN_MARGIN,
+        graceful_shutdown_timeout_s=config.scaling.drain_timeout + _SHUTDOWN_MARGIN,
     )
-    application: serve.Application = configured.bind(blueprint)
+    application: serve.Application = configured.bind(config)
     return application

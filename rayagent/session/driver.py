@@ -13,16 +13,16 @@ from rayagent.core.commands import Address, Command
 from rayagent.core.fold import apply
 from rayagent.core.limits import Limits
 from rayagent.core.replies import Delta
-from rayagent.core.rules import obeying, ownership, requests, turns
-from rayagent.core.scene import Scene
+from rayagent.core.rules import handling, ownership, requests, turns
+from rayagent.core.rules.context import RuleContext
 from rayagent.errors import RayAgentError, Unavailable
 from rayagent.session import jobs
 from rayagent.session.bell import Bell
 from rayagent.session.committer import Committer
 from rayagent.session.feed import Feed, Live
 from rayagent.session.hosting import NotHere
-from rayagent.session.jobs.family import resume_children
-from rayagent.session.roster import Role
+from rayagent.session.jobs.sub_agents import resume_children
+from rayagent.session.registry import ResolvedAgent
 from rayagent.session.world import Crew, World
 from rayagent.storage import leases
 from rayagent.storage.journal import Fenced, Journal, Loaded
@@ -51,7 +51,7 @@ class Driver:
         self._committing = self._spawn(self._committer.run())
         self._jobs: dict[turns.Job, asyncio.Task[None]] = {}
         self._alarm: asyncio.TimerHandle | None = None
-        self._role: tuple[str, Role] | None = None
+        self._resolved: tuple[str, ResolvedAgent] | None = None
         self._leaving = False
 
     @classmethod
@@ -63,13 +63,13 @@ class Driver:
         One who has just been `deposed` does not take it back from its own runtime, where no lease
         would keep the two from taking turns.
         """
-        if world.crew and address.agent not in world.crew.roster.agents:
+        if world.crew and address.agent not in world.crew.registry.agents:
             world = replace(world, crew=None)
         journal = Journal(world.store, session_prefix(address))
         loaded = await journal.load()
         world.patience.renew()
         runtime = loaded.state.owner.partition(":")[0]
-        # A letter alone does not hold a session, or two that write to each other would both wait.
+        # An undelivered message does not hold a session: two that write to each other would wait.
         held = loaded.state.busy if deposed else loaded.state.working
         if held and runtime == world.runtime and deposed:
             raise NotHere
@@ -106,9 +106,9 @@ class Driver:
         if since is not None and self.world.patience.left(since) < 0:
             raise self._store_is_down("The request was not taken")
         world, crew = self.world, self.world.crew
-        limits = crew.roster.role(self.address.agent).policy.limits if crew else Limits()
+        limits = crew.registry.resolve(self.address.agent).policy.limits if crew else Limits()
         try:
-            change = obeying.consider(
+            change = handling.handle(
                 self.state, self.address, command, limits, world.now(), world.token
             )
         except RayAgentError:
@@ -188,26 +188,34 @@ class Driver:
         return self.world.crew
 
     @property
-    def role(self) -> Role:
+    def resolved(self) -> ResolvedAgent:
         current = self.state.current_input
         if current is None:
-            return self.crew.roster.role(self.address.agent)
-        if self._role is None or self._role[0] != current.id:
-            self._role = current.id, self.crew.roster.role(self.address.agent, current.accepted)
-        return self._role[1]
+            return self.crew.registry.resolve(self.address.agent)
+        if self._resolved is None or self._resolved[0] != current.id:
+            self._resolved = (
+                current.id,
+                self.crew.registry.resolve(self.address.agent, current.accepted),
+            )
+        return self._resolved[1]
 
     @property
-    def scene(self) -> Scene:
+    def rule_context(self) -> RuleContext:
         world = self.world
-        return Scene(
-            self.state, self.role.policy, world.now(), self.crew.catalog, self._text, world.token
+        return RuleContext(
+            self.state,
+            self.resolved.policy,
+            world.now(),
+            self.crew.catalog,
+            self._text,
+            world.token,
         )
 
     def record(self, milestones: list[m.Milestone], blobs: Mapping[str, bytes] = _NO_BLOBS) -> None:
         """Add milestones and all that follows from them, then bring the jobs into line."""
         try:
             self._append(milestones, blobs)
-            while self.world.crew and (following := turns.advance(self.scene)):
+            while self.world.crew and (following := turns.advance(self.rule_context)):
                 self._append(following)
             self._reconcile()
         except Exception as error:
@@ -256,10 +264,10 @@ class Driver:
         self._append(ownership.claim(self.state, self._owner))
 
     def _reconcile(self) -> None:
-        wanted, alarm = turns.chores(self.state), None
+        wanted, alarm = turns.cleanup_jobs(self.state), None
         if self.world.crew:
-            scene = self.scene
-            wanted, alarm = wanted + turns.jobs(scene), turns.alarm(scene)
+            ctx = self.rule_context
+            wanted, alarm = wanted + turns.jobs(ctx), turns.alarm(ctx)
         for job in [job for job in self._jobs if job not in wanted]:
             if (task := self._jobs.pop(job)) is not asyncio.current_task():
                 task.cancel()

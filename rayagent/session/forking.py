@@ -28,8 +28,8 @@ async def prepare(
     def rename(blob: str) -> str:
         return copies.setdefault(blob, f"{state.origin}-{blob.partition('-')[2]}")
 
-    heritage = forks.heritage(records, count, rename)
-    if state.forked_from == heritage.point:
+    fork_snapshot = forks.fork_snapshot(records, count, rename)
+    if state.forked_from == fork_snapshot.point:
         return None
     if state.session:
         raise forks.taken(target)
@@ -51,8 +51,8 @@ async def prepare(
     opened = await old.record_at(records[0].position)
     if opened is None or not isinstance(opened.milestone, m.SessionOpened):
         raise forks.no_such_turn(source)
-    heritage = replace(heritage, history=tuple(pages))
-    return Fork(heritage, state.origin, opened.milestone.metadata | metadata)
+    fork_snapshot = replace(fork_snapshot, history=tuple(pages))
+    return Fork(fork_snapshot, state.origin, opened.milestone.metadata | metadata)
 
 
 async def _since_opening(journal: Journal) -> list[m.Record]:

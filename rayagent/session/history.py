@@ -3,7 +3,7 @@
 from itertools import islice
 
 from rayagent.core import milestones as m
-from rayagent.core.shapes import Call, Message
+from rayagent.core.api_schemas import Call, Message
 from rayagent.core.views import calls_of, moment
 from rayagent.storage import codec
 from rayagent.storage.journal import Journal
@@ -56,7 +56,7 @@ class History:
     async def add(self, record: m.Record) -> None:
         match fact := record.milestone:
             case m.Forked():
-                for name in fact.heritage.history:
+                for name in fact.fork_snapshot.history:
                     self.messages += codec.decode_page(await self._journal.blob(name), name)
             case m.InputAccepted():
                 self._inputs[record.position.turn_id] = record

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
 from rayagent.core import views
+from rayagent.core.api_schemas import SessionStatus, TurnState
 from rayagent.core.commands import Address, Command, stops_work
-from rayagent.core.shapes import SessionStatus, TurnState
 from rayagent.errors import RayAgentError, Unavailable
 from rayagent.session.bell import Bell
 from rayagent.session.driver import Driver

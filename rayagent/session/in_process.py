@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
+from rayagent.core.api_schemas import SessionStatus, TurnState
 from rayagent.core.commands import Address, Command
-from rayagent.core.shapes import SessionStatus, TurnState
 from rayagent.errors import RayAgentError
 from rayagent.models.credentials import Credentials
 from rayagent.session.bell import Bell
@@ -31,16 +31,16 @@ class InProcess:
         self._host = Host(replace(world, post=self.post), scaling.idle_timeout, lambda *_: None)
         self._admitted = Bell()
         self._lease = Lease(world.store, world.runtime, world.now, pid)
-        self._chores = []
+        self._background_tasks = []
         if world.crew:
             holding = self._lease.hold(lambda: not self._host.vacant)
-            self._chores.append(asyncio.create_task(holding))
+            self._background_tasks.append(asyncio.create_task(holding))
         if world.crew and sweep:
-            agents = world.crew.roster.agents
+            agents = world.crew.registry.agents
             sweeper = Sweeper(
                 world.store, world.runtime, agents, world.now, self._awake, self._wake
             )
-            self._chores.append(asyncio.create_task(sweeper.run()))
+            self._background_tasks.append(asyncio.create_task(sweeper.run()))
 
     async def obey(self, address: Address, command: Command) -> str:
         while True:
@@ -71,8 +71,8 @@ class InProcess:
 
     async def close(self, hand_over: bool = False) -> None:
         await self._host.drain(self._scaling.drain_timeout)
-        for chore in self._chores:
-            chore.cancel()
+        for task in self._background_tasks:
+            task.cancel()
         with suppress(RayAgentError):
             await self._lease.give_up()
 

@@ -11,7 +11,7 @@ from rayagent.session.calls import Ending, ask_model, run_timed
 from rayagent.session.catalog import Catalog
 from rayagent.session.in_process import InProcess
 from rayagent.session.keeper import Keeper
-from rayagent.session.roster import Roster
+from rayagent.session.registry import AgentRegistry
 from rayagent.session.scaling import Scaling
 from rayagent.session.work import Emit, ModelWork, ToolWork, Work, perform
 from rayagent.session.world import Crew, Observer, World, random_token
@@ -19,8 +19,8 @@ from rayagent.storage.store import Store
 
 
 class LocalCalls:
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+    def __init__(self, registry: AgentRegistry) -> None:
+        self._registry = registry
         self._gates: dict[str, asyncio.Semaphore] = {}
         self._catalog = Catalog()
         self.keys: dict[str, Credentials] = {}
@@ -41,8 +41,8 @@ class LocalCalls:
     async def key(self, key_id: str) -> Credentials | None:
         return self.keys.get(key_id)
 
-    async def roster(self) -> Roster:
-        return self._roster
+    async def registry(self) -> AgentRegistry:
+        return self._registry
 
     async def begin(self, ticket: str) -> bool:
         return await self.keeper.begin(ticket)
@@ -55,10 +55,16 @@ class Local(InProcess):
     """`local=True`: the same driver, where a debugger can reach the tools."""
 
     def __init__(
-        self, store: Store, roster: Roster, scaling: Scaling, observer: Observer, *, sweep: bool
+        self,
+        store: Store,
+        registry: AgentRegistry,
+        scaling: Scaling,
+        observer: Observer,
+        *,
+        sweep: bool,
     ) -> None:
-        self._calls = LocalCalls(roster)
-        world = World(store, random_token(), Crew(roster, self._calls), observer=observer)
+        self._calls = LocalCalls(registry)
+        world = World(store, random_token(), Crew(registry, self._calls), observer=observer)
         super().__init__(world, scaling, sweep=sweep, pid=os.getpid())
 
     async def share_key(self, key_id: str, key: Credentials) -> None:

@@ -9,16 +9,16 @@ from typing import Any, TypeVar
 
 from rayagent.core import events, views
 from rayagent.core import milestones as m
+from rayagent.core.api_schemas import File, Message, SessionStatus, TurnState
 from rayagent.core.commands import Address, Command, Delete, Opening
 from rayagent.core.events import AnyEvent
-from rayagent.core.shapes import File, Message, SessionStatus, TurnState
 from rayagent.errors import JournalError, NotFound, Unavailable
 from rayagent.models.model import Model, credentials_of
 from rayagent.session import forking
 from rayagent.session.feed import Cursor, Live, Page
 from rayagent.session.history import find_input, read_messages
 from rayagent.session.hosting import Hosting
-from rayagent.session.roster import Roster
+from rayagent.session.registry import AgentRegistry
 from rayagent.session.world import random_token
 from rayagent.storage.journal import Journal
 from rayagent.storage.layout import SESSIONS, session_prefix
@@ -34,20 +34,22 @@ _WORTH_WAITING = ("owned_elsewhere", "shutting_down", "call_running")
 
 
 class Service:
-    def __init__(self, store: Store, hosting: Hosting, roster: Roster, max_wait: float) -> None:
-        self.store, self.hosting, self.roster, self._max_wait = store, hosting, roster, max_wait
+    def __init__(
+        self, store: Store, hosting: Hosting, registry: AgentRegistry, max_wait: float
+    ) -> None:
+        self.store, self.hosting, self.registry, self._max_wait = store, hosting, registry, max_wait
 
     async def storable(self, agent: str, model: Model | str) -> dict[str, Any]:
         """A turn's own model as the journal keeps it. Its credentials stay in memory."""
-        stored = self.roster.storable(agent, model)
+        stored = self.registry.storable(agent, model)
         key_id = stored.get("key_id")
-        if isinstance(model, Model) and key_id and not self.roster.has_credentials(key_id):
+        if isinstance(model, Model) and key_id and not self.registry.has_credentials(key_id):
             await self.hosting.share_key(key_id, credentials_of(model))
         return stored
 
     async def obey(self, address: Address, command: Command) -> str:
         if isinstance(command, Opening):
-            self.roster.check_is_public(address.agent)
+            self.registry.check_is_public(address.agent)
         try:
             return await self._obey(address, command)
         except JournalError as error:
@@ -60,7 +62,7 @@ class Service:
     async def fork(
         self, source: Address, turn_id: str | None, target: Address, metadata: dict[str, Any]
     ) -> None:
-        self.roster.check_is_public(target.agent)
+        self.registry.check_is_public(target.agent)
         if command := await forking.prepare(self.store, source, turn_id, target, metadata):
             await self.obey(target, command)
 

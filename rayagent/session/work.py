@@ -14,7 +14,7 @@ from rayagent.tools.context import ToolContext
 from rayagent.tools.running import run_tool, run_verify
 
 if TYPE_CHECKING:
-    from rayagent.session.roster import Roster
+    from rayagent.session.registry import AgentRegistry
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +82,7 @@ class Runner(Protocol):
 class Worker(Protocol):
     """What the process that performs work provides."""
 
-    async def roster(self) -> "Roster": ...
+    async def registry(self) -> "AgentRegistry": ...
 
     async def begin(self, ticket: str) -> bool:
         """Ask the ticket's keeper. After a no, the tool must not be entered."""
@@ -103,10 +103,10 @@ async def perform(work: Work, emit: Emit, worker: Worker) -> Reply | ToolResult 
 
         model = work.model
         if work.pickled_credentials:
-            await worker.roster()  # Loading it makes the application's modules importable.
+            await worker.registry()  # Loading it makes the application's modules importable.
             model = with_credentials(model, unpickled(work.pickled_credentials))
         return await call_model(model, work.prompt, emit)
-    tool = (await worker.roster()).role(work.context.agent).tools[work.tool]
+    tool = (await worker.registry()).resolve(work.context.agent).tools[work.tool]
     if work.verify:
         emit(Began())
         return await run_verify(tool, work.arguments, work.context)

@@ -10,7 +10,7 @@ from rayagent.core.milestones import Record
 from rayagent.core.replies import Capacity
 from rayagent.session.calls import Calls
 from rayagent.session.patience import Patience
-from rayagent.session.roster import Roster
+from rayagent.session.registry import AgentRegistry
 from rayagent.storage.store import Store
 
 
@@ -36,7 +36,7 @@ async def _undeliverable(address: Address, command: Command) -> None:
 class Crew:
     """What it takes to run turns."""
 
-    roster: Roster
+    registry: AgentRegistry
     calls: Calls
     catalog: dict[str, Capacity] = field(default_factory=dict)
 

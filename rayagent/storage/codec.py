@@ -8,16 +8,16 @@ from functools import cache
 from typing import Any
 
 import orjson
-from pydantic import TypeAdapter
+from pydantic import ConfigDict, TypeAdapter
 
+from rayagent.core.api_schemas import Message
 from rayagent.core.milestones import Milestone, Position, Record
-from rayagent.core.shapes import Message
 from rayagent.core.state import State
 from rayagent.errors import JournalError
-from rayagent.storage.formats import FIRST_FORMAT, FORMAT, MILESTONES
+from rayagent.storage.formats import FIRST_FORMAT, FORMAT, MILESTONES, STORED_FIELD_NAMES
 
 _TAGS = {kind: tag for tag, (kind, _) in MILESTONES.items()}
-_SNAPSHOT_SHAPE = 3
+_SNAPSHOT_SHAPE = 4
 """Raise this with any change to `State`. Older snapshots are then ignored, and rebuilt."""
 
 
@@ -112,13 +112,15 @@ def _seal(unclosed: bytes) -> bytes:
 
 def _fields(milestone: Milestone, at: float) -> dict[str, Any]:
     kind: type = type(milestone)
-    fields = _adapter(kind).dump_python(milestone, mode="json", exclude_defaults=True)
+    fields = _milestone_adapter(kind).dump_python(
+        milestone, mode="json", exclude_defaults=True, by_alias=True
+    )
     return {"type": _TAGS[kind], "at": at, **fields}
 
 
 def _milestone(fields: dict[str, Any]) -> Any:
     kind, _ = MILESTONES[fields["type"]]
-    return _adapter(kind).validate_python(fields)
+    return _milestone_adapter(kind).validate_python(fields)
 
 
 @cache
@@ -126,7 +128,17 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
+@cache
+def _milestone_adapter(kind: type) -> TypeAdapter[Any]:
+    config = ConfigDict(alias_generator=lambda name: STORED_FIELD_NAMES.get(name, name))
+    # pydantic takes no config for a bare dataclass, but passes one down from a type around it.
+    optional: Any = kind | None
+    return TypeAdapter(optional, config=config)
+
+
 def warm_up() -> None:
     """Build the validators now, so that a spare actor's first session does not wait for them."""
-    for kind in (dict, Snapshot, *_TAGS):
-        _adapter(kind)
+    _adapter(dict)
+    _adapter(Snapshot)
+    for kind in _TAGS:
+        _milestone_adapter(kind)

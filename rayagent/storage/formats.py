@@ -20,7 +20,7 @@ MILESTONES: dict[str, tuple[type, int]] = {
     "CallAnswered": (m.CallAnswered, 1),
     "CallDeferred": (m.CallDeferred, 1),
     "CallEnded": (m.CallEnded, 1),
-    "CallHalted": (m.CallHalted, 1),
+    "CallHalted": (m.CallCancelled, 1),
     "CallHeld": (m.CallHeld, 1),
     "CallInterrupted": (m.CallInterrupted, 1),
     "CallStarted": (m.CallStarted, 1),
@@ -29,14 +29,14 @@ MILESTONES: dict[str, tuple[type, int]] = {
     "Claimed": (m.Claimed, 1),
     "Compacted": (m.Compacted, 1),
     "CompactionFailed": (m.CompactionFailed, 1),
-    "DoubtShared": (m.DoubtShared, 1),
-    "ErrandBegan": (m.ErrandBegan, 1),
-    "ErrandStopped": (m.ErrandStopped, 1),
+    "DoubtShared": (m.UnknownWriteShared, 1),
+    "ErrandBegan": (m.DelegationBegan, 1),
+    "ErrandStopped": (m.DelegationStopped, 1),
     "FileDeleted": (m.FileDeleted, 1),
     "FileWritten": (m.FileWritten, 1),
     "Forked": (m.Forked, 1),
     "InputAccepted": (m.InputAccepted, 1),
-    "LetterDelivered": (m.LetterDelivered, 1),
+    "LetterDelivered": (m.MessageDelivered, 1),
     "ModelDescribed": (m.ModelDescribed, 1),
     "ModelReplied": (m.ModelReplied, 1),
     "Noted": (m.Noted, 1),
@@ -56,3 +56,14 @@ MILESTONES: dict[str, tuple[type, int]] = {
     "WrapUpBegan": (m.WrapUpBegan, 1),
 }
 """Stored tag -> the class, and the lowest format that can read it. A tag never changes."""
+
+STORED_FIELD_NAMES = {
+    "fork_snapshot": "heritage",
+    "runs_on": "place",
+    "unknown_write": "doubt",
+    "unknown_writes": "doubts",
+}
+"""Python name -> stored name, for the dataclass fields of milestones at any depth.
+
+Every other field is stored under its own name.
+"""

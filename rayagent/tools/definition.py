@@ -14,7 +14,7 @@ from typing import Any, Generic, ParamSpec, SupportsIndex, TypeVar, Unpack, over
 from pydantic import BaseModel
 
 from rayagent.core.replies import ToolSchema
-from rayagent.core.results import Effect, Place, ToolSpec
+from rayagent.core.results import Effect, ToolLocation, ToolSpec
 from rayagent.errors import ConfigError
 from rayagent.tools import signatures
 from rayagent.tools.docstrings import read_prose
@@ -31,7 +31,7 @@ class Tool(Generic[P, R]):
     """A function that a model may call. `ToolOptions` explains the attributes."""
 
     __qualname__: str
-    place: Place = "worker"
+    runs_on: ToolLocation = "worker"
 
     def __init__(self, function: Callable[P, R], **options: Unpack[ToolOptions]) -> None:
         if not callable(function) or isinstance(function, Tool):
@@ -46,7 +46,7 @@ class Tool(Generic[P, R]):
         self.name: str = options.get("name") or getattr(function, "__name__", source.__name__)
         self.client = options.get("client", False)
         if self.client:
-            self.place = "client"
+            self.runs_on = "client"
         self.effect: Effect = options.get("effect", "read" if self.client else "write")
         parallel = options.get("parallel")
         self.parallel = self.effect == "read" if parallel is None else parallel
@@ -119,7 +119,7 @@ class Tool(Generic[P, R]):
     def _describe(self, notes: dict[str, str]) -> ToolSpec:
         parameters = signatures.json_schema(self.arguments_model)
         # Taken before the notes go in, so that editing a docstring voids no approval.
-        approved = json.dumps([parameters, self.effect, self.place], sort_keys=True)
+        approved = json.dumps([parameters, self.effect, self.runs_on], sort_keys=True)
         for name, schema in parameters["properties"].items():
             if texts := [each for each in (schema.get("description"), notes.get(name)) if each]:
                 schema["description"] = "\n".join(dict.fromkeys(texts))
@@ -128,7 +128,7 @@ class Tool(Generic[P, R]):
             effect=self.effect,
             parallel=self.parallel,
             final=self.final,
-            place=self.place,
+            runs_on=self.runs_on,
             background_after=self.background_after,
             signature=hashlib.sha256(approved.encode()).hexdigest()[:16],
         )

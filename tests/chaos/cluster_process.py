@@ -82,7 +82,7 @@ class Nodes:
 
 
 class Library:
-    """A second application, through the Python API. It answers in the shapes of HTTP."""
+    """A second application, through the Python API. It answers with the JSON of HTTP."""
 
     def __init__(self, agent):
         self._agent = agent

@@ -17,10 +17,10 @@ from tests.support.waiting import until
 
 TURNS_A_SECOND = 2
 FEWEST_SAMPLES = 6
-FRONT = (*TITLES["replica"], *TITLES["directory"])
+LONG_LIVED = (*TITLES["replica"], *TITLES["directory"])
 POOL = (*TITLES["session actor"], *TITLES["keeper"], *TITLES["worker"], "ray::IDLE", "ray::warm_up")
 TOLERANCES = {
-    "front MB": 15,
+    "servers MB": 15,
     "pool MB": 200,  # Processes of about 70 MB come and go with the load.
     "largest MB": 10,  # Of the pool, so that its size does not hide a leak inside one.
     "Ray MB": 30,
@@ -77,15 +77,15 @@ async def _take_samples(rig, cluster, minutes):
 
 
 def _memory(cluster):
-    """Private memory. The front is the replicas and the directory, which last the whole run."""
-    front, pool, ray = [], [], []
+    """Private memory. The servers are the replicas and the directory, which last the whole run."""
+    servers, pool, ray = [], [], []
     for process in cluster.processes():
         title = processes.title(process)
-        group = front if title.startswith(FRONT) else pool if title.startswith(POOL) else ray
+        group = servers if title.startswith(LONG_LIVED) else pool if title.startswith(POOL) else ray
         with suppress(psutil.NoSuchProcess):
             group.append(process.memory_full_info().uss >> 20)
     return {
-        "front MB": sum(front),
+        "servers MB": sum(servers),
         "pool MB": sum(pool),
         "largest MB": max(pool),
         "Ray MB": sum(ray),

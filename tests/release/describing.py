@@ -12,9 +12,21 @@ from functools import cached_property
 import httpx
 from pydantic import BaseModel
 
+from rayagent.core.commands import DelegationResult
+from rayagent.core.heritage import ForkSnapshot
+from rayagent.core.unknown_writes import UnknownWrite
+from rayagent.storage.formats import MILESTONES, STORED_FIELD_NAMES
+
 _PROTOCOL_METHODS = {"__init__", "__call__", "__enter__", "__exit__", "__aenter__", "__aexit__"}
 _UNIONS = (typing.Union, types.UnionType)
 _WIDTH = 100
+
+# A class inside a milestone has no tag, so its name is only a label in store-milestones.txt.
+_PINNED_NAMES = {kind: tag for tag, (kind, _) in MILESTONES.items()} | {
+    DelegationResult: "ErrandEnding",
+    ForkSnapshot: "Heritage",
+    UnknownWrite: "Doubt",
+}
 
 
 def type_name(hint):
@@ -42,7 +54,7 @@ def type_name(hint):
             return "None"
         case types.EllipsisType():
             return "..."
-    return hint.__name__
+    return class_name(hint)
 
 
 def function_text(name, function):
@@ -68,7 +80,7 @@ def function_text(name, function):
 
 INTERNAL = {
     "Model": "resolved is_bare host identity to_json from_json",
-    "Tool": "of place spec setup_id parameters arguments_model is_async",
+    "Tool": "of runs_on spec setup_id parameters arguments_model is_async",
     "Session": "__init__",
     "Turn": "__init__",
 }
@@ -88,8 +100,17 @@ def class_text(kind):
     return _block(heading, [*_field_lines(kind), *(members[name] for name in sorted(members))])
 
 
-def fields_text(kind):
-    return _block(f"class {kind.__name__}", _field_lines(kind))
+def stored_text(kind):
+    """A class as the journal has it, under its tag and its stored field names."""
+    lines = [
+        _declared(STORED_FIELD_NAMES.get(name, name), hint, default)
+        for name, hint, default in _fields(kind)
+    ]
+    return _block(f"class {class_name(kind)}", lines)
+
+
+def class_name(kind):
+    return _PINNED_NAMES.get(kind, kind.__name__)
 
 
 def classes_within(hints):
@@ -101,7 +122,7 @@ def classes_within(hints):
         if isinstance(hint, type) and is_ours(hint) and hint not in found:
             found[hint] = None
             waiting += [hint for _, hint, _ in _fields(hint)]
-    return sorted(found, key=lambda kind: (kind.__name__, kind.__module__))
+    return sorted(found, key=lambda kind: (class_name(kind), kind.__module__))
 
 
 def is_ours(thing):

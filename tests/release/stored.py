@@ -6,7 +6,7 @@ from typing import get_args
 
 from rayagent import tool
 from rayagent.core.milestones import Milestone
-from tests.release.describing import classes_within, fields_text
+from tests.release.describing import class_name, classes_within, stored_text
 
 STORE = Path(__file__).with_name("store")
 REPAIRS_STORE = STORE.with_name("repairs-store")
@@ -27,9 +27,9 @@ def transfer(amount: Decimal, tags: set[str]) -> str:
 
 
 def milestones_text():
-    kinds = sorted(get_args(Milestone), key=lambda kind: kind.__name__)
+    kinds = sorted(get_args(Milestone), key=class_name)
     inner = [kind for kind in classes_within(kinds) if kind not in kinds]
-    parts = ["# Milestones", *map(fields_text, kinds), "# Inside them", *map(fields_text, inner)]
+    parts = ["# Milestones", *map(stored_text, kinds), "# Inside them", *map(stored_text, inner)]
     return "\n\n".join(parts) + "\n"
 
 

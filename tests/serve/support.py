@@ -12,7 +12,7 @@ from rayagent import Agent, OutcomeUnknown, Scaling, ToolContext, tool
 from rayagent.serve.access import Access
 from rayagent.serve.local import LocalServer, listen
 from rayagent.session.local import Local
-from rayagent.session.roster import Roster
+from rayagent.session.registry import AgentRegistry
 from rayagent.session.service import Service
 from rayagent.session.telemetry import Telemetry
 from rayagent.storage.opening import open_store
@@ -111,9 +111,9 @@ async def serving_with_a_clerk(store, **options):
 
 @asynccontextmanager
 async def serving_agents(store, script, agents, *, access=None, environ=None, port=0, sweep=False):
-    roster, opened = Roster(agents, environ or {}), open_store(store)
-    hosting = Local(opened, roster, Scaling(drain_timeout=1), Telemetry(), sweep=sweep)
-    service = Service(opened, hosting, roster, max_wait=1)
+    registry, opened = AgentRegistry(agents, environ or {}), open_store(store)
+    hosting = Local(opened, registry, Scaling(drain_timeout=1), Telemetry(), sweep=sweep)
+    service = Service(opened, hosting, registry, max_wait=1)
     server = LocalServer(service, access or Access())
     with listen("127.0.0.1", port) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -84,18 +84,18 @@ def test_serve_stores_no_credentials(target, monkeypatch):
     ):
         monkeypatch.setenv(name, "hunter2")
     built = application({"target": str(target), "store": "s3://bucket/prefix", "replicas": 3})
-    [blueprint] = built._bound_deployment.init_args
-    assert (blueprint.store, blueprint.needs_key) == ("s3://bucket/prefix", True)
-    assert b"hunter2" not in pickle.dumps(blueprint)
+    [config] = built._bound_deployment.init_args
+    assert (config.store, config.needs_key) == ("s3://bucket/prefix", True)
+    assert b"hunter2" not in pickle.dumps(config)
     assert built._bound_deployment.num_replicas == 3
 
 
 async def test_a_replica_that_lacks_the_key_does_not_serve_openly(target, monkeypatch):
     monkeypatch.setenv("RAYAGENT_API_KEY", "sesame")
-    [blueprint] = application({"target": str(target)})._bound_deployment.init_args
+    [config] = application({"target": str(target)})._bound_deployment.init_args
     monkeypatch.delenv("RAYAGENT_API_KEY")
     with pytest.raises(ConfigError, match="Set it before `ray start`"):
-        await Replica.__init__(None, blueprint)
+        await Replica.__init__(None, config)
 
 
 def test_a_misspelt_argument_is_refused(target):

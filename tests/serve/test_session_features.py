@@ -49,7 +49,7 @@ async def test_regenerating_answers_as_sending_does(guarded):
     assert (await api.http.post(path)).status_code == 202
 
 
-async def test_a_fork_needs_leave_for_both_sessions(guarded):
+async def test_a_fork_must_be_authorized_for_both_sessions(guarded):
     api, path = guarded, f"{S}/fork"
     assert refusal(await api.http.post(path, json={"id": "a/b"})) == (404, "not_found")
     turn = await api.turn()

@@ -21,7 +21,7 @@ from rayagent import (
     workspace_tools,
 )
 from rayagent.core.results import ToolResult
-from rayagent.session.roster import Roster
+from rayagent.session.registry import AgentRegistry
 from rayagent.tools.builtin.code import CallFailed, CodeTool
 
 AGENT = "shop"
@@ -189,7 +189,7 @@ def needs_approval(name, order):
 
 
 @cache
-def roster(features=(), on_unknown="tell", hooked=False, **limits):
+def registry(features=(), on_unknown="tell", hooked=False, **limits):
     """With "agents", the shop has a buyer, which has a porter."""
     below, tool_calls = [], "text" if "text calls" in features else "native"
     for name in ("porter", "buyer", AGENT) if "agents" in features else (AGENT,):
@@ -205,7 +205,7 @@ def roster(features=(), on_unknown="tell", hooked=False, **limits):
             after_tool=_review if hooked and features else None,
         )
         below = [agent]
-    return Roster([agent], {})
+    return AgentRegistry([agent], {})
 
 
 def random_features(random):
@@ -215,8 +215,8 @@ def random_features(random):
     return tuple(each for each in FEATURES if random.random() < share * rarity.get(each, 1))
 
 
-def random_roster(random, features):
-    return roster(
+def random_registry(random, features):
+    return registry(
         features,
         on_unknown=random.choice(["tell", "tell", "ask", "stop"]),
         hooked=random.random() < 0.3,

@@ -22,7 +22,7 @@ def check_all(sim):
         timers_fire_once(client)
         slow_results_arrive_once(client)
         nothing_is_rerun(sim, client)
-        if sim.roster.agents[client.address.agent].output_type:
+        if sim.registry.agents[client.address.agent].output_type:
             answers_are_typed(client)
         if "text calls" in sim.features:
             repeated_steps_do_not_run(client)

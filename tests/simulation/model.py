@@ -17,7 +17,7 @@ _CALLS |= {"book": 6, "bake": 6, "ship": 8, "timer_cancel": 2}
 _BREEDING = {"buyer": 20, "porter": 10, "timer_set": 6, "run_code": 14}
 """Calls that lead to more of them. They stop after a while, so that a run ends."""
 _BREEDS_UNTIL = 15
-_DOUBT = re.compile(r'The call (\w+)\((\{"order": \d+\})\)')
+_UNKNOWN_OUTCOME = re.compile(r'The call (\w+)\((\{"order": \d+\})\)')
 _FILTERED = re.compile(r"\[input\d*[25]\]")
 _FAILURES = (
     "first_token_timeout",
@@ -106,9 +106,9 @@ class SimulatedModel:
         if "text calls" in self._sim.features and last.role == "tool" and random.random() < 0.4:
             asked = next(each for each in reversed(prompt.messages) if each.role == "assistant")
             return tuple(ToolCall(each.name, each.arguments) for each in asked.calls)
-        doubted = _doubted(prompt.messages[-8:])
-        if doubted and random.random() < (0.6 if "unknown" in last.text else 0.3):
-            return (self._again(*random.choice(doubted), prompt.tools),)
+        described = _described_calls(prompt.messages[-8:])
+        if described and random.random() < (0.6 if "unknown" in last.text else 0.3):
+            return (self._again(*random.choice(described), prompt.tools),)
         if random.random() < 0.03:
             return (random.choice([self._call("no_such_tool", {}), ToolCall("mail", '{"ord')]),)
         size = random.choice([0, 0, 0, 1] if last.role == "tool" else [0, 1, 1, 2, 3])
@@ -166,7 +166,7 @@ def call(name, **arguments):
     return ToolCall(name, json.dumps(arguments), provider_id="reused")
 
 
-def _doubted(messages):
+def _described_calls(messages):
     """The writes whose outcome these messages call unknown."""
     asked, found = {}, []
     for message in messages:
@@ -175,5 +175,5 @@ def _doubted(messages):
         elif "unknown" in message.text:
             about = message.call_id if message.role == "tool" else message.text
             found += [each for key, each in asked.items() if key in about]
-            found += _DOUBT.findall(message.text)
+            found += _UNKNOWN_OUTCOME.findall(message.text)
     return [each for each in found if each[0] in (*WRITES, "save")]

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from itertools import pairwise, takewhile
 
-from tests.simulation import doubts, readers
+from tests.simulation import readers, unknown_writes
 from tests.simulation.agent import WRITES, needs_approval
 from tests.simulation.verdicts import Broken, require
 
@@ -119,14 +119,14 @@ def no_write_runs_twice(sim, client, story):
             require(2, len({each.key for each in own}) == 1, "changed its idempotency key", run)
         if run.tool in WRITES:
             require(2, len(own) == 1, "ran twice", run)
-            doubts.a_repeat_had_leave(sim, client, run)
+            unknown_writes.a_repeat_was_allowed(sim, client, run)
 
     for ended in story.of("CallEnded", "BackgroundEnded"):
         judged = ended["outcome"] not in ("unknown", "background")
         if judged and ended["tool"] in (*WRITES, "save"):
             own = [run for run in runs if run.call_id == ended["call"]]
             require(2, _is_true(sim, story, ended, own), "the outcome is untrue", ended, own)
-    doubts.are_shown(sim, client)
+    unknown_writes.are_shown(sim, client)
 
 
 def _was_approved(sim, run):
@@ -218,17 +218,17 @@ def still_answers(sim, client, turn_id):
 # 5. Work finishes unattended.
 
 
-def loose_ends(sim, errands):
+def loose_ends(sim, tasks):
     """What would be wrong if it stayed as it is now."""
     for client in sim.clients:
         if unfinished := client.story.standing().unfinished():
             return Broken(5, f"{client.id} never finishes {unfinished}")
         if unanswered := [each for each in client.log if each.answered_at is None]:
             return Broken(5, f"never answered: {unanswered[0]}")
-    for errand in errands:
-        if errand.done():
-            errand.result()
-    if not all(each.done() for each in errands):
+    for task in tasks:
+        if task.done():
+            task.result()
+    if not all(each.done() for each in tasks):
         return Broken(5, "a batch, an outside job or a reaction is never done")
     if left := sim.bucket.under("markers/") + sim.bucket.under("leases/"):
         return Broken(6, f"never cleared away: {left}")

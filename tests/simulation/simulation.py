@@ -12,7 +12,7 @@ from rayagent import Scaling
 from rayagent.batches import conversation
 from rayagent.session import committer, feed, sweep
 from rayagent.storage import journal
-from tests.simulation import agent, doubts, features, promises
+from tests.simulation import agent, features, promises, unknown_writes
 from tests.simulation.batch import BatchRun
 from tests.simulation.clients import Client
 from tests.simulation.faults import Faults
@@ -38,15 +38,15 @@ class Simulation:
         self.features = chosen if features is None else tuple(features)
         self.history, self.bucket, self.faults = History(), Bucket(self), Faults(self)
         self.model, self.ledger = SimulatedModel(self), agent.Ledger(self)
-        self.roster, self.scaling = agent.roster(), Scaling(idle_timeout=3, drain_timeout=20)
+        self.registry, self.scaling = agent.registry(), Scaling(idle_timeout=3, drain_timeout=20)
         self.sites, self.clients, self.batch = [], [], None
         self.crowding = 0
-        """The share of letters to a sleeping session for which no place is free."""
+        """The share of messages to a sleeping session for which no place is free."""
         self.snapshot_after = committer._SNAPSHOT_AT_SLEEP
         self._outside = Process(self.loop, "world")
         self._notes, self._names = [], Counter()
         self._slowest_request = 0.01
-        self._errands = []
+        self._background_tasks = []
 
     @property
     def now(self):
@@ -66,7 +66,7 @@ class Simulation:
         self._outside.post(function, *arguments, delay=seconds)
 
     def meanwhile(self, coroutine):
-        self._errands.append(self._outside.spawn(coroutine))
+        self._background_tasks.append(self._outside.spawn(coroutine))
 
     def note(self, what, who=None):
         self._notes.append((self.now, who or Process.current().name, what))
@@ -120,7 +120,7 @@ class Simulation:
         """Wait, with nobody asking, until the work is done and cleared away."""
         await asyncio.sleep(self.faults.felt_until - self.now)
         deadline = self.now + _SETTLES_WITHIN
-        while left := promises.loose_ends(self, self._errands):
+        while left := promises.loose_ends(self, self._background_tasks):
             if self.now > deadline:
                 raise left
             await asyncio.sleep(2)
@@ -159,7 +159,7 @@ class Simulation:
 
     def _cast(self):
         random = self.random
-        self.roster = agent.random_roster(random, self.features)
+        self.registry = agent.random_registry(random, self.features)
         self.crowding = random.choice([0, 0.5, 1])
         self.scaling = Scaling(
             idle_timeout=random.choice([0, 0.5, 4]),
@@ -200,7 +200,7 @@ class Simulation:
         turn_id = await client.send(site=self.sites[0])
         await self.settle()
         promises.still_answers(self, client, turn_id)
-        doubts.were_heard_of(self, client)
+        unknown_writes.were_heard_of(self, client)
 
     @contextmanager
     def _small_thresholds(self):

@@ -11,7 +11,7 @@ from rayagent.session.calls import ask_model, run_timed
 from rayagent.session.in_process import InProcess
 from rayagent.session.keeper import FORGOTTEN, Keeper
 from rayagent.session.posting import leave_with
-from rayagent.session.roster import Roster
+from rayagent.session.registry import AgentRegistry
 from rayagent.session.service import Service
 from rayagent.session.work import ModelWork, WorkerLost, perform
 from rayagent.session.world import Crew, World
@@ -64,8 +64,8 @@ class Cluster:
     def forget(self, ticket):
         self._process.post(self._keeper.forget, ticket)
 
-    async def roster(self):
-        return self._sim.roster
+    async def registry(self):
+        return self._sim.registry
 
     async def begin(self, ticket):
         return await self._keeper.begin(ticket)
@@ -94,7 +94,7 @@ class Cluster:
 
 
 class Pool(InProcess):
-    """Like Ray's, it may have no place for the reader of a letter until later."""
+    """Like Ray's, it may have no place for the recipient of a message until later."""
 
     def __init__(self, sim, world, scaling, sweep):
         super().__init__(world, scaling, sweep=sweep, pid=None)
@@ -126,12 +126,12 @@ class Site:
         self.runtime = runtime or self.process.name
         self.is_up = True
         self._skew = 0
-        crew = Crew(sim.roster, cluster) if cluster else None
+        crew = Crew(sim.registry, cluster) if cluster else None
         world = World(sim.bucket, self.runtime, crew, self._now, sim.token)
         scaling = sim.scaling if cluster else sim.scaling.model_copy(update={"idle_timeout": 0})
         self.hosting = self.process.run(Pool, sim, world, scaling, sweep)
-        roster = sim.roster if cluster else Roster([], {})
-        self.service = Service(sim.bucket, self.hosting, roster, scaling.max_wait)
+        registry = sim.registry if cluster else AgentRegistry([], {})
+        self.service = Service(sim.bucket, self.hosting, registry, scaling.max_wait)
         sim.note(f"starts {self.process.name} as {self.runtime}")
 
     async def has_awake(self, address):

@@ -13,12 +13,12 @@ from rayagent.core.fold import conversation
 from rayagent.core.rules import (
     background,
     calls,
-    doubting,
+    duplicate_writes,
     endings,
-    family,
     forks,
     refusals,
     requests,
+    sub_agents,
     timers,
     turns,
 )
@@ -30,7 +30,7 @@ from rayagent.session.host import Host
 from rayagent.session.jobs import models, scripts
 from rayagent.session.sweep import Lease
 from rayagent.storage.journal import Journal
-from rayagent.tools.builtin.desk import Desk
+from rayagent.tools.builtin.session_tools import SessionToolContext
 from tests.simulation import sites
 from tests.simulation.simulation import Simulation
 from tests.simulation.store import Bucket
@@ -99,9 +99,9 @@ def remove_the_keys_of_a_deleted_session(patch):
 
 @breaks(4)
 def end_a_stopped_turn_with_its_calls_open(patch):
-    def end_at_once(scene, advance=turns.advance):
-        turn = scene.state.turn
-        return [endings.end(turn)] if turn and turn.stopping else advance(scene)
+    def end_at_once(ctx, advance=turns.advance):
+        turn = ctx.state.turn
+        return [endings.end(turn)] if turn and turn.stopping else advance(ctx)
 
     patch(turns, "advance", end_at_once)
 
@@ -165,12 +165,12 @@ def keep_no_snapshots(patch):
 
 @breaks("workspace", "workspace")
 def edit_a_file_that_has_changed_since_it_was_read(patch):
-    patch(Desk, "is_out_of_date", False)
+    patch(SessionToolContext, "is_out_of_date", False)
 
 
 @breaks("agents", "agents")
 def keep_a_cancel_from_the_child(patch):
-    patch(family, "_stop", lambda state, errand: [])
+    patch(sub_agents, "_stop", lambda state, delegation: [])
 
 
 @breaks("agents", "agents")
@@ -183,10 +183,10 @@ def delete_a_parent_alone(patch):
 
 @breaks(2, "agents")
 def keep_unknown_writes_from_a_child(patch):
-    def only_the_closed(state, for_a_child=doubting.for_a_child):
+    def only_the_closed(state, for_a_child=duplicate_writes.for_a_child):
         return tuple(each for each in for_a_child(state) if each.status != "unknown")
 
-    patch(doubting, "for_a_child", only_the_closed)
+    patch(duplicate_writes, "for_a_child", only_the_closed)
 
 
 @breaks("timers", "timers")
@@ -200,10 +200,10 @@ def fire_a_timer_again(patch):
 
 @breaks(2, "timers")
 def let_a_timer_confirm_an_unknown_write(patch):
-    def confirmed(state, doubt):
-        return doubt.warned_after is not None and state.turn.input.number > doubt.warned_after
+    def confirmed(state, write):
+        return write.warned_after is not None and state.turn.input.number > write.warned_after
 
-    patch(doubting, "_confirmed", confirmed)
+    patch(duplicate_writes, "_confirmed", confirmed)
 
 
 @breaks("slow", "slow")
@@ -226,15 +226,15 @@ def run_an_interrupted_script_afresh(patch):
 
 @breaks(2, "forks")
 def fork_without_the_unknown_writes(patch):
-    def sure_of_all(*arguments, heritage=forks.heritage):
-        return replace(heritage(*arguments), doubts=())
+    def sure_of_all(*arguments, fork_snapshot=forks.fork_snapshot):
+        return replace(fork_snapshot(*arguments), unknown_writes=())
 
-    patch(forks, "heritage", sure_of_all)
+    patch(forks, "fork_snapshot", sure_of_all)
 
 
 @breaks("forks", "forks")
 def write_while_regenerating(patch):
-    patch(calls, "_objection", lambda scene, call: "")
+    patch(calls, "_objection", lambda ctx, call: "")
 
 
 @breaks("typed", "typed")
@@ -244,7 +244,7 @@ def take_any_answer_for_typed(patch):
 
 @breaks(4, "refusals")
 def send_a_refused_item_for_ever(patch):
-    patch(refusals, "next_repair", lambda scene, suspicion: None)
+    patch(refusals, "next_repair", lambda ctx, suspicion: None)
 
 
 @breaks("refusals", "refusals")
@@ -254,7 +254,7 @@ def forget_a_repair_that_helped(patch):
 
 @breaks("text calls", "text calls")
 def run_a_repeated_step_again(patch):
-    patch(calls, "_answer_repeat", lambda scene: [])
+    patch(calls, "_answer_repeat", lambda ctx: [])
 
 
 @breaks("batch", "batch")

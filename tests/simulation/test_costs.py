@@ -21,7 +21,7 @@ def test_writes_do_not_depend_on_how_many_tokens_stream():
 
 @story
 async def test_a_turn_costs_the_same_after_a_thousand_others(sim, client):
-    sim.roster = agent.roster(compact_at_tokens=2000)
+    sim.registry = agent.registry(compact_at_tokens=2000)
     sim.model.fixed_seconds, sim.model.fixed_pieces = 0.1, 1
     sim.add_site()
 
@@ -45,7 +45,7 @@ async def test_a_turn_costs_the_same_after_a_thousand_others(sim, client):
 
 @story
 async def test_a_session_that_waits_for_a_deadline_is_left_alone_until_then(sim, client):
-    sim.roster = agent.roster(approval_timeout=300)
+    sim.registry = agent.registry(approval_timeout=300)
     sim.model.follow("refund")
     sim.add_site()
     await client.send()

@@ -20,7 +20,7 @@ from tests.simulation.stories import facts, play
 )
 def test_an_overload_is_waited_out(limits, failures, status, least_seconds, most_seconds):
     async def script(sim, client):
-        sim.roster, sim.model.fixed_seconds = agent.roster(**limits), 0.02
+        sim.registry, sim.model.fixed_seconds = agent.registry(**limits), 0.02
         sim.model.follow(*failures)
         sim.add_site()
         await client.send()

@@ -128,7 +128,7 @@ def test_a_reader_far_behind_gets_all_of_an_attempts_text_or_none(monkeypatch):
 
 @story
 async def test_a_job_deferred_after_a_cancel_does_not_keep_its_sub_agent_alive(sim, client):
-    sim.roster = agent.roster(("agents", "slow"))
+    sim.registry = agent.registry(("agents", "slow"))
     sim.model.follow("buyer", buyer=["book"])
     sim.ledger.fixed_seconds = 5
     lost = sim.add_site()
@@ -147,7 +147,7 @@ async def test_a_job_deferred_after_a_cancel_does_not_keep_its_sub_agent_alive(s
 
 async def _queue_a_slow_result(sim, client):
     """The write ends during the turn's last reply, too late to join that turn."""
-    sim.roster = agent.roster(("slow",))
+    sim.registry = agent.registry(("slow",))
     sim.model.follow("bake")
     sim.model.fixed_seconds, sim.ledger.fixed_seconds = 3, 1
     sim.add_site()
@@ -181,7 +181,7 @@ async def test_a_fork_hears_of_a_slow_write_whose_result_was_still_queued(sim, c
 
 @story
 async def test_a_row_waits_if_its_last_slow_result_is_queued_behind_a_question(sim, client):
-    sim.roster = agent.roster(("slow",))
+    sim.registry = agent.registry(("slow",))
     sim.model.follow("bake", [], "bake", "refund")
     sim.model.fixed_seconds, sim.ledger.fixed_seconds = 3, 1
     site = sim.add_site()

@@ -7,7 +7,7 @@ from tests.turns.support import forever
 
 
 @pytest.fixture
-def family(start, ledger):
+def agents(start, ledger):
     @tool(approval=True)
     def refund(ctx: ToolContext) -> str:
         ledger.append(ctx.metadata)
@@ -23,7 +23,7 @@ def family(start, ledger):
         ledger.append("pondering")
         await forever()
 
-    async def family(*steps, **definition):
+    async def agents(*steps, **definition):
         rig = await start(*steps)
         model = rig.scripted.model()
         junior = Agent("junior", model=model, tools=[refund, pay, ponder])
@@ -31,7 +31,7 @@ def family(start, ledger):
         await rig.restart(tools=[senior, junior, pay], **definition)
         return rig
 
-    return family
+    return agents
 
 
 async def child_of(rig, session=None):
@@ -40,9 +40,9 @@ async def child_of(rig, session=None):
     return rig.runtime.session(child.agent, child.id)
 
 
-async def test_a_grandchilds_approval_is_answered_at_the_top_after_a_restart(family, ledger):
+async def test_a_grandchilds_approval_is_answered_at_the_top_after_a_restart(agents, ledger):
     down = call("senior", task="Sort it."), call("junior", task="Refund."), call("refund")
-    rig = await family(*down, "Refunded it.", "Sorted.", "All done.")
+    rig = await agents(*down, "Refunded it.", "Sorted.", "All done.")
     state = await rig.ask(metadata={"tenant": "acme"})
     [pending] = state.pending
     assert (state.status, pending.tool, ledger) == ("waiting", "refund", [])
@@ -53,8 +53,8 @@ async def test_a_grandchilds_approval_is_answered_at_the_top_after_a_restart(fam
     assert ledger == [{"tenant": "acme"}]
 
 
-async def test_cancel_and_deletion_reach_a_grandchild(family, ledger):
-    rig = await family(call("senior", task="A"), call("junior", task="B"), call("ponder"))
+async def test_cancel_and_deletion_reach_a_grandchild(agents, ledger):
+    rig = await agents(call("senior", task="A"), call("junior", task="B"), call("ponder"))
     turn = await rig.session.send("Go.")
     await until(lambda: ledger)
     await turn.cancel()
@@ -66,39 +66,39 @@ async def test_cancel_and_deletion_reach_a_grandchild(family, ledger):
     assert b"ponder" not in rig.stored()
 
 
-async def test_an_unknown_write_is_refused_across_the_family(family, ledger):
+async def test_an_unknown_write_is_refused_in_parent_and_child(agents, ledger):
     by_child = call("junior", task="Pay."), call("pay"), "Unsure."
-    rig = await family(*by_child, call("pay"), *by_child, "Unsure.")
+    rig = await agents(*by_child, call("pay"), *by_child, "Unsure.")
     await rig.ask()
     assert ledger == ["paid"]
     [effect] = (await rig.session.status()).unknown_effects
     assert effect.tool == "pay"
 
 
-async def test_a_childs_failure_and_usage_reach_its_parent(family):
+async def test_a_childs_failure_and_usage_reach_its_parent(agents):
     spend = say(call("nothing"), usage=Usage(input_tokens=9000, output_tokens=1))
-    rig = await family(call("junior", task="A"), spend, http_error(401, "Bad key."), "Sorry.")
+    rig = await agents(call("junior", task="A"), spend, http_error(401, "Bad key."), "Sorry.")
     state = await rig.ask()
     assert (state.output, await rig.outcomes()) == ("Sorry.", ["error"])
     assert "The sub-agent failed" in rig.last_words()
     assert state.usage.input_tokens > 9000
 
 
-async def test_a_child_cannot_outspend_its_parent(family, ledger):
+async def test_a_child_cannot_outspend_its_parent(agents, ledger):
     steps = call("junior", task="A"), call("pay"), "No calls left.", "Sorry."
-    rig = await family(*steps, limits=Limits(max_tool_calls=1))
+    rig = await agents(*steps, limits=Limits(max_tool_calls=1))
     assert ((await rig.ask()).stop_reason, ledger) == ("max_tool_calls", [])
 
 
-async def test_depth_is_limited(family):
+async def test_depth_is_limited(agents):
     steps = call("senior", task="A"), call("junior", task="B"), "Alone.", "Done."
-    rig = await family(*steps, limits=Limits(max_depth=1))
+    rig = await agents(*steps, limits=Limits(max_depth=1))
     await rig.ask()
     assert "may not be nested any deeper" in rig.last_words(2)
 
 
-async def test_a_child_takes_no_input_and_is_deleted_only_once_it_has_reported(family, ledger):
-    rig = await family(call("junior", task="A"), call("ponder"), "Gone.")
+async def test_a_child_takes_no_input_and_is_deleted_only_once_it_has_reported(agents, ledger):
+    rig = await agents(call("junior", task="A"), call("ponder"), "Gone.")
     turn = await rig.session.send("Go.")
     await until(lambda: ledger)
     child = await child_of(rig)
@@ -114,8 +114,8 @@ async def test_a_child_takes_no_input_and_is_deleted_only_once_it_has_reported(f
     assert await rig.outcomes() == ["cancelled"]
 
 
-async def test_a_renamed_sub_agent_does_not_leave_its_parent_stuck(family):
-    rig = await family(call("junior", task="A"), call("refund"), "Unsure.")
+async def test_a_renamed_sub_agent_does_not_leave_its_parent_stuck(agents):
+    rig = await agents(call("junior", task="A"), call("refund"), "Unsure.")
     state = await rig.ask()
     await rig.restart(tools=[Agent("other", model=rig.scripted.model()).as_tool(name="junior")])
     await rig.session.resume()

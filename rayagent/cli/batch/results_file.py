@@ -30,7 +30,7 @@ class ResultsFile:
         """Of the rows in the file, by id."""
         self.most_attempts = 0
         """That a row in the file has failed after."""
-        self.in_doubt = 0
+        self.uncertain = 0
 
     def add(self, result: RowResult) -> None:
         with _writing(self.path), self.path.open("a", encoding="utf-8") as file:
@@ -39,7 +39,7 @@ class ResultsFile:
 
     def count(self, result: RowResult) -> None:
         self.statuses[result.id] = result.status
-        self.in_doubt += bool(result.unknown_effects)
+        self.uncertain += bool(result.unknown_effects)
         if result.status == "failed":
             self.most_attempts = max(self.most_attempts, result.attempts)
 

@@ -1,4 +1,4 @@
-"""The demo, scene by scene."""
+"""The demo, step by step."""
 
 import os
 import signal

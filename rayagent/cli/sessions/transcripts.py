@@ -4,9 +4,9 @@ import json
 from base64 import b64encode
 from typing import Any
 
+from rayagent.core.api_schemas import Message
 from rayagent.core.commands import Address
 from rayagent.core.messages import ImageRef
-from rayagent.core.shapes import Message
 from rayagent.handles import Session
 from rayagent.storage.journal import Journal
 from rayagent.storage.layout import session_prefix

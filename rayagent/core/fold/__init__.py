@@ -3,9 +3,9 @@
 from dataclasses import fields, replace
 
 from rayagent.core import milestones as m
-from rayagent.core.fold import calls, conversation, family, turns
-from rayagent.core.heritage import Heritage
-from rayagent.core.state import Errand, Input, State
+from rayagent.core.fold import calls, conversation, sub_agents, turns
+from rayagent.core.heritage import ForkSnapshot
+from rayagent.core.state import Delegation, Input, State
 
 
 def apply(state: State, record: m.Record) -> None:
@@ -17,10 +17,10 @@ def apply(state: State, record: m.Record) -> None:
     if state.session:
         state.updated_at = at
     if turn := state.turn:
-        running = [c for c in turn.open_calls if c.running and c.check.place == "worker"]
+        running = [c for c in turn.open_calls if c.running and c.check.runs_on == "worker"]
         starved = running and all(call.waiting for call in running)
         turn.working_since = None if turn.parked or starved or not state.owner else at
-    family.count_news(state)
+    sub_agents.update_outboxes(state)
 
 
 def _apply_to_session(state: State, record: m.Record) -> None:
@@ -30,13 +30,13 @@ def _apply_to_session(state: State, record: m.Record) -> None:
             state.metadata, state.created_at = milestone.metadata, record.at
             state.provider_session = milestone.provider_session
         case m.Forked():
-            _inherit(state, milestone.heritage)
-        case m.ErrandBegan():
-            state.errand = Errand(milestone)
-        case m.ErrandStopped():
-            family.stop_errand(state)
-        case m.LetterDelivered():
-            family.note_delivery(state, milestone)
+            _inherit(state, milestone.fork_snapshot)
+        case m.DelegationBegan():
+            state.delegation = Delegation(milestone)
+        case m.DelegationStopped():
+            sub_agents.stop_delegation(state)
+        case m.MessageDelivered():
+            sub_agents.note_delivery(state, milestone)
         case m.Claimed():
             _claim(state, milestone)
         case m.Released():
@@ -84,10 +84,12 @@ def _claim(state: State, claimed: m.Claimed) -> None:
     state.owner = claimed.owner
 
 
-def _inherit(state: State, heritage: Heritage) -> None:
-    state.forked_from, state.context = heritage.point, heritage.context
-    state.notices = list(heritage.notices)
-    state.doubts = {each.effect.call_id: replace(each) for each in heritage.doubts}
-    state.files = {each[0]: m.FileWritten(*each) for each in heritage.files}
-    for message in heritage.messages:
+def _inherit(state: State, fork_snapshot: ForkSnapshot) -> None:
+    state.forked_from, state.context = fork_snapshot.point, fork_snapshot.context
+    state.notices = list(fork_snapshot.notices)
+    state.unknown_writes = {
+        each.effect.call_id: replace(each) for each in fork_snapshot.unknown_writes
+    }
+    state.files = {each[0]: m.FileWritten(*each) for each in fork_snapshot.files}
+    for message in fork_snapshot.messages:
         conversation.append(state, message)

@@ -1,4 +1,4 @@
-"""Changes to tool calls, in a step or in the background, and to the doubts that they leave."""
+"""Changes to tool calls, in a step or in the background, and to unknown writes."""
 
 import json
 from dataclasses import replace
@@ -6,14 +6,14 @@ from datetime import UTC, datetime
 from typing import assert_never
 
 from rayagent.core import milestones as m
+from rayagent.core.api_schemas import UnknownEffect
 from rayagent.core.digests import digest, idempotency_key
-from rayagent.core.doubts import Doubt
 from rayagent.core.fold import conversation
 from rayagent.core.messages import ToolCall, ToolMessage
-from rayagent.core.shapes import UnknownEffect
 from rayagent.core.state import CallState, Child, State, Turn
+from rayagent.core.unknown_writes import UnknownWrite
 
-_CLOSED_DOUBTS = 100
+_CLOSED_UNKNOWN_WRITES = 100
 
 
 def add(turn: Turn, call: ToolCall, check: m.Check, script: str = "") -> None:
@@ -42,8 +42,8 @@ def apply(state: State, milestone: m.CallMilestone, at: float) -> None:
         case m.CallDeferred():
             call = state.call(milestone.call)
             call.running, call.ticket, call.handle = False, "", milestone.handle
-        case m.CallHalted():
-            state.call(milestone.call).halted = True
+        case m.CallCancelled():
+            state.call(milestone.call).cancel_requested = True
         case m.CallEnded():
             assert state.turn
             _end(state, state.turn, milestone, at)
@@ -51,23 +51,23 @@ def apply(state: State, milestone: m.CallMilestone, at: float) -> None:
             call = state.background.pop(milestone.call)
             call.running = False
             if milestone.outcome == "unknown":
-                put_in_doubt(state, call, at)
+                mark_unknown(state, call, at)
             elif milestone.outcome == "ok" and call.check.effect != "read":
                 for queued in (each for each in state.queue if each.accepted.call == call.id):
                     queued.applied_write = call.digest
             if milestone.notice:
                 state.notices.append(milestone.notice)
-        case m.DoubtShared():
-            _keep(state, doubt := replace(milestone.doubt))
-            if milestone.from_below and doubt.bars_a_repeat:
-                state.notices.append(f"A sub-agent made a call. {doubt.describe()}")
+        case m.UnknownWriteShared():
+            _keep(state, write := replace(milestone.unknown_write))
+            if milestone.from_below and write.bars_a_repeat:
+                state.notices.append(f"A sub-agent made a call. {write.describe()}")
         case _:
             assert_never(milestone)
 
 
-def warn(state: State, doubt: Doubt) -> None:
-    if doubt.warned_after is None:
-        doubt.warned_after = state.inputs
+def warn(state: State, write: UnknownWrite) -> None:
+    if write.warned_after is None:
+        write.warned_after = state.inputs
 
 
 def _start(state: State, call: CallState, started: m.CallStarted, at: float) -> None:
@@ -77,9 +77,9 @@ def _start(state: State, call: CallState, started: m.CallStarted, at: float) -> 
         assert state.turn
         call.child = Child(started.child, started.limits, state.turn.worked)
         state.children.append(started.child)
-    for doubt in state.doubts.values():
-        if doubt.digest == call.digest and doubt.bars_a_repeat:
-            doubt.status = "superseded"
+    for write in state.unknown_writes.values():
+        if write.digest == call.digest and write.bars_a_repeat:
+            write.status = "superseded"
 
 
 def _end(state: State, turn: Turn, ended: m.CallEnded, at: float) -> None:
@@ -89,9 +89,9 @@ def _end(state: State, turn: Turn, ended: m.CallEnded, at: float) -> None:
         state.background[call.id] = call
         index = turn.step.calls.index(call)
         turn.step.calls[index] = replace(call, check=replace(call.check, final=False))
-        call.terms = turn.input.accepted.terms
-        # A tool can return its handle after the stop that halted all the others.
-        call.halted = state.errand is not None and state.errand.stopped
+        call.result_input = turn.input.accepted.carried_over
+        # A tool can return its handle after the parent's stop has cancelled all the other calls.
+        call.cancel_requested = state.delegation is not None and state.delegation.stopped
         call = turn.step.calls[index]
     call.running, call.ended, turn.crashes = False, ended, 0
     if ended.outcome == "ok":
@@ -103,11 +103,11 @@ def _end(state: State, turn: Turn, ended: m.CallEnded, at: float) -> None:
         turn.failure_streak += 1
         turn.failures[call.digest] = turn.failures.get(call.digest, 0) + 1
     if ended.outcome == "unknown":
-        new = put_in_doubt(state, call, at)
+        new = mark_unknown(state, call, at)
         if call.script:  # The script may catch the error, and say nothing of it.
             state.notices.append(f"The script made a call. {new.describe()}")
     if ended.duplicate_of and not call.script:
-        warn(state, state.doubts[ended.duplicate_of])
+        warn(state, state.unknown_writes[ended.duplicate_of])
     if call.child:
         turn.pending = {key: each for key, each in turn.pending.items() if each.via != call.id}
     turn.parked = None
@@ -135,7 +135,7 @@ def _end_step(state: State, turn: Turn) -> None:
         turn.kept, turn.text, turn.answered = "", "\n".join(texts), "final_tool"
 
 
-def put_in_doubt(state: State, call: CallState, at: float) -> Doubt:
+def mark_unknown(state: State, call: CallState, at: float) -> UnknownWrite:
     effect = UnknownEffect(
         call_id=call.id,
         tool=call.tool,
@@ -144,15 +144,15 @@ def put_in_doubt(state: State, call: CallState, at: float) -> Doubt:
         at=datetime.fromtimestamp(at, UTC),
         idempotency_key=idempotency_key(state.agent, state.session, call.id),
     )
-    _keep(state, new := Doubt(effect, call.digest))
+    _keep(state, new := UnknownWrite(effect, call.digest))
     return new
 
 
-def _keep(state: State, doubt: Doubt) -> None:
-    closed = [key for key, each in state.doubts.items() if each.status != "unknown"]
-    for key in closed[:-_CLOSED_DOUBTS]:
-        del state.doubts[key]
-    state.doubts[doubt.effect.call_id] = doubt
+def _keep(state: State, write: UnknownWrite) -> None:
+    closed = [key for key, each in state.unknown_writes.items() if each.status != "unknown"]
+    for key in closed[:-_CLOSED_UNKNOWN_WRITES]:
+        del state.unknown_writes[key]
+    state.unknown_writes[write.effect.call_id] = write
 
 
 def _answer(state: State, answered: m.CallAnswered) -> None:
@@ -166,9 +166,9 @@ def _answer(state: State, answered: m.CallAnswered) -> None:
         elif answered.kind == "approval":
             turn.call(answered.call).approved = answered.answer is True
     if answered.kind == "settlement":
-        doubt = state.doubts[answered.call]
-        doubt.status = "applied" if answered.answer else "not applied"
+        write = state.unknown_writes[answered.call]
+        write.status = "applied" if answered.answer else "not applied"
         if turn and not answered.answer:
-            turn.failures.pop(doubt.digest, None)  # Or its refusals would keep it blocked.
+            turn.failures.pop(write.digest, None)  # Or its refusals would keep it blocked.
         note = f" Their note: {json.dumps(answered.reason)}" if answered.reason else ""
-        state.notices.append(f"An operator has checked. {doubt.describe()}{note}")
+        state.notices.append(f"An operator has checked. {write.describe()}{note}")

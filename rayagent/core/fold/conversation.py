@@ -69,9 +69,9 @@ def keep_repair(state: State, repair: Repair) -> None:
     state.reduced_schemas |= repair.tools
     # A message that is gone may have told of an unknown effect, which the user has yet to hear
     # of. Its arguments may be what was refused, so they are not quoted.
-    for doubt in state.doubts.values() if repair.messages else ():
-        if doubt.status == "unknown" and doubt.warned_after is None:
-            what = f"Your call to {doubt.effect.tool} has an unknown outcome"
+    for write in state.unknown_writes.values() if repair.messages else ():
+        if write.status == "unknown" and write.warned_after is None:
+            what = f"Your call to {write.effect.tool} has an unknown outcome"
             state.notices.append(f"{what}: it may have taken effect. Tell the user.")
 
 

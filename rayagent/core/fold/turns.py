@@ -3,9 +3,9 @@
 from typing import assert_never
 
 from rayagent.core import milestones as m
-from rayagent.core.fold import calls, conversation, family
+from rayagent.core.fold import calls, conversation, sub_agents
 from rayagent.core.messages import AssistantMessage, Usage, UserMessage
-from rayagent.core.state import Attempt, Retry, State, Step, Turn
+from rayagent.core.state import Attempt, Retry, State, StepState, Turn
 
 _STOP_REASONS = {"stop": "answer", "length": "truncated", "refusal": "refusal", "pause": ""}
 
@@ -34,7 +34,7 @@ def apply(state: State, turn: Turn, milestone: m.TurnMilestone, at: float) -> No
         case m.TurnStopping():
             turn.stopping, turn.parked, turn.pending = milestone, None, {}
             for call in state.running_in_background:
-                call.halted |= call.turn == turn.id and milestone.reason == "cancelled"
+                call.cancel_requested |= call.turn == turn.id and milestone.reason == "cancelled"
         case m.AttemptStarted():
             turn.attempts += 1
             turn.attempt = Attempt(turn.attempts, milestone.cut)
@@ -50,7 +50,7 @@ def apply(state: State, turn: Turn, milestone: m.TurnMilestone, at: float) -> No
             _close_attempt(state, turn, milestone.usage)
             conversation.compact(state, milestone)
             turn.step.summarized, turn.step.overflowed = True, False
-            # Messages have new places now.
+            # Messages have new indexes now, so repairs that name the old ones are void.
             turn.earlier_messages = max(0, turn.earlier_messages - milestone.cut) + 1
             turn.step.repairs = []
         case m.CompactionFailed():
@@ -62,7 +62,7 @@ def apply(state: State, turn: Turn, milestone: m.TurnMilestone, at: float) -> No
         case m.ScriptCalled():
             calls.add(turn, milestone.call, milestone.check, milestone.script)
         case m.ChildReported():
-            family.hear(state, turn, milestone)
+            sub_agents.apply_report(state, turn, milestone)
         case _:
             assert_never(milestone)
 
@@ -75,16 +75,17 @@ def end(state: State, ended: m.TurnEnded) -> None:
     state.turn = None
     for message in turn.replaces:  # Nothing came in its place.
         conversation.append(state, message)
-    if errand := state.errand:
-        errand.last_turn, errand.typed = ended, turn.typed
-        errand.calls, errand.worked = errand.calls + turn.calls, errand.worked + turn.worked
+    if delegation := state.delegation:
+        delegation.last_turn, delegation.typed = ended, turn.typed
+        delegation.calls += turn.calls
+        delegation.worked += turn.worked
     # Only the model's own answer can have told the user of an unknown effect, and only of one
     # that it had heard of.
     if ended.status == "completed" and turn.answered not in ("", "final_tool"):
         unheard = {each.accepted.call for each in state.queue}
-        for call_id, doubt in state.doubts.items():
+        for call_id, write in state.unknown_writes.items():
             if call_id not in unheard and not state.notices:
-                calls.warn(state, doubt)
+                calls.warn(state, write)
 
 
 def _close_attempt(state: State, turn: Turn, usage: Usage) -> None:
@@ -106,7 +107,7 @@ def _fail_attempt(state: State, turn: Turn, failed: m.AttemptFailed, at: float) 
         step.retry = Retry(failed.reason, failed.next_attempt, at + failed.delay)
     if failed.reason == "truncated":
         turn.truncations += 1
-        step.cramped, step.lower_effort = True, failed.lower_effort
+        step.hit_output_limit, step.lower_effort = True, failed.lower_effort
     if failed.kept:
         turn.kept, turn.text, turn.replaces = turn.kept + failed.kept, "", []
         conversation.append(state, AssistantMessage(failed.kept, partial=True))
@@ -124,7 +125,7 @@ def _begin_step(state: State, turn: Turn, reply: m.ModelReplied) -> None:
         state.unseen_tokens = max(0, reply.usage.total_tokens - state.estimated_tokens)
     turn.steps += 1
     turn.wrap_up_steps += bool(turn.wrap_up)
-    turn.step, turn.text = Step(), reply.text
+    turn.step, turn.text = StepState(), reply.text
     turn.replaces = turn.replaces if reply.flaw else []
     for call, check in zip(reply.calls, reply.checks, strict=True):
         calls.add(turn, call, check)

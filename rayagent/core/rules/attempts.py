@@ -8,9 +8,9 @@ from rayagent.core.limits import overload_timeout
 from rayagent.core.messages import AssistantMessage, ModelMessage
 from rayagent.core.replies import Failure, Reply, Suspicion
 from rayagent.core.rules import refusals
+from rayagent.core.rules.context import RuleContext
 from rayagent.core.rules.endings import fail
 from rayagent.core.rules.prompts import output_limit
-from rayagent.core.scene import Scene
 
 _RETRY_PAUSE = 0.25
 _MAX_BACKOFF = 30.0
@@ -25,38 +25,38 @@ _BUDGETS = {
 }
 
 
-def failure_of(scene: Scene, reply: Reply) -> Failure | None:
+def failure_of(ctx: RuleContext, reply: Reply) -> Failure | None:
     """A cut reply is an answer if it has usable text and no broken call."""
     empty = not reply.text.strip() and not reply.calls
     if empty and reply.finish == "refusal" and not reply.failure:
         # A filter that has refused a message does so again in every request that holds it.
         suspicion = Suspicion("unknown")
-        if refusals.next_repair(scene, suspicion):
-            message = f"{scene.policy.model.name} refused to answer."
+        if refusals.next_repair(ctx, suspicion):
+            message = f"{ctx.policy.model.name} refused to answer."
             return Failure("fatal", "bad_request", message, suspicion=suspicion)
     if reply.failure or not (reply.broken_call or (reply.finish == "length" and empty)):
         return reply.failure
-    model = scene.policy.model
-    limit, source = output_limit(scene, model, scene.context_tokens)
+    model = ctx.policy.model
+    limit, source = output_limit(ctx, model, ctx.context_tokens)
     what = "in the middle of a tool call" if reply.broken_call else "before it said anything"
     message = f"{model.name} hit its output limit of {limit:,} tokens (from {source}) {what}."
     return Failure("truncated", "truncated", message)
 
 
-def whole_answer(scene: Scene, reply: Reply) -> str:
+def whole_answer(ctx: RuleContext, reply: Reply) -> str:
     """The reply's text, after that of the attempts which it continues."""
     pieces = takewhile(
         lambda each: isinstance(each, AssistantMessage) and each.partial,
-        reversed(scene.state.messages),
+        reversed(ctx.state.messages),
     )
     return "".join(each.text for each in reversed(list(pieces))) + reply.text
 
 
-def accept(scene: Scene, reply: Reply, checks: tuple[m.Check, ...]) -> m.ModelReplied:
+def accept(ctx: RuleContext, reply: Reply, checks: tuple[m.Check, ...]) -> m.ModelReplied:
     """`reply.calls` have their ids by now, and `checks` has one entry for each."""
-    author = scene.policy.model.identity
+    author = ctx.policy.model.identity
     return m.ModelReplied(
-        scene.turn.id,
+        ctx.turn.id,
         author,
         reply.text,
         reply.calls,
@@ -67,8 +67,8 @@ def accept(scene: Scene, reply: Reply, checks: tuple[m.Check, ...]) -> m.ModelRe
     )
 
 
-def recover(scene: Scene, reply: Reply, failure: Failure) -> list[m.Milestone]:
-    turn, reason = scene.turn, failure.reason
+def recover(ctx: RuleContext, reply: Reply, failure: Failure) -> list[m.Milestone]:
+    turn, reason = ctx.turn, failure.reason
     reset = reason == "server_tool_timeout"
     discarded = failure.void or reset
     nothing_came_out = reason == "truncated" and not reply.text.strip() and not reply.broken_call
@@ -81,16 +81,16 @@ def recover(scene: Scene, reply: Reply, failure: Failure) -> list[m.Milestone]:
         usage=reply.usage,
         lower_effort=nothing_came_out and turn.truncations == 0,
         # Also after the last attempt, so that the next turn does not inherit a stuck route.
-        provider_session=scene.token() if reset else "",
+        provider_session=ctx.token() if reset else "",
         voids_signatures=failure.code == "bad_signature",
-        overloaded=failure.overloaded and overload_timeout(scene.limits) > 0,
+        overloaded=failure.overloaded and overload_timeout(ctx.limits) > 0,
     )
     made = 1 + (turn.truncations if reason == "truncated" else turn.step.failures.get(reason, 0))
-    delay = _delay(scene, failure, made)
-    advice = _why_not_again(scene, failure, made, delay)
+    delay = _delay(ctx, failure, made)
+    advice = _why_not_again(ctx, failure, made, delay)
     # Some servers answer a bad image with a 500, so a transient failure gets its retries first.
     if (advice is not None or reason == "context_overflow") and (
-        repaired := _after_refusal(scene, failure, failed)
+        repaired := _after_refusal(ctx, failure, failed)
     ):
         return [repaired]
     if advice is None:
@@ -103,13 +103,13 @@ def recover(scene: Scene, reply: Reply, failure: Failure) -> list[m.Milestone]:
 
 
 def _after_refusal(
-    scene: Scene, failure: Failure, failed: m.AttemptFailed
+    ctx: RuleContext, failure: Failure, failed: m.AttemptFailed
 ) -> m.AttemptFailed | None:
     """Another attempt without what the provider has refused, if anything is left to try."""
-    repair = refusals.next_repair(scene, failure.suspicion) if failure.suspicion else None
+    repair = refusals.next_repair(ctx, failure.suspicion) if failure.suspicion else None
     if repair:
-        change = refusals.describe(scene, repair)
-    elif failed.voids_signatures and any(map(_is_signed, scene.state.messages)):
+        change = refusals.describe(ctx, repair)
+    elif failed.voids_signatures and any(map(_is_signed, ctx.state.messages)):
         change = "The next attempt leaves that out."
     else:
         return None
@@ -117,7 +117,7 @@ def _after_refusal(
         failed,
         reason="refused",
         message=f"{failure.message} {change}",
-        next_attempt=scene.turn.step.failures.get("refused", 0) + 2,
+        next_attempt=ctx.turn.step.failures.get("refused", 0) + 2,
         repair=repair,
     )
 
@@ -128,17 +128,17 @@ def _is_signed(message: ModelMessage) -> bool:
     return bool(message.native or any(call.native for call in message.calls))
 
 
-def _delay(scene: Scene, failure: Failure, made: int) -> float:
+def _delay(ctx: RuleContext, failure: Failure, made: int) -> float:
     if failure.reason == "first_token_timeout":
         return _RETRY_PAUSE
     if failure.reason != "transient":
         return 0
-    jitter = int(scene.token()[:4], 16) / 0xFFFF
+    jitter = int(ctx.token()[:4], 16) / 0xFFFF
     backoff = min(_MAX_BACKOFF, _RETRY_PAUSE * 2.0 ** min(made, 16)) * (1 + jitter) / 2
     return round(max(backoff, failure.retry_after or 0), 3)
 
 
-def _why_not_again(scene: Scene, failure: Failure, made: int, delay: float) -> str | None:
+def _why_not_again(ctx: RuleContext, failure: Failure, made: int, delay: float) -> str | None:
     if failure.reason == "fatal":
         return ""
     if failure.reason == "context_overflow":
@@ -146,17 +146,17 @@ def _why_not_again(scene: Scene, failure: Failure, made: int, delay: float) -> s
             return None
         return "It is still too long after a summary. Set Model(context_window=), or send less."
     setting, remedy = _BUDGETS[failure.reason]
-    step, allowed = scene.turn.step, getattr(scene.limits, setting)
-    if failure.overloaded and (timeout := overload_timeout(scene.limits)):
+    step, allowed = ctx.turn.step, getattr(ctx.limits, setting)
+    if failure.overloaded and (timeout := overload_timeout(ctx.limits)):
         if made >= allowed and step.overload_wait + delay > timeout:
             return f"That was attempt {made}. Raise Limits(overload_timeout=), or {remedy}."
     elif made - (step.overloads if failure.reason == "transient" else 0) >= allowed:
         return f"That was attempt {made} of {made}. Raise Limits({setting}=), or {remedy}."
     silent = failure.reason == "first_token_timeout"
-    needed = delay + (scene.limits.first_token_timeout if silent else 0)
-    if needed > scene.time_left:
+    needed = delay + (ctx.limits.first_token_timeout if silent else 0)
+    if needed > ctx.time_left:
         return (
-            f"Another attempt could take {needed:g} s, and the turn has {scene.time_left:.0f} s "
+            f"Another attempt could take {needed:g} s, and the turn has {ctx.time_left:.0f} s "
             "left. Raise Limits(turn_timeout=), or try again later."
         )
     return None

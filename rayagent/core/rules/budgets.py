@@ -1,16 +1,16 @@
 """The budgets that end a turn, at once or after a last word from the model."""
 
 from rayagent.core import milestones as m
+from rayagent.core.rules.context import RuleContext
 from rayagent.core.rules.endings import fail
-from rayagent.core.scene import Scene
 from rayagent.core.state import CallState
 
 WRAP_UP_STEPS = 2
 _REPEATS_AFTER_WARNING = 2
 
 
-def exhausted(scene: Scene) -> m.TurnStopping | None:
-    turn, limits = scene.turn, scene.limits
+def exhausted(ctx: RuleContext) -> m.TurnStopping | None:
+    turn, limits = ctx.turn, ctx.limits
     if turn.crashes >= limits.max_crashes:
         return fail(
             turn,
@@ -19,8 +19,8 @@ def exhausted(scene: Scene) -> m.TurnStopping | None:
             "log for what kills it, often memory or a hook, or raise Limits(max_crashes=).",
             crashes=turn.crashes,
         )
-    if turn.working_since is not None and scene.time_left <= 0:
-        stage, doing = _stage(scene)
+    if turn.working_since is not None and ctx.time_left <= 0:
+        stage, doing = _stage(ctx)
         return fail(
             turn,
             "turn_timeout",
@@ -31,14 +31,14 @@ def exhausted(scene: Scene) -> m.TurnStopping | None:
     return None
 
 
-def may_cause_crashes(scene: Scene, call: CallState) -> bool:
-    return (call.crashes if call.terms else scene.turn.crashes) >= scene.limits.max_crashes
+def may_cause_crashes(ctx: RuleContext, call: CallState) -> bool:
+    return (call.crashes if call.in_background else ctx.turn.crashes) >= ctx.limits.max_crashes
 
 
-def correct_answer(scene: Scene) -> m.Milestone:
+def correct_answer(ctx: RuleContext) -> m.Milestone:
     """Send an answer that is not of the output type back, or give up."""
-    turn = scene.turn
-    if turn.flaws < scene.limits.output_attempts:
+    turn = ctx.turn
+    if turn.flaws < ctx.limits.output_attempts:
         return m.Noted(turn.id, f"{turn.flaw} Answer again, with the corrected JSON alone.")
     return fail(
         turn,
@@ -49,15 +49,15 @@ def correct_answer(scene: Scene) -> m.Milestone:
     )
 
 
-def warn_or_wrap_up(scene: Scene) -> list[m.Milestone]:
-    turn = scene.turn
-    if spent := _spent(scene):
+def warn_or_wrap_up(ctx: RuleContext) -> list[m.Milestone]:
+    turn = ctx.turn
+    if spent := _spent(ctx):
         reason, what = spent
         advice = "No more tools will run. Tell the user what is done, what is not, and why."
-        never_had_any = reason == "max_tool_calls" and not scene.limits.max_tool_calls
+        never_had_any = reason == "max_tool_calls" and not ctx.limits.max_tool_calls
         note = "No tools will run in this turn." if never_had_any else f"{what} {advice}"
         return [m.WrapUpBegan(turn.id, reason), m.Noted(turn.id, note)]
-    if turn.repeats == scene.limits.max_repeats and turn.noted_at_step < turn.steps:
+    if turn.repeats == ctx.limits.max_repeats and turn.noted_at_step < turn.steps:
         warning = (
             f"You have repeated the same step {turn.repeats} times with the same results. "
             "Do something else, or answer with what you have."
@@ -66,8 +66,8 @@ def warn_or_wrap_up(scene: Scene) -> list[m.Milestone]:
     return []
 
 
-def _spent(scene: Scene) -> tuple[str, str] | None:
-    turn, limits = scene.turn, scene.limits
+def _spent(ctx: RuleContext) -> tuple[str, str] | None:
+    turn, limits = ctx.turn, ctx.limits
     if turn.steps >= limits.max_steps:
         return "max_steps", f"This turn has used its {limits.max_steps} steps."
     if limits.max_tool_calls is not None and turn.calls >= limits.max_tool_calls:
@@ -81,13 +81,13 @@ def _spent(scene: Scene) -> tuple[str, str] | None:
     return None
 
 
-def _stage(scene: Scene) -> tuple[str, str]:
-    turn = scene.turn
+def _stage(ctx: RuleContext) -> tuple[str, str]:
+    turn = ctx.turn
     if turn.open_calls:
         tools = sorted({call.tool for call in turn.open_calls if call.running})
         return "tool", f"running the tool {', '.join(tools) or turn.open_calls[0].tool}"
     if turn.attempt and turn.attempt.cut:
-        return "compaction", f"waiting for a summary from {scene.policy.summary_model.name}"
-    if turn.attempt and scene.streamed():
+        return "compaction", f"waiting for a summary from {ctx.policy.summary_model.name}"
+    if turn.attempt and ctx.streamed():
         return "streaming", f"streaming from {turn.model}"
     return "waiting_for_model", f"waiting for the model {turn.model}"

@@ -4,38 +4,38 @@ import json
 from datetime import UTC, datetime
 
 from rayagent.core import milestones as m
+from rayagent.core.api_schemas import Pending, PendingKind
 from rayagent.core.output import Output
-from rayagent.core.rules import background, doubting
+from rayagent.core.rules import background, duplicate_writes
+from rayagent.core.rules.context import RuleContext
 from rayagent.core.rules.outcomes import end_call, result_of
-from rayagent.core.scene import Scene
-from rayagent.core.shapes import Pending, PendingKind
 from rayagent.core.state import CallState
 
 _INVALID_CALLS_BEFORE_SCHEMA = 2
 
 
-def advance(scene: Scene) -> list[m.Milestone]:
-    turn = scene.turn
-    if given_up := _give_up_on_child(scene):
+def advance(ctx: RuleContext) -> list[m.Milestone]:
+    turn = ctx.turn
+    if given_up := _give_up_on_child(ctx):
         return given_up
     for pending in turn.pending.values():
-        if pending.expires_at and scene.now >= pending.expires_at.timestamp() and not pending.via:
-            return _expire(scene, pending)
-    if repeated := _answer_repeat(scene):
+        if pending.expires_at and ctx.now >= pending.expires_at.timestamp() and not pending.via:
+            return _expire(ctx, pending)
+    if repeated := _answer_repeat(ctx):
         return repeated
-    wave = {call.id for call in _wave(scene)}
+    group = {call.id for call in _current_group(ctx)}
     for call in turn.open_calls:
-        if (moment := background.moves_at(scene, call)) is not None and scene.now >= moment:
+        if (moment := background.moves_at(ctx, call)) is not None and ctx.now >= moment:
             return background.move(call)
         if call.id in turn.pending or call.ticket or call.child:
             continue
         # People are asked about the whole step at once, though its calls then run in order.
         awaited = _awaited(call)
-        if (awaited or call.id in wave) and (refusal := _refuse(scene, call)):
+        if (awaited or call.id in group) and (refusal := _refuse(ctx, call)):
             return refusal
         if awaited:
-            return [_hold(scene, call, awaited)]
-    if turn.parked or runnable(scene):
+            return [_hold(ctx, call, awaited)]
+    if turn.parked or runnable(ctx):
         return []
     needs_answer = any(not each.via for each in turn.pending.values()) or any(
         call.child.needs_answer for call in turn.open_calls if call.child
@@ -43,40 +43,40 @@ def advance(scene: Scene) -> list[m.Milestone]:
     return [m.TurnParked(turn.id, for_children=not needs_answer)]
 
 
-def runnable(scene: Scene) -> list[CallState]:
-    pending = scene.turn.pending
+def runnable(ctx: RuleContext) -> list[CallState]:
+    pending = ctx.turn.pending
     unsettled = any(each.kind == "settlement" for each in pending.values())
     return [
         call
-        for call in _wave(scene)
+        for call in _current_group(ctx)
         if not call.is_with_child and (call.running or not (unsettled or call.id in pending))
-        if not (unsettled and call.check.place == "script")
+        if not (unsettled and call.check.runs_on == "script")
     ]
 
 
-def wind_down(scene: Scene) -> list[m.Milestone]:
+def wind_down(ctx: RuleContext) -> list[m.Milestone]:
     """Only its keeper can say how a call with a ticket ended, and only a child how it did."""
-    turn = scene.turn
+    turn = ctx.turn
     scripts_with_a_call = {call.script for call in turn.open_calls}
     left = [call for call in turn.open_calls if call.id not in scripts_with_a_call]
-    if given_up := _give_up_on_child(scene):
+    if given_up := _give_up_on_child(ctx):
         return given_up
     for call in left:
         if not (call.ticket or call.child):
             when = "while this call ran" if call.running else "before this call ran"
-            return end_call(scene, call, "cancelled", Output(f"The turn was stopped {when}."))
+            return end_call(ctx, call, "cancelled", Output(f"The turn was stopped {when}."))
     if not turn.parked and all(call.is_with_child for call in left):
         return [m.TurnParked(turn.id, for_children=True)]
     return []
 
 
-def _answer_repeat(scene: Scene) -> list[m.Milestone]:
+def _answer_repeat(ctx: RuleContext) -> list[m.Milestone]:
     """Models that write calls as text often repeat a whole step. What succeeded is not run again.
 
     If a part of the step failed, its reads do run, since they may look at what that part changes.
     """
-    turn, earlier = scene.turn, scene.turn.last_results
-    if not scene.policy.model.text_calls:
+    turn, earlier = ctx.turn, ctx.turn.last_results
+    if not ctx.policy.model.text_calls:
         return []
     if {call.digest for call in turn.step.calls if not call.script} != earlier.keys():
         return []
@@ -85,95 +85,99 @@ def _answer_repeat(scene: Scene) -> list[m.Milestone]:
         if call.script or call.attempts or call.id in turn.pending:
             continue
         ended = earlier[call.digest]
-        only_reads = call.check.effect == "read" and call.check.place != "script"
+        only_reads = call.check.effect == "read" and call.check.runs_on != "script"
         if ended.outcome == "ok" and (all_ok or not only_reads):
             return [result_of(call, "ok", Output(ended.text, ended.images))]
     return []
 
 
-def _give_up_on_child(scene: Scene) -> list[m.Milestone]:
+def _give_up_on_child(ctx: RuleContext) -> list[m.Milestone]:
     """A sub-agent that is no longer served would never report."""
-    for call in scene.turn.open_calls:
+    for call in ctx.turn.open_calls:
         child = call.child if call.is_with_child else None
-        if child and child.address.agent not in scene.policy.served and not child.letters.owed:
+        if child and child.address.agent not in ctx.policy.served and not child.outbox.owed:
             output = Output("The sub-agent was renamed or removed before it had answered.")
             return end_call(
-                scene, call, "error" if call.check.effect == "read" else "unknown", output
+                ctx, call, "error" if call.check.effect == "read" else "unknown", output
             )
     return []
 
 
-def _wave(scene: Scene) -> list[CallState]:
-    """The open calls of the first wave that has any. A serial call is a wave by itself."""
-    if inner := [call for call in scene.turn.open_calls if call.script]:
+def _current_group(ctx: RuleContext) -> list[CallState]:
+    """The calls that may run now.
+
+    A step's calls are split, in order, into groups that run in parallel. A serial call is a group
+    by itself. This is what is unfinished of the first group that has anything unfinished.
+    """
+    if inner := [call for call in ctx.turn.open_calls if call.script]:
         return inner
-    waves: list[list[CallState]] = []
-    for call in scene.turn.step.calls:
-        if waves and _may_join(scene, waves[-1], call):
-            waves[-1].append(call)
+    groups: list[list[CallState]] = []
+    for call in ctx.turn.step.calls:
+        if groups and _may_join(ctx, groups[-1], call):
+            groups[-1].append(call)
         else:
-            waves.append([call])
-    for wave in waves:
-        if unfinished := [call for call in wave if call.ended is None]:
+            groups.append([call])
+    for group in groups:
+        if unfinished := [call for call in group if call.ended is None]:
             return unfinished
     return []
 
 
-def _may_join(scene: Scene, wave: list[CallState], call: CallState) -> bool:
-    first, delegates = wave[0].check, call.check.place == "agent"
-    room = scene.limits.max_parallel_agents if delegates else scene.limits.max_parallel_tools
-    same_lane = delegates == (first.place == "agent") and not (first.serial or call.check.serial)
-    return same_lane and len(wave) < room
+def _may_join(ctx: RuleContext, group: list[CallState], call: CallState) -> bool:
+    first, delegates = group[0].check, call.check.runs_on == "agent"
+    room = ctx.limits.max_parallel_agents if delegates else ctx.limits.max_parallel_tools
+    same_lane = delegates == (first.runs_on == "agent") and not (first.serial or call.check.serial)
+    return same_lane and len(group) < room
 
 
 def _awaited(call: CallState) -> PendingKind | None:
     if call.check.approval and not call.approved:
         return "approval"
-    return "result" if call.check.place == "client" else None
+    return "result" if call.check.runs_on == "client" else None
 
 
-def _hold(scene: Scene, call: CallState, kind: PendingKind) -> m.CallHeld:
-    timeout = scene.limits.approval_timeout
-    expires_at = datetime.fromtimestamp(scene.now + timeout, UTC) if timeout else None
+def _hold(ctx: RuleContext, call: CallState, kind: PendingKind) -> m.CallHeld:
+    timeout = ctx.limits.approval_timeout
+    expires_at = datetime.fromtimestamp(ctx.now + timeout, UTC) if timeout else None
     pending = Pending(
         call_id=call.id, tool=call.tool, arguments=call.arguments, kind=kind, expires_at=expires_at
     )
-    return m.CallHeld(scene.turn.id, pending)
+    return m.CallHeld(ctx.turn.id, pending)
 
 
-def _expire(scene: Scene, pending: Pending) -> list[m.Milestone]:
-    turn = scene.turn
+def _expire(ctx: RuleContext, pending: Pending) -> list[m.Milestone]:
+    turn = ctx.turn
     output = Output("Nobody answered in time, so this call counts as denied and did not run.")
     return [
         m.CallAnswered(turn.id, pending.call_id, pending.kind, False, reason="expired"),
-        *end_call(scene, turn.call(pending.call_id), "denied", output),
+        *end_call(ctx, turn.call(pending.call_id), "denied", output),
     ]
 
 
-def _refuse(scene: Scene, call: CallState) -> list[m.Milestone]:
-    if doubt := doubting.twin(scene.state, call):
-        known = "did take effect" if doubt.status == "applied" else "has an unknown outcome"
+def _refuse(ctx: RuleContext, call: CallState) -> list[m.Milestone]:
+    if write := duplicate_writes.find_original(ctx.state, call):
+        known = "did take effect" if write.status == "applied" else "has an unknown outcome"
         text = (
             f"Refused, and not run: an identical call {known}, and repeating it could do the same "
             "thing twice. Check with a read and tell the user. It can run once they ask again."
         )
-        return end_call(scene, call, "error", Output(text), duplicate_of=doubt.effect.call_id)
-    if objection := _defect(scene, call) or (not call.attempts and _objection(scene, call)):
-        return end_call(scene, call, "error", Output(objection))
+        return end_call(ctx, call, "error", Output(text), duplicate_of=write.effect.call_id)
+    if objection := _defect(ctx, call) or (not call.attempts and _objection(ctx, call)):
+        return end_call(ctx, call, "error", Output(objection))
     return []
 
 
-def _defect(scene: Scene, call: CallState) -> str:
-    spec, problem = scene.policy.tools.get(call.tool), call.check.problem
-    if problem and spec and scene.turn.failures.get(call.digest, 0) >= _INVALID_CALLS_BEFORE_SCHEMA:
+def _defect(ctx: RuleContext, call: CallState) -> str:
+    spec, problem = ctx.policy.tools.get(call.tool), call.check.problem
+    if problem and spec and ctx.turn.failures.get(call.digest, 0) >= _INVALID_CALLS_BEFORE_SCHEMA:
         return f"{problem}\nThe schema of its arguments: {json.dumps(spec.schema.parameters)}"
     if not problem and (spec is None or spec.signature != call.check.signature):
         return f"Not run: the tool {call.tool} was changed or removed after this call was made."
     return problem
 
 
-def _objection(scene: Scene, call: CallState) -> str:
-    turn, limits = scene.turn, scene.limits
+def _objection(ctx: RuleContext, call: CallState) -> str:
+    turn, limits = ctx.turn, ctx.limits
     if turn.wrap_up or turn.failure_streak >= limits.max_tool_failures:
         return "Not run: this turn is wrapping up, and no more tools will run. Answer the user."
     if limits.max_tool_calls is not None and call.number > limits.max_tool_calls:
@@ -181,9 +185,9 @@ def _objection(scene: Scene, call: CallState) -> str:
     changes_things = call.check.effect != "read"
     if changes_things and turn.input.accepted.purpose == "regenerate":
         return "Not run: you are answering again, and may only read. Earlier results stand."
-    if changes_things and call.digest in scene.state.writes_under_way:
+    if changes_things and call.digest in ctx.state.writes_under_way:
         return "Not run: an identical call is in the background. Its result will arrive."
-    if call.check.place == "agent" and not limits.max_depth:
+    if call.check.runs_on == "agent" and not limits.max_depth:
         return "Not run: sub-agents may not be nested any deeper. Do the work yourself."
     if (failures := turn.failures.get(call.digest, 0)) >= limits.max_identical_failures:
         return (

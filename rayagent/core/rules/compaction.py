@@ -4,9 +4,9 @@ from rayagent.core import milestones as m
 from rayagent.core import transcript
 from rayagent.core.messages import AssistantMessage, ModelMessage, ToolMessage, UserMessage
 from rayagent.core.replies import Prompt, Reply
+from rayagent.core.rules.context import RuleContext
 from rayagent.core.rules.endings import fail
 from rayagent.core.rules.prompts import output_limit
-from rayagent.core.scene import Scene
 from rayagent.core.tokens import message_tokens
 
 _DEFAULT_THRESHOLD = 200_000
@@ -24,22 +24,22 @@ _INSTRUCTIONS = (
 )
 
 
-def cut_now(scene: Scene) -> int:
+def cut_now(ctx: RuleContext) -> int:
     """How many leading messages to summarize before the next request; zero for none."""
-    turn, threshold = scene.turn, _threshold(scene)
+    turn, threshold = ctx.turn, _threshold(ctx)
     forced = turn.step.overflowed or turn.input.accepted.purpose == "compact"
-    near = scene.context_tokens >= threshold and not turn.step.summarized
+    near = ctx.context_tokens >= threshold and not turn.step.summarized
     if turn.summary_error or not (forced or near):
         return 0
-    messages, total = scene.state.messages, scene.state.estimated_tokens
+    messages, total = ctx.state.messages, ctx.state.estimated_tokens
     cut = _cut(messages, keep_tokens=min(threshold, total) // 4)
     # Long instructions can hold a context over the threshold, and no summary shortens those.
     freed = sum(map(message_tokens, messages[:cut]))
     return cut if forced or freed >= total // 3 else 0
 
 
-def give_up(scene: Scene) -> m.TurnStopping:
-    turn = scene.turn
+def give_up(ctx: RuleContext) -> m.TurnStopping:
+    turn = ctx.turn
     why = (
         f"its summary failed: {turn.summary_error}"
         if turn.summary_error
@@ -54,42 +54,42 @@ def give_up(scene: Scene) -> m.TurnStopping:
     )
 
 
-def summary_prompt(scene: Scene, cut: int) -> Prompt:
-    model, older = scene.policy.summary_model, scene.state.messages[:cut]
-    known = _summary_window(scene)
-    window = max(_threshold(scene) if known is None else known, _SMALLEST_WINDOW)
-    summary_tokens = max(1, min(output_limit(scene, model, 0)[0], window // 5, _MAX_SUMMARY_TOKENS))
+def summary_prompt(ctx: RuleContext, cut: int) -> Prompt:
+    model, older = ctx.policy.summary_model, ctx.state.messages[:cut]
+    known = _summary_window(ctx)
+    window = max(_threshold(ctx) if known is None else known, _SMALLEST_WINDOW)
+    summary_tokens = max(1, min(output_limit(ctx, model, 0)[0], window // 5, _MAX_SUMMARY_TOKENS))
     room = window - summary_tokens - _FRAME_TOKENS
-    counted = sum(map(message_tokens, older)) + scene.state.unseen_tokens
-    if _has_read(scene, cut) and (known is None or counted <= room):
+    counted = sum(map(message_tokens, older)) + ctx.state.unseen_tokens
+    if _has_read(ctx, cut) and (known is None or counted <= room):
         text = transcript.whole(older)
     else:
         text = transcript.shortened(older, max_bytes=int(room * _FEWEST_BYTES_A_TOKEN))
     return Prompt(
         instructions=_INSTRUCTIONS,
         messages=[UserMessage(f"<transcript>\n{text}\n</transcript>\nNow the summary.")],
-        provider_session=scene.state.provider_session,
+        provider_session=ctx.state.provider_session,
         max_output_tokens=summary_tokens,
-        first_token_timeout=scene.limits.first_token_timeout,
-        stall_timeout=scene.limits.stall_timeout,
+        first_token_timeout=ctx.limits.first_token_timeout,
+        stall_timeout=ctx.limits.stall_timeout,
     )
 
 
-def conclude(scene: Scene, cut: int, reply: Reply) -> m.Milestone:
-    turn = scene.turn
+def conclude(ctx: RuleContext, cut: int, reply: Reply) -> m.Milestone:
+    turn = ctx.turn
     if reply.failure or reply.finish == "refusal" or not reply.text.strip():
         message = reply.failure.message if reply.failure else "The model wrote no summary."
         overflowed = reply.failure is not None and reply.failure.reason == "context_overflow"
         return m.CompactionFailed(turn.id, message, reply.usage, overflowed)
     # What must not be forgotten is not left to the model's choice.
-    effects = [doubt.describe() for doubt in scene.state.doubts.values()]
+    effects = [write.describe() for write in ctx.state.unknown_writes.values()]
     parts = ["[A summary of the conversation so far]", reply.text.strip(), *effects]
     return m.Compacted(turn.id, cut, "\n\n".join(parts), reply.usage)
 
 
-def _threshold(scene: Scene) -> int:
-    model = scene.policy.model
-    window, stated = scene.window(model), scene.limits.compact_at_tokens
+def _threshold(ctx: RuleContext) -> int:
+    model = ctx.policy.model
+    window, stated = ctx.window(model), ctx.limits.compact_at_tokens
     if window is None:
         return stated or _DEFAULT_THRESHOLD
     reserved = min(max(window // 5, model.stated.max_output_tokens or 0), window // 2)
@@ -109,21 +109,21 @@ def _cut(messages: list[ModelMessage], keep_tokens: int) -> int:
     return cut
 
 
-def _summary_window(scene: Scene) -> int | None:
-    model, overflows = scene.policy.summary_model, scene.state.summary_overflows
-    window = scene.window(model)
-    if overflows or (scene.turn.step.overflowed and model == scene.policy.model):
+def _summary_window(ctx: RuleContext) -> int | None:
+    model, overflows = ctx.policy.summary_model, ctx.state.summary_overflows
+    window = ctx.window(model)
+    if overflows or (ctx.turn.step.overflowed and model == ctx.policy.model):
         # Whatever is listed, that was too much. Each refused summary makes the next much smaller,
         # or one huge message would fail every later turn.
-        return min(window or _DEFAULT_THRESHOLD, scene.context_tokens) >> (2 * overflows)
+        return min(window or _DEFAULT_THRESHOLD, ctx.context_tokens) >> (2 * overflows)
     return window
 
 
-def _has_read(scene: Scene, cut: int) -> bool:
+def _has_read(ctx: RuleContext, cut: int) -> bool:
     """Whether the summary's model once took all before the cut in one request, and counted it."""
     return any(
         isinstance(message, AssistantMessage)
-        and message.author == scene.policy.summary_model.identity
+        and message.author == ctx.policy.summary_model.identity
         and not message.unsigned
-        for message in scene.state.messages[cut - 1 :]
+        for message in ctx.state.messages[cut - 1 :]
     )

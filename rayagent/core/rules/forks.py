@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from rayagent.core import milestones as m
+from rayagent.core.api_schemas import ForkPoint
 from rayagent.core.commands import Address, Fork
 from rayagent.core.fold import apply
-from rayagent.core.fold.calls import put_in_doubt
-from rayagent.core.heritage import Heritage
+from rayagent.core.fold.calls import mark_unknown
+from rayagent.core.heritage import ForkSnapshot
 from rayagent.core.messages import AssistantMessage, ImageRef, ModelMessage
-from rayagent.core.shapes import ForkPoint
 from rayagent.core.state import State
 from rayagent.core.views import trace_turn
 from rayagent.errors import Conflict, NotFound, Unavailable
@@ -37,13 +37,13 @@ def branch_point(records: Sequence[m.Record], source: Address, turn_id: str | No
     )
 
 
-def heritage(records: Sequence[m.Record], count: int, rename: Rename) -> Heritage:
+def fork_snapshot(records: Sequence[m.Record], count: int, rename: Rename) -> ForkSnapshot:
     state = State()
     for record in records[:count]:
         apply(state, record)
     ended = records[count - 1].milestone
     assert isinstance(ended, m.TurnEnded)
-    then = Heritage(
+    then = ForkSnapshot(
         point=ForkPoint(agent=state.agent, id=state.session, turn_id=ended.turn),
         messages=tuple(_with_images_renamed(each, rename) for each in state.messages),
         context=state.context,
@@ -52,25 +52,25 @@ def heritage(records: Sequence[m.Record], count: int, rename: Rename) -> Heritag
             *(each.accepted.text for each in state.queue if each.accepted.call),
             *(f"The result of call {each} will not arrive here." for each in state.background),
         ),
-        doubts=(),
+        unknown_writes=(),
         files=tuple((each.path, rename(each.blob), each.size) for each in state.files.values()),
         history=(),
     )
     unheard = [call for call in state.background.values() if call.check.effect != "read"]
-    known = {key: (each.status, each.warned_after) for key, each in state.doubts.items()}
+    known = {key: (each.status, each.warned_after) for key, each in state.unknown_writes.items()}
     # What may have happened in the world since then is as uncertain for the fork as for its source.
     for record in records[count:]:
         apply(state, record)
     for call in unheard:
-        if call.id not in state.doubts:
-            put_in_doubt(state, call, records[count - 1].at)
-    doubts, notices = [], list(then.notices)
-    for key, doubt in state.doubts.items():
+        if call.id not in state.unknown_writes:
+            mark_unknown(state, call, records[count - 1].at)
+    unknown_writes, notices = [], list(then.notices)
+    for key, write in state.unknown_writes.items():
         status, warned_after = known.get(key, (None, None))
-        doubts.append(replace(doubt, warned_after=None if warned_after is None else 0))
-        if status != doubt.status:
-            notices.append(f"From another branch of this conversation: {doubt.describe()}")
-    return replace(then, doubts=tuple(doubts), notices=tuple(notices))
+        unknown_writes.append(replace(write, warned_after=None if warned_after is None else 0))
+        if status != write.status:
+            notices.append(f"From another branch of this conversation: {write.describe()}")
+    return replace(then, unknown_writes=tuple(unknown_writes), notices=tuple(notices))
 
 
 def renamed(images: Sequence[ImageRef], rename: Rename) -> tuple[ImageRef, ...]:
@@ -78,13 +78,13 @@ def renamed(images: Sequence[ImageRef], rename: Rename) -> tuple[ImageRef, ...]:
 
 
 def begin(state: State, address: Address, command: Fork) -> list[m.Milestone]:
-    if state.forked_from == command.heritage.point:
+    if state.forked_from == command.fork_snapshot.point:
         return []
     if state.session:
         raise taken(address)
     if state.origin != command.origin:
         raise Unavailable(f"The {address} was deleted while it was being forked. Try again.")
-    return [m.Forked(command.heritage)]
+    return [m.Forked(command.fork_snapshot)]
 
 
 def is_repeat(state: State, source: Address, turn_id: str | None) -> bool:

@@ -4,13 +4,13 @@ import json
 from dataclasses import replace
 
 from rayagent.core import milestones as m
+from rayagent.core.api_schemas import Pending
 from rayagent.core.messages import Outcome
 from rayagent.core.output import Output
 from rayagent.core.results import Interruption, ToolResult
 from rayagent.core.rules import background
+from rayagent.core.rules.context import RuleContext
 from rayagent.core.rules.endings import fail
-from rayagent.core.scene import Scene
-from rayagent.core.shapes import Pending
 from rayagent.core.state import CallState
 
 _MAX_LOST_WORKERS = 3
@@ -37,17 +37,17 @@ def judge(call: CallState, ending: ToolResult | Interruption) -> tuple[Outcome, 
     if isinstance(ending, ToolResult):
         if ending.status == "ok":
             return "ok", ending
-        in_doubt, result = ending.status == "uncertain", ending
+        uncertain, result = ending.status == "uncertain", ending
     else:
-        in_doubt, result = ending.began, ToolResult(ending.message, "error")
-    if changes_things and (in_doubt or call.tainted):
+        uncertain, result = ending.began, ToolResult(ending.message, "error")
+    if changes_things and (uncertain or call.tainted):
         return "unknown", result
     stopped = isinstance(ending, Interruption) and ending.cause == "stopped"
     return "cancelled" if stopped else "error", result
 
 
 def end_call(
-    scene: Scene, call: CallState, outcome: Outcome, output: Output, duplicate_of: str = ""
+    ctx: RuleContext, call: CallState, outcome: Outcome, output: Output, duplicate_of: str = ""
 ) -> list[m.Milestone]:
     text = output.text
     # However a later attempt fails, or is refused, it says nothing of the one that was lost.
@@ -55,14 +55,14 @@ def end_call(
         outcome = "unknown"
     if outcome == "unknown":
         text = _UNKNOWN + text
-    if call.terms:
-        return background.conclude(scene.state, call, outcome, replace(output, text=text))
-    if call.check.place == "script" and outcome != "ok":
-        text += _what_it_changed(scene, call)
+    if call.in_background:
+        return background.conclude(ctx.state, call, outcome, replace(output, text=text))
+    if call.check.runs_on == "script" and outcome != "ok":
+        text += _what_it_changed(ctx, call)
     if call.check.repairs and not (call.check.final or call.script):
         text = f"{text}\n[{call.check.repairs}]"
     ended = result_of(call, outcome, replace(output, text=text), duplicate_of)
-    return [*output.files, ended, *(_escalate(scene, call) if outcome == "unknown" else [])]
+    return [*output.files, ended, *(_escalate(ctx, call) if outcome == "unknown" else [])]
 
 
 def result_of(
@@ -77,18 +77,18 @@ def result_of(
     return replace(ended, script=call.script, blob=blob, structured=output.structured)
 
 
-def _what_it_changed(scene: Scene, script: CallState) -> str:
+def _what_it_changed(ctx: RuleContext, script: CallState) -> str:
     done = [
         f"{call.tool}({json.dumps(call.arguments, ensure_ascii=False)[:200]})"
-        for call in scene.turn.step.calls
+        for call in ctx.turn.step.calls
         if call.script == script.id and call.check.effect != "read"
         if call.ended and call.ended.outcome in ("ok", "background")
     ]
     return f"\nThese calls of it did run, so do not repeat them: {', '.join(done)}" if done else ""
 
 
-def _escalate(scene: Scene, call: CallState) -> list[m.Milestone]:
-    turn, on_unknown = scene.turn, scene.policy.on_unknown
+def _escalate(ctx: RuleContext, call: CallState) -> list[m.Milestone]:
+    turn, on_unknown = ctx.turn, ctx.policy.on_unknown
     if turn.stopping or on_unknown == "tell":
         return []
     if on_unknown == "ask":

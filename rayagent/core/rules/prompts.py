@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import zip_longest
 
-from rayagent.core import repairs, schemas
+from rayagent.core import json_schemas, repairs
 from rayagent.core.messages import AssistantMessage, ModelMessage, UserMessage
 from rayagent.core.replies import Capacity, Prompt, ToolSchema
-from rayagent.core.scene import ModelSpec, Scene
+from rayagent.core.rules.context import ModelSpec, RuleContext
 
 _DEFAULT_OUTPUT_TOKENS = 16_384
 _MAX_LISTED_OUTPUT_TOKENS = 65_536
@@ -22,21 +22,21 @@ _SMALLER_PARTS = UserMessage(
 )
 
 
-def next_prompt(scene: Scene) -> Prompt:
-    turn = scene.turn
-    messages = list(_with_bridges(repairs.repaired(scene.state.messages, turn.step.repair)))
-    if turn.step.cramped:
+def next_prompt(ctx: RuleContext) -> Prompt:
+    turn = ctx.turn
+    messages = list(_with_bridges(repairs.repaired(ctx.state.messages, turn.step.repair)))
+    if turn.step.hit_output_limit:
         messages.append(_SMALLER_PARTS)
     return Prompt(
-        instructions=scene.policy.instructions,
+        instructions=ctx.policy.instructions,
         messages=messages,
-        provider_session=scene.state.provider_session,
-        max_output_tokens=output_limit(scene, scene.policy.model, scene.context_tokens)[0],
-        tools=offered_tools(scene),
+        provider_session=ctx.state.provider_session,
+        max_output_tokens=output_limit(ctx, ctx.policy.model, ctx.context_tokens)[0],
+        tools=offered_tools(ctx),
         allow_calls=not turn.wrap_up,
         lower_effort=turn.step.lower_effort,
-        first_token_timeout=scene.limits.first_token_timeout,
-        stall_timeout=scene.limits.stall_timeout,
+        first_token_timeout=ctx.limits.first_token_timeout,
+        stall_timeout=ctx.limits.stall_timeout,
     )
 
 
@@ -48,37 +48,37 @@ def without_images(prompt: Prompt, lost: set[str]) -> Prompt:
     )
 
 
-def offered_tools(scene: Scene) -> tuple[ToolSchema, ...]:
+def offered_tools(ctx: RuleContext) -> tuple[ToolSchema, ...]:
     """The pager is there from the start, since any tool can return a long output, and a list that
     changes empties prompt caches and voids signed reasoning.
 
     An agent with no tools gets it only for a file, because its server may take no tools at all.
     """
-    policy = scene.policy
-    if not (policy.has_tools or scene.state.files):
+    policy = ctx.policy
+    if not (policy.has_tools or ctx.state.files):
         return ()
-    if not (scene.state.reduced_schemas or scene.turn.step.repairs):
+    if not (ctx.state.reduced_schemas or ctx.turn.step.repairs):
         return tuple(spec.schema for spec in policy.tools.values())
-    tools = (schemas.reduced(s.schema, schema_level(scene, n)) for n, s in policy.tools.items())
+    tools = (json_schemas.reduced(s.schema, schema_level(ctx, n)) for n, s in policy.tools.items())
     return tuple(filter(None, tools))
 
 
-def schema_level(scene: Scene, tool: str) -> int:
-    key = scene.policy.schema_key(tool)
-    return scene.turn.step.repair.tools.get(key) or scene.state.reduced_schemas.get(key, 0)
+def schema_level(ctx: RuleContext, tool: str) -> int:
+    key = ctx.policy.schema_key(tool)
+    return ctx.turn.step.repair.tools.get(key) or ctx.state.reduced_schemas.get(key, 0)
 
 
-def output_limit(scene: Scene, model: ModelSpec, prompt_tokens: int) -> tuple[int, str]:
+def output_limit(ctx: RuleContext, model: ModelSpec, prompt_tokens: int) -> tuple[int, str]:
     """The most that a reply may hold, and where that figure comes from."""
     if stated := model.stated.max_output_tokens:
         return stated, "Model(max_output_tokens=)"
-    listed = scene.state.capacities.get(model.identity, Capacity()).max_output_tokens
+    listed = ctx.state.capacities.get(model.identity, Capacity()).max_output_tokens
     limit, source = (
         (min(listed, _MAX_LISTED_OUTPUT_TOKENS), "the model's catalog")
         if listed
         else (_DEFAULT_OUTPUT_TOKENS, "rayagent's default")
     )
-    if window := scene.window(model):
+    if window := ctx.window(model):
         # The prompt's size is partly an estimate, and some servers refuse a sum over the window.
         left = window - prompt_tokens
         room = max(left - prompt_tokens // 4 - 64, left // 2)

@@ -1,17 +1,17 @@
-"""What each command adds to the journal. One that was obeyed before adds nothing."""
+"""What each command adds to the journal. One that was handled before adds nothing."""
 
 import json
 from dataclasses import replace
 
 from rayagent.core import commands
 from rayagent.core import milestones as m
+from rayagent.core.api_schemas import PendingKind
 from rayagent.core.digests import digest
 from rayagent.core.messages import Outcome
 from rayagent.core.output import Output
 from rayagent.core.rules import background
 from rayagent.core.rules.endings import cancel_queued
 from rayagent.core.rules.outcomes import result_of
-from rayagent.core.shapes import PendingKind
 from rayagent.core.state import CallState, State, Turn
 from rayagent.errors import Conflict, InvalidInput, NotFound, Unavailable
 
@@ -24,7 +24,7 @@ def receipt(state: State, command: commands.Command) -> str:
 
 
 def new_request(state: State, request_id: str, *content: object) -> str | None:
-    """How the journal will know this request again. None if it has been obeyed already."""
+    """How the journal will know this request again. None if it has been handled already."""
     key, fingerprint = digest(request_id), digest(*content)
     if (known := state.requests.get(key)) and known.partition(":")[0] != fingerprint:
         raise Conflict(
@@ -42,8 +42,8 @@ def send(
     content: Output,
     max_queued: int,
 ) -> list[m.Milestone]:
-    said = command.purpose, content.text, repr(content.images)
-    if (request := new_request(state, command.request_id, *said)) is None:
+    identity = command.purpose, content.text, repr(content.images)
+    if (request := new_request(state, command.request_id, *identity)) is None:
         return []
 
     turn = state.turn
@@ -56,7 +56,7 @@ def send(
             code="session_busy",
         )
     interrupts = turn is not None and command.when_busy == "interrupt"
-    # An interruption has a place of its own, so a full queue can still be interrupted.
+    # An interruption gets one extra slot, so a full queue can still be interrupted.
     if turn and len(state.queue) >= max_queued + interrupts:
         raise Unavailable(
             f"The {address} has {len(state.queue)} inputs waiting. Send this one later, or raise "
@@ -129,15 +129,15 @@ def respond(
 def settle(state: State, command: commands.Settle) -> list[m.Milestone]:
     if _is_repeat(state, "settlement", command.call, command.applied):
         return []
-    doubt = state.doubts.get(command.call)
-    if doubt is None:
+    write = state.unknown_writes.get(command.call)
+    if write is None:
         raise NotFound(
             f"Call {command.call!r} has no unknown effect to settle. The session's status lists "
             "them under unknown_effects."
         )
-    if doubt.status != "unknown":
-        raise Conflict(f"Call {command.call!r} is closed already, as {doubt.status}.")
-    turn_id = doubt.effect.turn_id
+    if write.status != "unknown":
+        raise Conflict(f"Call {command.call!r} is closed already, as {write.status}.")
+    turn_id = write.effect.turn_id
     return [
         m.CallAnswered(
             turn_id, command.call, "settlement", command.applied, command.by, command.reason
@@ -146,15 +146,19 @@ def settle(state: State, command: commands.Settle) -> list[m.Milestone]:
 
 
 def delete(state: State, command: commands.Delete) -> list[m.Milestone]:
-    # A child that has not begun gets a tombstone too, which turns a late brief away.
+    # A child that has not begun gets a tombstone too, so that a task which arrives late is refused.
     if not state.session and (state.origin or not command.by_parent):
         return []
-    errand = state.errand
-    if errand and not command.by_parent and (errand.letters.owed or not state.errand_is_over):
-        # Only its report can tell the parent which of its writes are in doubt.
+    delegation = state.delegation
+    if (
+        delegation
+        and not command.by_parent
+        and (delegation.outbox.owed or not state.delegation_is_over)
+    ):
+        # Only its report can tell the parent which of its writes have an unknown outcome.
         raise Conflict(
-            f"This sub-agent still works for the {errand.began.parent}. Cancel its turn first, or "
-            "delete that session."
+            f"This sub-agent still works for the {delegation.began.parent}. Cancel its turn "
+            "first, or delete that session."
         )
     unfinished = state.deletion.children if state.deletion else ()
     return [m.SessionDeleted((*unfinished, *state.children))]

@@ -47,7 +47,7 @@ def request(
 def set_timer(state: State, command: Schedule, timer_id: str, now: float) -> m.TimerSet:
     if len(state.timers) + sum(bool(each.accepted.timer) for each in state.queue) >= MAX_TIMERS:
         raise Conflict(f"A session has at most {MAX_TIMERS} timers, set or queued. Cancel one.")
-    if state.errand:
+    if state.delegation:
         raise Conflict("A sub-agent ends with its task, so only its parent can set a timer.")
     if command.cron:
         due = _next_time(command.cron, _zone(command.timezone), now)

@@ -10,9 +10,9 @@ from rayagent.core import milestones as m
 from rayagent.core.output import Output
 from rayagent.core.replies import Capacity
 from rayagent.core.rules import background, budgets, calls, compaction, ownership, timers
+from rayagent.core.rules.context import ModelSpec, RuleContext
 from rayagent.core.rules.endings import end, fail
 from rayagent.core.rules.outcomes import end_call
-from rayagent.core.scene import ModelSpec, Scene
 from rayagent.core.state import State
 
 
@@ -31,7 +31,7 @@ class Ask:
 class Run:
     call: str
     interruptions: int
-    halt: bool = False
+    cancel: bool = False
     """Stop the call and learn how it ended."""
 
 
@@ -49,157 +49,160 @@ class Deliver:
 Job = LookUp | Ask | Run | Scrub | Deliver
 
 
-def advance(scene: Scene) -> list[m.Milestone]:
+def advance(ctx: RuleContext) -> list[m.Milestone]:
     """The next milestones that need nothing from outside; none when there are no more."""
-    state, policy = scene.state, scene.policy
+    state, policy = ctx.state, ctx.policy
     turn = state.turn
-    if apart := timers.fire(state, scene.now) or _end_background_calls(scene):
+    if apart := timers.fire(state, ctx.now) or _end_background_calls(ctx):
         return apart
     if turn is None:
         return [
             m.TurnStarted(each.id, policy.model.name, policy.version) for each in state.queue[:1]
         ]
     if turn.stopping:
-        return _wind_down(scene)
+        return _wind_down(ctx)
     if turn.answered:
         return [end(turn)]
-    if exhausted := budgets.exhausted(scene):
+    if exhausted := budgets.exhausted(ctx):
         return [exhausted]
     if turn.flaw:
-        return [budgets.correct_answer(scene)]
+        return [budgets.correct_answer(ctx)]
     if turn.step.calls or turn.pending:
-        return calls.advance(scene)
-    if turn.attempt or _unlisted(scene):
+        return calls.advance(ctx)
+    if turn.attempt or _unlisted(ctx):
         return []
-    if described := _describe_models(scene):
+    if described := _describe_models(ctx):
         return described
     if turn.input.accepted.purpose == "compact":
-        return _compact_on_request(scene)
+        return _compact_on_request(ctx)
     if turn.step.retry is None:
-        return _at_step_boundary(scene) or _attempt(scene)
-    return _attempt(scene) if scene.now >= turn.step.retry.not_before else []
+        return _at_step_boundary(ctx) or _attempt(ctx)
+    return _attempt(ctx) if ctx.now >= turn.step.retry.not_before else []
 
 
-def jobs(scene: Scene) -> list[Job]:
+def jobs(ctx: RuleContext) -> list[Job]:
     """What should be running. The driver starts what is missing and cancels the rest."""
-    state = scene.state
+    state = ctx.state
     return [
-        *(Run(call.id, call.interruptions, call.halted) for call in state.running_in_background),
-        *(Deliver(call, number) for call, number in state.letters_owed.items()),
-        *_turn_jobs(scene),
+        *(
+            Run(call.id, call.interruptions, call.cancel_requested)
+            for call in state.running_in_background
+        ),
+        *(Deliver(call, number) for call, number in state.undelivered_messages.items()),
+        *_turn_jobs(ctx),
     ]
 
 
-def chores(state: State) -> list[Job]:
+def cleanup_jobs(state: State) -> list[Job]:
     """The jobs that need no agent, so that any owner can do them."""
     return [Scrub(state.origin)] if state.deletion else []
 
 
-def _turn_jobs(scene: Scene) -> list[Job]:
-    turn = scene.state.turn
+def _turn_jobs(ctx: RuleContext) -> list[Job]:
+    turn = ctx.state.turn
     if turn is None or turn.parked:
         return []
     if turn.stopping:
         open_calls = [c for c in turn.open_calls if c.ticket or (c.child and c.child.ending)]
-        return [Run(call.id, call.interruptions, halt=True) for call in open_calls]
+        return [Run(call.id, call.interruptions, cancel=True) for call in open_calls]
     if turn.attempt:
         return [Ask(turn.id, turn.attempt.number)]
     if turn.step.calls or turn.pending:
         scripts = [turn.call(call.script) for call in turn.open_calls if call.script]
-        return [Run(call.id, call.interruptions) for call in scripts + calls.runnable(scene)]
-    return [LookUp(model.identity) for model in _unlisted(scene)]
+        return [Run(call.id, call.interruptions) for call in scripts + calls.runnable(ctx)]
+    return [LookUp(model.identity) for model in _unlisted(ctx)]
 
 
-def alarm(scene: Scene) -> float | None:
+def alarm(ctx: RuleContext) -> float | None:
     """When time alone will next give `advance` something to say."""
-    turn, times = scene.state.turn, ownership.deadlines(scene.state)
+    turn, times = ctx.state.turn, ownership.deadlines(ctx.state)
     if turn is None or turn.stopping:
         return min(times, default=None)
-    moves = (background.moves_at(scene, call) for call in turn.open_calls)
+    moves = (background.moves_at(ctx, call) for call in turn.open_calls)
     times += [moment for moment in moves if moment is not None]
     if turn.working_since is not None:
-        times.append(scene.now + scene.time_left)
+        times.append(ctx.now + ctx.time_left)
     # Even if it is past: the clock may have moved on since `advance` found it too early.
-    if turn.step.retry and not turn.attempt and not _unlisted(scene):
+    if turn.step.retry and not turn.attempt and not _unlisted(ctx):
         times.append(turn.step.retry.not_before)
     return min(times, default=None)
 
 
-def _wind_down(scene: Scene) -> list[m.Milestone]:
-    turn = scene.turn
+def _wind_down(ctx: RuleContext) -> list[m.Milestone]:
+    turn = ctx.turn
     if turn.attempt:
-        return [m.AttemptFailed(turn.id, "stopped", kept=scene.streamed())]
-    return calls.wind_down(scene) if turn.open_calls else [end(turn)]
+        return [m.AttemptFailed(turn.id, "stopped", kept=ctx.streamed())]
+    return calls.wind_down(ctx) if turn.open_calls else [end(turn)]
 
 
-def _end_background_calls(scene: Scene) -> list[m.Milestone]:
+def _end_background_calls(ctx: RuleContext) -> list[m.Milestone]:
     """Those that are not to go on, and that no keeper has to be asked about."""
-    for call in scene.state.background.values():
-        if call.halted and not call.ticket:
+    for call in ctx.state.background.values():
+        if call.cancel_requested and not call.ticket:
             stopped = "Nobody waits for its job any more." if call.handle else "It was stopped."
-            return end_call(scene, call, "cancelled", Output(stopped))
-        spec = scene.policy.tools.get(call.tool)
+            return end_call(ctx, call, "cancelled", Output(stopped))
+        spec = ctx.policy.tools.get(call.tool)
         changed = spec is None or spec.signature != call.check.signature
         if changed and not call.ticket and call.handle is None:
-            return end_call(scene, call, "error", Output("Its tool was changed or removed."))
+            return end_call(ctx, call, "error", Output("Its tool was changed or removed."))
     return []
 
 
-def _at_step_boundary(scene: Scene) -> list[m.Milestone]:
-    state, turn = scene.state, scene.turn
+def _at_step_boundary(ctx: RuleContext) -> list[m.Milestone]:
+    state, turn = ctx.state, ctx.turn
     if state.notices:
         return [m.Noted(turn.id, state.notices[0])]
     if turn.wrap_up and turn.wrap_up_steps < budgets.WRAP_UP_STEPS:
         return []
-    if turn.wrap_up and scene.policy.typed:
+    if turn.wrap_up and ctx.policy.typed:
         message = f"The turn reached {turn.wrap_up} with no answer of its output type. Raise that."
         return [fail(turn, "invalid_output", message)]
     if turn.wrap_up:
         return [end(turn)]
-    return budgets.warn_or_wrap_up(scene) or [
+    return budgets.warn_or_wrap_up(ctx) or [
         m.Steered(turn.id, each.id) for each in state.queue if each.accepted.steers == turn.id
     ]
 
 
-def _attempt(scene: Scene) -> list[m.Milestone]:
-    turn = scene.turn
-    cut = compaction.cut_now(scene)
+def _attempt(ctx: RuleContext) -> list[m.Milestone]:
+    turn = ctx.turn
+    cut = compaction.cut_now(ctx)
     if turn.step.overflowed and not cut:
-        return [compaction.give_up(scene)]
-    return [_start_attempt(scene, cut)]
+        return [compaction.give_up(ctx)]
+    return [_start_attempt(ctx, cut)]
 
 
-def _start_attempt(scene: Scene, cut: int) -> m.AttemptStarted:
-    model = scene.policy.summary_model if cut else scene.policy.model
-    return m.AttemptStarted(scene.turn.id, cut, model.provider)
+def _start_attempt(ctx: RuleContext, cut: int) -> m.AttemptStarted:
+    model = ctx.policy.summary_model if cut else ctx.policy.model
+    return m.AttemptStarted(ctx.turn.id, cut, model.provider)
 
 
-def _compact_on_request(scene: Scene) -> list[m.Milestone]:
-    turn = scene.turn
+def _compact_on_request(ctx: RuleContext) -> list[m.Milestone]:
+    turn = ctx.turn
     if turn.summary_error:
         return [fail(turn, "compaction_failed", f"The summary failed: {turn.summary_error}")]
-    cut = 0 if turn.step.summarized else compaction.cut_now(scene)
-    return [_start_attempt(scene, cut) if cut else end(turn)]
+    cut = 0 if turn.step.summarized else compaction.cut_now(ctx)
+    return [_start_attempt(ctx, cut) if cut else end(turn)]
 
 
-def _underspecified(scene: Scene) -> dict[ModelSpec, None]:
+def _underspecified(ctx: RuleContext) -> dict[ModelSpec, None]:
     """Those with a limit that the user has left to the catalog."""
     return dict.fromkeys(
         model
-        for model in (scene.policy.model, scene.policy.summary_model)
+        for model in (ctx.policy.model, ctx.policy.summary_model)
         if not (model.stated.context_window and model.stated.max_output_tokens)
     )
 
 
-def _unlisted(scene: Scene) -> list[ModelSpec]:
-    return [model for model in _underspecified(scene) if model.identity not in scene.catalog]
+def _unlisted(ctx: RuleContext) -> list[ModelSpec]:
+    return [model for model in _underspecified(ctx) if model.identity not in ctx.catalog]
 
 
-def _describe_models(scene: Scene) -> list[m.Milestone]:
+def _describe_models(ctx: RuleContext) -> list[m.Milestone]:
     # A catalog that did not answer this time leaves what it said before.
     return [
         m.ModelDescribed(model.identity, listed)
-        for model in _underspecified(scene)
-        if (listed := scene.catalog[model.identity])
-        not in (Capacity(), scene.state.capacities.get(model.identity))
+        for model in _underspecified(ctx)
+        if (listed := ctx.catalog[model.identity])
+        not in (Capacity(), ctx.state.capacities.get(model.identity))
     ]

@@ -1,7 +1,9 @@
 """Other people's protocols, as projections of a turn's events. They keep no state of their own.
 
-A request becomes messages and answers (`intake`), which start a `Leg` of a turn. `narration`
-retells that leg as a few plain beats, and each protocol only chooses the words for them.
+1. `intake` stores what is new in a request: messages, and answers to waiting calls.
+2. That gives a `Segment`, the stretch of a turn that one response covers.
+3. `translator` turns the segment's events into `stream_parts`, which are the same for all.
+4. Each protocol's `Dialect` encodes those parts as its own chunks.
 """
 
 from fastapi import APIRouter

@@ -1,4 +1,4 @@
-"""AG-UI 1.0. A thread is a session, and a run is a leg."""
+"""AG-UI 1.0. A thread is a session, and a run is a segment of a turn."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,18 +9,18 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from rayagent.core import inputs
+from rayagent.core.api_schemas import Call, Pending
 from rayagent.core.context import MAX_VALUE_CHARACTERS
 from rayagent.core.messages import Usage
-from rayagent.core.shapes import Call, Pending
 from rayagent.errors import InvalidInput
-from rayagent.serve.context import Name, TheFront
-from rayagent.serve.protocols import beats as b
+from rayagent.serve.context import AppStateDep, Name
 from rayagent.serve.protocols import intake
-from rayagent.serve.protocols.content import INSTRUCTING, Said, parts_of
+from rayagent.serve.protocols import stream_parts as p
+from rayagent.serve.protocols.content import INSTRUCTING, IncomingMessage, parts_of
 from rayagent.serve.protocols.ignored import reporting, unknown_tools
 from rayagent.serve.protocols.intake import Answer
-from rayagent.serve.protocols.narration import narrate
 from rayagent.serve.protocols.streaming import Chunk, Dialect, as_json
+from rayagent.serve.protocols.translator import translate
 
 router = APIRouter()
 
@@ -33,17 +33,17 @@ _DECISION_SCHEMA = {
 }
 
 
-class _Shape(BaseModel):
+class _Schema(BaseModel):
     """The protocol's objects are open: a field from a later version is no error."""
 
     model_config = ConfigDict(alias_generator=to_camel, extra="allow")
 
 
-class _Named(_Shape):
+class _Named(_Schema):
     name: str
 
 
-class _Identified(_Shape):
+class _Identified(_Schema):
     id: str
 
 
@@ -55,18 +55,18 @@ class _Message(_Identified):
     error: str | None = None
 
 
-class _Context(_Shape):
+class _Context(_Schema):
     description: Annotated[str, Field(max_length=MAX_VALUE_CHARACTERS)]
     value: Annotated[str, Field(max_length=MAX_VALUE_CHARACTERS)]
 
 
-class _Resume(_Shape):
+class _Resume(_Schema):
     interrupt_id: str
     status: Literal["resolved", "cancelled"]
     payload: Any = None
 
 
-class RunInput(_Shape):
+class RunInput(_Schema):
     thread_id: str
     run_id: str
     parent_run_id: str | None = None
@@ -79,8 +79,10 @@ class RunInput(_Shape):
 
 
 @router.post("/v1/agents/{agent}/ag-ui")
-async def run(request: Request, front: TheFront, agent: Name, body: RunInput) -> Response:
-    visit = await front.visit(request, agent, inputs.identifier(body.thread_id, "threadId"))
+async def run(request: Request, app_state: AppStateDep, agent: Name, body: RunInput) -> Response:
+    authorized = await app_state.authorize(
+        request, agent, inputs.identifier(body.thread_id, "threadId")
+    )
     if body.state:
         raise _unsupported("state", "An agent shares no state. Send context or forwardedProps.")
     if body.parent_run_id and not body.resume:
@@ -96,14 +98,17 @@ async def run(request: Request, front: TheFront, agent: Name, body: RunInput) ->
     while rewinds and history and history[-1].role != "user":
         history = history[:-1]
     messages = intake.new_messages(
-        ((each.id, Said(each.role, parts_of(each.content))) for each in _unanswered(history)),
+        (
+            (each.id, IncomingMessage(each.role, parts_of(each.content)))
+            for each in _unanswered(history)
+        ),
         metadata=body.forwarded_props or {},
         context=context,
     )
-    leg = await intake.begin(visit, messages, answers, _last_turn(history))
-    beats = narrate(replace(leg, until_wait=None), front.closing)
-    unused = unknown_tools(visit, (tool.name for tool in body.tools or []))
-    return reporting(_Run(body, history, rewinds).stream(beats), visit, unused)
+    segment = await intake.begin(authorized, messages, answers, _last_turn(history))
+    parts = translate(replace(segment, until_wait=None), app_state.closing)
+    unused = unknown_tools(authorized, (tool.name for tool in body.tools or []))
+    return reporting(_Run(body, history, rewinds).stream(parts), authorized, unused)
 
 
 def _after_last(roles: tuple[str, ...], messages: list[_Message]) -> list[_Message]:
@@ -166,46 +171,46 @@ class _Run(Dialect):
         if self._rewinds:
             yield self._snapshot()
 
-    def chunks(self, beat: b.Beat) -> Iterator[Chunk]:
+    def chunks(self, part: p.StreamPart) -> Iterator[Chunk]:
         text, thought = {"messageId": self._step}, {"messageId": f"{self._step}.reasoning"}
-        match beat:
-            case b.Step():
-                self._step, self._has_text = beat.id, False
-            case b.Opened("text"):
+        match part:
+            case p.StepStarted():
+                self._step, self._has_text = part.id, False
+            case p.Opened("text"):
                 self._has_text, self._message["content"] = True, ""
                 yield {"type": "TEXT_MESSAGE_START", **text, "role": "assistant"}
-            case b.Wrote("text"):
-                self._message["content"] += beat.text
-                yield {"type": "TEXT_MESSAGE_CONTENT", **text, "delta": beat.text}
-            case b.Closed("text"):
+            case p.Wrote("text"):
+                self._message["content"] += part.text
+                yield {"type": "TEXT_MESSAGE_CONTENT", **text, "delta": part.text}
+            case p.Closed("text"):
                 yield {"type": "TEXT_MESSAGE_END", **text}
-            case b.Opened():
+            case p.Opened():
                 yield {"type": "REASONING_START", **thought}
                 yield {"type": "REASONING_MESSAGE_START", **thought, "role": "reasoning"}
-            case b.Wrote():
-                yield {"type": "REASONING_MESSAGE_CONTENT", **thought, "delta": beat.text}
-            case b.Closed():
+            case p.Wrote():
+                yield {"type": "REASONING_MESSAGE_CONTENT", **thought, "delta": part.text}
+            case p.Closed():
                 yield {"type": "REASONING_MESSAGE_END", **thought}
                 yield {"type": "REASONING_END", **thought}
-            case b.Retracted() if self._has_text:
+            case p.Retracted() if self._has_text:
                 del self._messages[self._step]
                 yield {"type": "TEXT_MESSAGE_END", **text}
                 yield self._snapshot()
-            case b.Called():
-                yield from self._announce(beat.call)
-            case b.Returned():
-                yield from self._announce(beat.call)
-                yield from self._result(beat)
-            case b.Paused():
-                for pending in beat.pending:
+            case p.Called():
+                yield from self._announce(part.call)
+            case p.Returned():
+                yield from self._announce(part.call)
+                yield from self._result(part)
+            case p.Paused():
+                for pending in part.pending:
                     yield from self._announce(pending)
-                yield self._finished(_outcome(beat.pending), beat.usage)
-            case b.Finished(turn) if turn.error:
+                yield self._finished(_outcome(part.pending), part.usage)
+            case p.Finished(turn) if turn.error:
                 yield {"type": "RUN_ERROR", "code": turn.error.code, "message": turn.error.message}
-            case b.Finished(turn):
+            case p.Finished(turn):
                 outcome = "cancelled" if turn.status == "cancelled" else "success"
-                yield self._finished({"type": outcome}, beat.usage)
-            case b.Stuck(error) | b.Broken(error):
+                yield self._finished({"type": outcome}, part.usage)
+            case p.Stuck(error) | p.Broken(error):
                 yield {"type": "RUN_ERROR", "code": error.code, "message": error.message}
 
     @property
@@ -234,7 +239,7 @@ class _Run(Dialect):
         yield {"type": "TOOL_CALL_ARGS", **named, "delta": function["arguments"]}
         yield {"type": "TOOL_CALL_END", **named}
 
-    def _result(self, returned: b.Returned) -> Iterator[Chunk]:
+    def _result(self, returned: p.Returned) -> Iterator[Chunk]:
         call_id = returned.call.call_id
         if returned.by_client and any(
             each.get("toolCallId") == call_id for each in self._messages.values()

@@ -11,18 +11,18 @@ from fastapi import APIRouter, Header, Request, Response
 from pydantic import BaseModel, Field
 
 from rayagent.core import inputs
-from rayagent.core.shapes import Call
+from rayagent.core.api_schemas import Call
 from rayagent.errors import InvalidInput
 from rayagent.serve.bodies import Body
-from rayagent.serve.context import Authorized, Name, TheFront, Visit
-from rayagent.serve.protocols import beats as b
+from rayagent.serve.context import AppStateDep, Authorized, AuthorizedRequest, Name
 from rayagent.serve.protocols import intake
-from rayagent.serve.protocols.content import Said, parts_of
+from rayagent.serve.protocols import stream_parts as p
+from rayagent.serve.protocols.content import IncomingMessage, parts_of
 from rayagent.serve.protocols.ignored import reporting, unknown_tools
 from rayagent.serve.protocols.intake import Answer, Message
-from rayagent.serve.protocols.legs import Leg
-from rayagent.serve.protocols.narration import narrate
+from rayagent.serve.protocols.segments import Segment
 from rayagent.serve.protocols.streaming import RETRACTION, Chunk, Dialect
+from rayagent.serve.protocols.translator import translate
 
 router = APIRouter(prefix="/v1/agents/{agent}/ai-sdk")
 
@@ -65,9 +65,9 @@ class ChatRequest(Body):
 
 @router.post("")
 async def chat(
-    request: Request, front: TheFront, agent: Name, body: ChatRequest, version: Version = 7
+    request: Request, app_state: AppStateDep, agent: Name, body: ChatRequest, version: Version = 7
 ) -> Response:
-    visit = await front.visit(request, agent, inputs.identifier(body.id, "chat id"))
+    authorized = await app_state.authorize(request, agent, inputs.identifier(body.id, "chat id"))
     history = body.messages
     replaced = [each.role for each in history if each.id == body.message_id]
     if body.trigger == "submit-message" and "user" in replaced:
@@ -76,51 +76,61 @@ async def chat(
     replies = [index for index, each in enumerate(history) if each.role == "assistant"]
     reply = history[replies[-1]] if replies else None
     unanswered = history[max(replies, default=-1) + 1 :]
-    said = [(each.id, Said(each.role, parts_of(each.parts))) for each in unanswered]
-    if body.system and said:
-        said.insert(0, ("", Said("system", [body.system])))
-    messages = intake.new_messages(said, metadata=body.metadata or {}, context=body.context)
+    incoming = [(each.id, IncomingMessage(each.role, parts_of(each.parts))) for each in unanswered]
+    if body.system and incoming:
+        incoming.insert(0, ("", IncomingMessage("system", [body.system])))
+    messages = intake.new_messages(incoming, metadata=body.metadata or {}, context=body.context)
     if body.trigger == "regenerate-message":
-        leg = await _regenerate(visit, messages)
+        segment = await _regenerate(authorized, messages)
     elif reply is None:
-        leg = await intake.begin(visit, messages)
+        segment = await intake.begin(authorized, messages)
     else:
-        leg = await intake.begin(visit, messages, list(_answers(reply)), reply.id.partition(".")[0])
+        segment = await intake.begin(
+            authorized, messages, list(_answers(reply)), reply.id.partition(".")[0]
+        )
     if reply and not messages:
         dialect = _Reply(reply.id, version, reply.parts)
     else:
         # If a message came with the answers, the turn goes on below it and needs a second id.
-        message_id = f"{leg.turn_id}.{leg.after_wait}" if leg.after_wait else leg.turn_id
+        message_id = (
+            f"{segment.turn_id}.{segment.after_wait}" if segment.after_wait else segment.turn_id
+        )
         dialect = _Reply(message_id, version)
-    return reporting(_stream(leg, front, dialect), visit, unknown_tools(visit, body.tools or {}))
+    return reporting(
+        _stream(segment, app_state, dialect),
+        authorized,
+        unknown_tools(authorized, body.tools or {}),
+    )
 
 
 @router.get("/{session}/stream")
-async def reconnect(visit: Authorized, front: TheFront, version: Version = 7) -> Response:
+async def reconnect(
+    authorized: Authorized, app_state: AppStateDep, version: Version = 7
+) -> Response:
     """The whole of the turn that runs or waits, for a page that was reloaded."""
-    turn = (await visit.session.status()).turn
+    turn = (await authorized.session.status()).turn
     if turn is None:
         return Response(status_code=204)
-    return _stream(Leg(visit, turn.id), front, _Reply(turn.id, version))
+    return _stream(Segment(authorized, turn.id), app_state, _Reply(turn.id, version))
 
 
-def _stream(leg: Leg, front: TheFront, dialect: Dialect) -> Response:
-    return dialect.stream(narrate(replace(leg, until_wait=None), front.closing))
+def _stream(segment: Segment, app_state: AppStateDep, dialect: Dialect) -> Response:
+    return dialect.stream(translate(replace(segment, until_wait=None), app_state.closing))
 
 
-async def _regenerate(visit: Visit, messages: list[Message]) -> Leg:
+async def _regenerate(authorized: AuthorizedRequest, messages: list[Message]) -> Segment:
     """The same button retries a request that failed, whose message may never have arrived."""
-    before = await visit.session.status()
-    leg = await intake.begin(visit, messages)
-    turn = await leg.turn.state()
+    before = await authorized.session.status()
+    segment = await intake.begin(authorized, messages)
+    turn = await segment.turn.state()
     if before.updated_at is None or turn.created_at > before.updated_at:
-        return leg
-    if await leg.next_input() is not None:
+        return segment
+    if await segment.next_input() is not None:
         raise _history_is_fixed("Only the last answer can be regenerated.")
     if before.turn:
-        return Leg(visit, before.turn.id)
-    again = await visit.session.regenerate(metadata=visit.metadata(messages[-1].metadata))
-    return Leg(visit, again.id)
+        return Segment(authorized, before.turn.id)
+    again = await authorized.session.regenerate(metadata=authorized.metadata(messages[-1].metadata))
+    return Segment(authorized, again.id)
 
 
 def _history_is_fixed(what: str) -> InvalidInput:
@@ -156,43 +166,43 @@ class _Reply(Dialect):
     def opening(self) -> Iterator[Chunk]:
         yield {"type": "start", "messageId": self._message_id}
 
-    def chunks(self, beat: b.Beat) -> Iterator[Chunk]:
-        match beat:
-            case b.Step():
+    def chunks(self, part: p.StreamPart) -> Iterator[Chunk]:
+        match part:
+            case p.StepStarted():
                 yield from self._end_step()
-                self._step, self._has_text = beat.id, False
+                self._step, self._has_text = part.id, False
                 yield {"type": "start-step"}
-            case b.Opened():
-                self._has_text = beat.channel == "text"
-                yield {"type": f"{beat.channel}-start", "id": self._step}
-            case b.Wrote():
-                yield {"type": f"{beat.channel}-delta", "id": self._step, "delta": beat.text}
-            case b.Closed():
-                yield {"type": f"{beat.channel}-end", "id": self._step}
-            case b.Retracted() if self._has_text and self._version == 6:
+            case p.Opened():
+                self._has_text = part.channel == "text"
+                yield {"type": f"{part.channel}-start", "id": self._step}
+            case p.Wrote():
+                yield {"type": f"{part.channel}-delta", "id": self._step, "delta": part.text}
+            case p.Closed():
+                yield {"type": f"{part.channel}-end", "id": self._step}
+            case p.Retracted() if self._has_text and self._version == 6:
                 yield {"type": "text-delta", "id": self._step, "delta": RETRACTION}
                 yield {"type": "text-end", "id": self._step}
-            case b.Retracted() if self._has_text:
+            case p.Retracted() if self._has_text:
                 yield _RESET_STEP
-            case b.Called():
-                yield from self._announce(beat.call)
-            case b.Returned():
-                yield from self._announce(beat.call)
-                yield self._output(beat)
-            case b.Paused():
-                for pending in beat.pending:
+            case p.Called():
+                yield from self._announce(part.call)
+            case p.Returned():
+                yield from self._announce(part.call)
+                yield self._output(part)
+            case p.Paused():
+                for pending in part.pending:
                     yield from self._ask(pending, pending.kind)
                 yield from self._end({"type": "finish", "finishReason": "tool-calls"})
-            case b.Finished(turn) if turn.error:
+            case p.Finished(turn) if turn.error:
                 yield from self._fail(turn.error.message)
-            case b.Finished(turn) if turn.status == "cancelled":
+            case p.Finished(turn) if turn.status == "cancelled":
                 # The first releases of `ai` 6 refuse an abort that has a reason.
                 why = {"reason": turn.stop_reason or "cancelled"} if self._version > 6 else {}
                 yield from self._end({"type": "abort", **why})
-            case b.Finished(turn):
+            case p.Finished(turn):
                 reason = "length" if turn.stop_reason == "truncated" else "stop"
                 yield from self._end({"type": "finish", "finishReason": reason})
-            case b.Stuck(error) | b.Broken(error):
+            case p.Stuck(error) | p.Broken(error):
                 yield from self._fail(error.message)
 
     def _announce(self, call: Call) -> Iterator[Chunk]:
@@ -210,7 +220,7 @@ class _Reply(Dialect):
             # This chunk makes the client run the tool, so it must not get it twice.
             yield _input(call, on_server=False)
 
-    def _output(self, returned: b.Returned) -> Chunk:
+    def _output(self, returned: p.Returned) -> Chunk:
         named = {"toolCallId": returned.call.call_id}
         if returned.outcome == "denied" and not returned.by_client:
             return {"type": "tool-output-denied", **named}

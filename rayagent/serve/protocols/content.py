@@ -19,7 +19,7 @@ _FOR_DISPLAY = re.compile(r"step-start|reasoning|(redacted_)?thinking|(data|sour
 
 
 @dataclass(frozen=True, slots=True)
-class Said:
+class IncomingMessage:
     role: str
     parts: list[Part]
     name: str | None = None
@@ -37,11 +37,11 @@ def parts_of(content: object) -> list[Part]:
     return [_part(each) for each in parts if not _is_for_display(each)]
 
 
-def said_call(tool: object, arguments: object) -> Said:
-    return Said("assistant", [f"[calls {tool}({arguments})]"])
+def incoming_call(tool: object, arguments: object) -> IncomingMessage:
+    return IncomingMessage("assistant", [f"[calls {tool}({arguments})]"])
 
 
-def one_input(messages: Sequence[Said]) -> list[Part]:
+def one_input(messages: Sequence[IncomingMessage]) -> list[Part]:
     """The last message, which is the user's, below a quotation of those before it.
 
     A session takes nothing but user input from outside. So a caller's system message never has
@@ -61,7 +61,7 @@ def one_input(messages: Sequence[Said]) -> list[Part]:
     return ["\n\n".join(map("\n".join, sections)), *images, *last.parts]
 
 
-def _line(message: Said) -> str:
+def _line(message: IncomingMessage) -> str:
     named = {"name": message.name} if message.name else {}
     return json.dumps({"role": message.role, **named, "content": message.text}, ensure_ascii=False)
 

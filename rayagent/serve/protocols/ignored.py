@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from fastapi import Response
 
-from rayagent.serve.context import Visit
+from rayagent.serve.context import AuthorizedRequest
 
 logger = logging.getLogger(__name__)
 
@@ -20,20 +20,22 @@ _MAX_LISTED_CHARACTERS = 1024
 _MAX_NAME_CHARACTERS = 80
 
 
-def unknown_tools(visit: Visit, names: Iterable[object]) -> list[str]:
+def unknown_tools(authorized: AuthorizedRequest, names: Iterable[object]) -> list[str]:
     """A request may list the client-side tools that the agent has, but cannot add to them."""
-    agent = visit.service.roster.agents[visit.address.agent]
+    agent = authorized.service.registry.agents[authorized.address.agent]
     known = [tool.name for tool in agent.tools if tool.client]
     return [f"tools.{name}" for name in names if name not in known]
 
 
-def reporting(response: Response, visit: Visit, ignored: Sequence[str]) -> Response:
+def reporting(
+    response: Response, authorized: AuthorizedRequest, ignored: Sequence[str]
+) -> Response:
     if ignored:
         names = ", ".join(quote(name[:_MAX_NAME_CHARACTERS], safe="") for name in ignored)
         if len(names) > _MAX_LISTED_CHARACTERS:
             names = names[:_MAX_LISTED_CHARACTERS].rpartition(", ")[0] + ", ..."
         response.headers["rayagent-ignored"] = names
-        _warn_once(visit.address.agent, names)
+        _warn_once(authorized.address.agent, names)
     return response
 
 

@@ -1,4 +1,4 @@
-"""From what is new in a request, a message or answers to waiting calls, to the leg it starts."""
+"""Stores a request's new messages and answers, and finds the segment that responds to them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -9,9 +9,9 @@ from rayagent.core.commands import WhenBusy
 from rayagent.core.limits import Limits
 from rayagent.errors import InvalidInput, NotFound
 from rayagent.models.model import Model
-from rayagent.serve.context import Visit
-from rayagent.serve.protocols.content import INSTRUCTING, Part, Said, one_input
-from rayagent.serve.protocols.legs import Leg
+from rayagent.serve.context import AuthorizedRequest
+from rayagent.serve.protocols.content import INSTRUCTING, IncomingMessage, Part, one_input
+from rayagent.serve.protocols.segments import Segment
 
 _MAX_NEW_MESSAGES = 32
 
@@ -35,11 +35,11 @@ class Answer:
     reason: str | None = None
 
 
-def new_messages(said: Iterable[tuple[str, Said]], **options: Any) -> list[Message]:
+def new_messages(incoming: Iterable[tuple[str, IncomingMessage]], **options: Any) -> list[Message]:
     """One for each user message, keyed by the client's id for it, so that none is taken twice."""
     messages: list[Message] = []
-    instructions: list[Said] = []
-    for message_id, each in said:
+    instructions: list[IncomingMessage] = []
+    for message_id, each in incoming:
         if each.role in INSTRUCTING:
             instructions.append(each)
         else:
@@ -53,11 +53,11 @@ def new_messages(said: Iterable[tuple[str, Said]], **options: Any) -> list[Messa
 
 
 async def begin(
-    visit: Visit,
+    authorized: AuthorizedRequest,
     messages: Sequence[Message],
     answers: Sequence[Answer] = (),
     asking_turn: str | None = None,
-) -> Leg:
+) -> Segment:
     """Store what is new. All of it is safe to send twice.
 
     Args:
@@ -65,58 +65,62 @@ async def begin(
     """
     if not messages and not answers:
         raise InvalidInput("Nothing here is new. End with a user message, or answer a call.")
-    status = await visit.session.status()
+    status = await authorized.session.status()
     waiting = {each.call_id for each in status.pending}
     if status.turn and any(each.call_id in waiting for each in answers):
-        return await _resume(Leg(visit, status.turn.id), answers, messages)
+        return await _resume(Segment(authorized, status.turn.id), answers, messages)
     if not messages:
         if asking_turn is None:
             raise _unasked(answers[0])
-        return await _resume(Leg(visit, asking_turn), answers, ())
+        return await _resume(Segment(authorized, asking_turn), answers, ())
     # Any answers are history by now. And a user who writes instead of answering has moved on:
     # in the queue, their message would wait for ever.
     for message in messages:
         if message is not messages[0]:
-            status = await visit.session.status()
-        leg = await _send(visit, message, "interrupt" if status.status == "waiting" else "queue")
+            status = await authorized.session.status()
+        segment = await _send(
+            authorized, message, "interrupt" if status.status == "waiting" else "queue"
+        )
     # Unless this is a repeat of a request that did answer: its message joined the answers' turn.
-    if answers and (joined := (await leg.turn.state()).steered_into):
-        return await _leg_after(Leg(visit, joined), answers)
-    return leg
+    if answers and (joined := (await segment.turn.state()).steered_into):
+        return await _segment_after(Segment(authorized, joined), answers)
+    return segment
 
 
-async def _send(visit: Visit, message: Message, when_busy: WhenBusy) -> Leg:
-    turn = await visit.session.send(
+async def _send(authorized: AuthorizedRequest, message: Message, when_busy: WhenBusy) -> Segment:
+    turn = await authorized.session.send(
         message.parts,
         request_id=message.request_id,
         when_busy=when_busy,
-        metadata=visit.metadata(message.metadata),
+        metadata=authorized.metadata(message.metadata),
         context=message.context,
         model=message.model,
         limits=message.limits,
     )
-    return Leg(visit, turn.id, until_wait=1)
+    return Segment(authorized, turn.id, until_wait=1)
 
 
-async def _resume(leg: Leg, answers: Sequence[Answer], messages: Sequence[Message]) -> Leg:
-    await leg.turn.state()  # An unknown turn is named as such.
-    events = [event async for event in leg.events_so_far()]
+async def _resume(
+    segment: Segment, answers: Sequence[Answer], messages: Sequence[Message]
+) -> Segment:
+    await segment.turn.state()  # An unknown turn is named as such.
+    events = [event async for event in segment.events_so_far()]
     asked = {(each.kind, each.call_id) for each in events if each.type == "input.required"}
     for answer in answers:
         if (answer.kind, answer.call_id) not in asked:
             raise _unasked(answer)
     # Ahead of the answers, so that the model's next step is sure to see them.
     for message in messages:
-        await _send(leg.visit, message, "steer")
+        await _send(segment.authorized, message, "steer")
     for answer in answers:
-        # A cancel has closed the call. The rest of the leg tells the client so.
+        # A cancel has closed the call. The rest of the segment tells the client so.
         with suppress(NotFound):
-            await _give(leg.visit, answer)
-    return await _leg_after(leg, answers)
+            await _give(segment.authorized, answer)
+    return await _segment_after(segment, answers)
 
 
-async def _give(visit: Visit, answer: Answer) -> None:
-    session, by = visit.session, visit.signer(None)
+async def _give(authorized: AuthorizedRequest, answer: Answer) -> None:
+    session, by = authorized.session, authorized.signer(None)
     if answer.kind == "result":
         await session.respond(answer.call_id, answer.value, by=by)
     else:
@@ -124,17 +128,17 @@ async def _give(visit: Visit, answer: Answer) -> None:
         await decide(answer.call_id, by=by, reason=answer.reason)
 
 
-async def _leg_after(leg: Leg, answers: Sequence[Answer]) -> Leg:
+async def _segment_after(segment: Segment, answers: Sequence[Answer]) -> Segment:
     """The turn may wait again between two answers of one request, and that must not end it."""
     waits = 0
     waits_before: dict[tuple[str, str | None], int] = {}
-    async for event in leg.events_so_far():
+    async for event in segment.events_so_far():
         if event.type == "turn.waiting":
             waits += 1
         elif event.type == "input.received":
             waits_before[event.kind, event.call_id] = waits
     counts = [waits_before.get((each.kind, each.call_id), waits) for each in answers]
-    return replace(leg, after_wait=min(counts), until_wait=max(counts) + 1)
+    return replace(segment, after_wait=min(counts), until_wait=max(counts) + 1)
 
 
 def _unasked(answer: Answer) -> InvalidInput:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from starlette.responses import StreamingResponse
 
 from rayagent.serve import sse
-from rayagent.serve.protocols.beats import Beat
+from rayagent.serve.protocols.stream_parts import StreamPart
 
 Chunk = dict[str, Any]
 
@@ -16,7 +16,7 @@ RETRACTION = "\n\n[The reply broke off, and the text above is void. It starts ag
 
 
 class Dialect:
-    """One response in the making: a protocol's words for each beat."""
+    """Encodes the stream parts of one response as a protocol's chunks."""
 
     headers: ClassVar[dict[str, str]] = {}
     names_events: ClassVar[bool] = False
@@ -25,20 +25,20 @@ class Dialect:
     def opening(self) -> Iterator[Chunk]:
         raise NotImplementedError
 
-    def chunks(self, beat: Beat) -> Iterator[Chunk]:
+    def chunks(self, part: StreamPart) -> Iterator[Chunk]:
         raise NotImplementedError
 
     def wanted(self, chunk: Chunk) -> bool:
         return True
 
-    def stream(self, beats: AsyncIterator[Beat]) -> StreamingResponse:
-        """It has no bound in bytes, as native streams have: a leg ends, and few clients resume."""
-        return sse.response(self._frames(beats), self.headers)
+    def stream(self, parts: AsyncIterator[StreamPart]) -> StreamingResponse:
+        """Unlike a native stream it has no byte limit: a segment ends, and few clients resume."""
+        return sse.response(self._frames(parts), self.headers)
 
-    async def _frames(self, beats: AsyncIterator[Beat]) -> AsyncIterator[bytes]:
+    async def _frames(self, parts: AsyncIterator[StreamPart]) -> AsyncIterator[bytes]:
         yield self._encode(self.opening())
-        async for beat in beats:
-            yield self._encode(self.chunks(beat))
+        async for part in parts:
+            yield self._encode(self.chunks(part))
         yield self.last_frame
 
     def _encode(self, chunks: Iterator[Chunk]) -> bytes:

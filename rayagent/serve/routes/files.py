@@ -6,8 +6,8 @@ import orjson
 from fastapi import APIRouter, Header, Request, Response
 
 from rayagent.core import inputs
+from rayagent.core.api_schemas import File
 from rayagent.core.rules.files import canonical_path
-from rayagent.core.shapes import File
 from rayagent.errors import InvalidInput
 from rayagent.serve.bodies import FileList
 from rayagent.serve.context import Authorized, Name
@@ -31,31 +31,31 @@ _Metadata = Annotated[
 
 
 @router.get("")
-async def list_files(visit: Authorized, missing_ok: MissingOk = False) -> FileList:
+async def list_files(authorized: Authorized, missing_ok: MissingOk = False) -> FileList:
     """The workspace, with any tool output that was too long to show the model."""
-    if not (files := await visit.session.files()):
-        await visit.existing(missing_ok)
+    if not (files := await authorized.session.files()):
+        await authorized.existing(missing_ok)
     return FileList(files=files)
 
 
 @router.get("/{path:path}", response_class=Response, responses={200: {"content": {_BYTES: {}}}})
-async def get_file(visit: Authorized, path: Name) -> Response:
-    return Response(await visit.session.file(path), headers=_DOWNLOAD, media_type=_BYTES)
+async def get_file(authorized: Authorized, path: Name) -> Response:
+    return Response(await authorized.session.file(path), headers=_DOWNLOAD, media_type=_BYTES)
 
 
 @router.put("/{path:path}", openapi_extra={"requestBody": _CONTENT})
 async def put_file(
-    visit: Authorized, request: Request, path: Name, metadata: _Metadata = None
+    authorized: Authorized, request: Request, path: Name, metadata: _Metadata = None
 ) -> File:
     """Store or replace a file, creating the session if need be."""
     data = await request.body()
-    await visit.session.put_file(path, data, metadata=visit.metadata(_parsed(metadata)))
+    await authorized.session.put_file(path, data, metadata=authorized.metadata(_parsed(metadata)))
     return File(path=canonical_path(path), size=len(data))
 
 
 @router.delete("/{path:path}", status_code=204)
-async def delete_file(visit: Authorized, path: Name) -> None:
-    await visit.session.delete_file(path)
+async def delete_file(authorized: Authorized, path: Name) -> None:
+    await authorized.session.delete_file(path)
 
 
 def _parsed(header: str | None) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from fastapi import APIRouter
 
 from rayagent.errors import RayAgentError, Unavailable
 from rayagent.serve.bodies import Health
-from rayagent.serve.context import TheFront
+from rayagent.serve.context import AppStateDep
 
 router = APIRouter(tags=["health"])
 
@@ -20,11 +20,11 @@ async def health() -> Health:
 
 
 @router.get("/readyz")
-async def readiness(front: TheFront) -> Health:
+async def readiness(app_state: AppStateDep) -> Health:
     """Whether it can take work: its store answers, and it is not shutting down."""
-    front.closing.check()
+    app_state.closing.check()
     try:
-        await asyncio.wait_for(front.service.store.get("readiness"), _STORE_TIMEOUT)
+        await asyncio.wait_for(app_state.service.store.get("readiness"), _STORE_TIMEOUT)
     except (RayAgentError, TimeoutError):
         raise Unavailable("The store does not answer.", code="store_unavailable") from None
     return Health()

@@ -6,12 +6,12 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request
 
-from rayagent.core.shapes import SessionStatus
+from rayagent.core.api_schemas import SessionStatus
 from rayagent.errors import InvalidInput
 from rayagent.serve.bodies import AgentInfo, AgentPage, SessionPage
-from rayagent.serve.context import Name, TheFront
+from rayagent.serve.context import AppStateDep, Name
 from rayagent.serve.routes.parameters import After, Limit
-from rayagent.session.roster import Roster
+from rayagent.session.registry import AgentRegistry
 from rayagent.storage.layout import agent_prefix, folder_name
 
 router = APIRouter(prefix="/v1/agents", tags=["listings"])
@@ -32,17 +32,19 @@ IncludeSubAgents = Annotated[
 @router.get("")
 async def list_agents(
     request: Request,
-    front: TheFront,
+    app_state: AppStateDep,
     after: After = None,
     limit: Limit = 100,
     include_sub_agents: IncludeSubAgents = False,
 ) -> AgentPage:
     """The agents that take input."""
-    roster = front.service.roster
-    names = await front.visible(request, roster.agents if include_sub_agents else roster.public)
+    registry = app_state.service.registry
+    names = await app_state.visible(
+        request, registry.agents if include_sub_agents else registry.public
+    )
     rest = [name for name in names if name > (after or "")]
     return AgentPage(
-        agents=[_describe(roster, name) for name in rest[:limit]],
+        agents=[_describe(registry, name) for name in rest[:limit]],
         next=rest[limit - 1] if len(rest) > limit else None,
     )
 
@@ -50,7 +52,7 @@ async def list_agents(
 @router.get("/{agent}/sessions")
 async def list_sessions(
     request: Request,
-    front: TheFront,
+    app_state: AppStateDep,
     agent: Name,
     after: After = None,
     limit: Limit = 100,
@@ -58,7 +60,7 @@ async def list_sessions(
     needs_input: NeedsInput = False,
 ) -> SessionPage:
     """From the store alone, so no session is woken. A filter reads on until its page is full."""
-    await front.permit(request, agent, None)
+    await app_state.permit(request, agent, None)
     if after and not re.fullmatch(r"[a-z0-9_=-]{1,64}", after):
         raise InvalidInput(f"{after[:80]!r} is no cursor. Pass the `next` of a page as it is.")
     # A page is filled however many hidden sessions that takes. A cursor that stopped among them
@@ -66,10 +68,10 @@ async def list_sessions(
     shown: list[SessionStatus] = []
     onward: str | None = after or ""
     while onward is not None and len(shown) <= limit:
-        batch, onward = await front.service.sessions(agent_prefix(agent), onward, _BATCH)
+        batch, onward = await app_state.service.sessions(agent_prefix(agent), onward, _BATCH)
         batch = [each for each in batch if _matches(each, status, needs_input)]
         verdicts = await asyncio.gather(
-            *(front.access.allows(request, agent, each.id) for each in batch)
+            *(app_state.access.allows(request, agent, each.id) for each in batch)
         )
         shown += [each for each, allowed in zip(batch, verdicts, strict=True) if allowed]
     last = folder_name(shown[limit - 1].id) if len(shown) > limit else None
@@ -82,12 +84,12 @@ def _matches(session: SessionStatus, status: str | None, needs_input: bool) -> b
     return status in (None, session.status)
 
 
-def _describe(roster: Roster, name: str) -> AgentInfo:
-    agent = roster.agents[name]
+def _describe(registry: AgentRegistry, name: str) -> AgentInfo:
+    agent = registry.agents[name]
     return AgentInfo(
         name=name,
         model=agent.model.name,
         version=agent.version,
         tools=[tool.name for tool in agent.tools],
-        takes_input=name in roster.public,
+        takes_input=name in registry.public,
     )

@@ -10,27 +10,29 @@ router = APIRouter(prefix=SESSION + "/timers", tags=["timers"])
 
 
 @router.post("", status_code=201)
-async def set_timer(visit: Authorized, body: NewTimer, request_id: RequestId = None) -> TimerId:
+async def set_timer(
+    authorized: Authorized, body: NewTimer, request_id: RequestId = None
+) -> TimerId:
     """Set a timer, creating the session if need be."""
     # Nobody is there to authorize when it fires, so its turns get what the hook says now.
-    timer = await visit.session.schedule(
+    timer = await authorized.session.schedule(
         body.input,
         at=body.at,
         delay=body.delay,
         cron=body.cron,
         timezone=body.timezone,
         request_id=request_id,
-        metadata=visit.metadata(body.metadata),
+        metadata=authorized.metadata(body.metadata),
     )
     return TimerId(id=timer)
 
 
 @router.get("")
-async def list_timers(visit: Authorized) -> TimerList:
+async def list_timers(authorized: Authorized) -> TimerList:
     """Those that are set, soonest first."""
-    return TimerList(timers=(await visit.existing()).timers)
+    return TimerList(timers=(await authorized.existing()).timers)
 
 
 @router.delete("/{timer}", status_code=204)
-async def cancel_timer(visit: Authorized, timer: Name) -> None:
-    await visit.session.cancel_timer(timer)
+async def cancel_timer(authorized: Authorized, timer: Name) -> None:
+    await authorized.session.cancel_timer(timer)

@@ -7,13 +7,13 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 
 from rayagent.core import commands, inputs
-from rayagent.core.shapes import TurnState
+from rayagent.core.api_schemas import TurnState
 from rayagent.errors import Unavailable
 from rayagent.handles import Turn
 from rayagent.serve import overrides, sse
 from rayagent.serve.bodies import NewTurn, TurnOptions
 from rayagent.serve.closing import Closing
-from rayagent.serve.context import Authorized, Name, TheFront, Visit
+from rayagent.serve.context import AppStateDep, Authorized, AuthorizedRequest, Name
 from rayagent.serve.routes.parameters import SESSION, RequestId, ResumePoint, Wait
 from rayagent.session.world import random_token
 
@@ -32,8 +32,8 @@ _Timeout = Annotated[
     responses={200: sse.DOCUMENTED | _AT_REST},
 )
 async def send(
-    visit: Authorized,
-    front: TheFront,
+    authorized: Authorized,
+    app_state: AppStateDep,
     request: Request,
     body: NewTurn,
     after: ResumePoint,
@@ -41,14 +41,14 @@ async def send(
     request_id: RequestId = None,
 ) -> Response:
     """Store an input, creating the session if need be. `Accept: text/event-stream` streams it."""
-    turn = await visit.session.send(
+    turn = await authorized.session.send(
         body.content(),
         request_id=request_id,
         when_busy=body.when_busy,
         context=body.context,
-        **_allowed(visit, body),
+        **_allowed(authorized, body),
     )
-    return await _answer(turn, request, after, wait, front.closing)
+    return await _answer(turn, request, after, wait, app_state.closing)
 
 
 @router.post(
@@ -58,8 +58,8 @@ async def send(
     responses={200: sse.DOCUMENTED | _AT_REST},
 )
 async def regenerate(
-    visit: Authorized,
-    front: TheFront,
+    authorized: Authorized,
+    app_state: AppStateDep,
     request: Request,
     after: ResumePoint,
     body: TurnOptions | None = None,
@@ -67,67 +67,73 @@ async def regenerate(
     request_id: RequestId = None,
 ) -> Response:
     """Ask again for the last answer. Tool results stand, and the new turn may only read."""
-    options = _allowed(visit, body or TurnOptions())
-    turn = await visit.session.regenerate(request_id=request_id, **options)
-    return await _answer(turn, request, after, wait, front.closing)
+    options = _allowed(authorized, body or TurnOptions())
+    turn = await authorized.session.regenerate(request_id=request_id, **options)
+    return await _answer(turn, request, after, wait, app_state.closing)
 
 
 @router.post("/compact", status_code=202, response_model=TurnState, responses={200: _AT_REST})
 async def compact(
-    visit: Authorized,
-    front: TheFront,
+    authorized: Authorized,
+    app_state: AppStateDep,
     request: Request,
     wait: Wait = False,
     request_id: RequestId = None,
 ) -> Response:
     """Summarize the older messages. This takes its place in the queue like any turn."""
-    await visit.existing()
+    await authorized.existing()
     command = commands.Send(
         inputs.identifier(request_id or random_token(), "request id"),
         purpose="compact",
-        metadata=inputs.metadata(visit.trusted),
+        metadata=inputs.metadata(authorized.trusted),
     )
-    turn = visit.session.turn(await visit.service.obey(visit.address, command))
-    return _located(await _accepted(turn, wait, front.closing), request, turn)
+    turn = authorized.session.turn(await authorized.service.obey(authorized.address, command))
+    return _located(await _accepted(turn, wait, app_state.closing), request, turn)
 
 
 @router.get("/turns/{turn}")
 async def get_turn(
-    visit: Authorized, front: TheFront, turn: Name, wait: Wait = False, timeout: _Timeout = None
+    authorized: Authorized,
+    app_state: AppStateDep,
+    turn: Name,
+    wait: Wait = False,
+    timeout: _Timeout = None,
 ) -> TurnState:
     if not wait:
-        return await visit.session.turn(turn).state()
-    async with front.closing.interrupts():
-        return await visit.service.turn(
-            visit.address, turn, math.inf if timeout is None else timeout
+        return await authorized.session.turn(turn).state()
+    async with app_state.closing.interrupts():
+        return await authorized.service.turn(
+            authorized.address, turn, math.inf if timeout is None else timeout
         )
 
 
 @router.get("/turns/{turn}/events", response_class=Response, responses={200: sse.DOCUMENTED})
 async def turn_events(
-    visit: Authorized, front: TheFront, turn: Name, after: ResumePoint
+    authorized: Authorized, app_state: AppStateDep, turn: Name, after: ResumePoint
 ) -> Response:
     """One turn's events, until it ends or waits for a person."""
-    handle = visit.session.turn(turn)
+    handle = authorized.session.turn(turn)
     await handle.state()  # An unknown turn is a 404, which a stream could no longer say.
-    return sse.event_stream(handle.events(after), after, front.closing)
+    return sse.event_stream(handle.events(after), after, app_state.closing)
 
 
 @router.post("/turns/{turn}/cancel")
-async def cancel(visit: Authorized, front: TheFront, turn: Name, wait: Wait = False) -> TurnState:
+async def cancel(
+    authorized: Authorized, app_state: AppStateDep, turn: Name, wait: Wait = False
+) -> TurnState:
     """Stop a turn, keeping what it has said. Answers once that is stored."""
-    await visit.session.turn(turn).cancel()
-    return await get_turn(visit, front, turn, wait)
+    await authorized.session.turn(turn).cancel()
+    return await get_turn(authorized, app_state, turn, wait)
 
 
-def _allowed(visit: Visit, asked: TurnOptions) -> dict[str, Any]:
-    roster, agent = visit.service.roster, visit.address.agent
+def _allowed(authorized: AuthorizedRequest, asked: TurnOptions) -> dict[str, Any]:
+    registry, agent = authorized.service.registry, authorized.address.agent
     if asked.model:
-        overrides.check_model(roster, agent, asked.model)
+        overrides.check_model(registry, agent, asked.model)
     return {
-        "metadata": visit.metadata(asked.metadata),
+        "metadata": authorized.metadata(asked.metadata),
         "model": asked.model,
-        "limits": overrides.lowered(roster.agents[agent].limits, asked.asked_limits()),
+        "limits": overrides.lowered(registry.agents[agent].limits, asked.asked_limits()),
     }
 
 

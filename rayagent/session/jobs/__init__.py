@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, assert_never
 
 from rayagent.core.rules import turns
-from rayagent.session.jobs import desk, family, models, scripts, workers
+from rayagent.session.jobs import models, scripts, session_tools, sub_agents, workers
 
 if TYPE_CHECKING:
     from rayagent.session.driver import Driver
@@ -18,9 +18,9 @@ async def do(driver: "Driver", job: turns.Job) -> None:
         case turns.Run():
             await _run(driver, job)
         case turns.Deliver():
-            await family.deliver(driver, job.call, job.number)
+            await sub_agents.deliver(driver, job.call, job.number)
         case turns.Scrub():
-            await family.scrub(driver, job.origin)
+            await sub_agents.scrub(driver, job.origin)
         case _:
             assert_never(job)
 
@@ -31,12 +31,12 @@ async def _run(driver: "Driver", job: turns.Run) -> None:
     # a hook or tool that took the last process down could do so again without being counted.
     if call.ticket or call.crashes or (turn and turn.crashes):
         await driver.stored()
-    match call.check.place:
+    match call.check.runs_on:
         case "session":
-            await desk.run(driver, call)
+            await session_tools.run(driver, call)
         case "script":
             await scripts.run(driver, call)
         case "agent":
-            await family.run(driver, call, job.halt)
+            await sub_agents.run(driver, call, job.cancel)
         case _:
-            await workers.run(driver, call, job.halt)
+            await workers.run(driver, call, job.cancel)

@@ -20,11 +20,11 @@ if TYPE_CHECKING:
 
 
 async def look_up(driver: "Driver", identity: str) -> None:
-    role = driver.role
-    model = role.model if role.model.identity == identity else role.summary_model
+    resolved = driver.resolved
+    model = resolved.model if resolved.model.identity == identity else resolved.summary_model
     keyed = await _with_key(driver, model)
     if isinstance(keyed, Failure):
-        driver.record([fail(driver.scene.turn, keyed.code, keyed.message, model=model.name)])
+        driver.record([fail(driver.rule_context.turn, keyed.code, keyed.message, model=model.name)])
     else:
         known = driver.crew.catalog
         known[identity] = await driver.crew.calls.capacity(keyed)
@@ -35,17 +35,17 @@ async def look_up(driver: "Driver", identity: str) -> None:
 
 
 async def ask(driver: "Driver") -> None:
-    turn, role = driver.scene.turn, driver.role
+    turn, resolved = driver.rule_context.turn, driver.resolved
     assert turn.attempt
     # A first attempt changes nothing outside, so it need not wait for its commit. A retry must
     # be counted first, and a provider's own tools can have effects.
-    if turn.step.retry or turn.crashes or role.model.server_tools:
+    if turn.step.retry or turn.crashes or resolved.model.server_tools:
         await driver.stored()
     if cut := turn.attempt.cut:
-        prompt = compaction.summary_prompt(driver.scene, cut)
-        model = replace(role.summary_model, server_tools=())
+        prompt = compaction.summary_prompt(driver.rule_context, cut)
+        model = replace(resolved.summary_model, server_tools=())
         reply = await _call(driver, model, prompt, lambda _: None)
-        driver.record([compaction.conclude(driver.scene, cut, reply)])
+        driver.record([compaction.conclude(driver.rule_context, cut, reply)])
     else:
         await _reply(driver)
 
@@ -58,18 +58,18 @@ async def _reply(driver: "Driver") -> None:
                 driver.streamed.append(signal.text)
             driver.show(signal, turn.id)
 
-    turn = driver.scene.turn
+    turn = driver.rule_context.turn
     attempt = turn.attempt
-    prompt = await _with_images(driver, prompts.next_prompt(driver.scene))
-    reply = await _call(driver, driver.role.model, prompt, relay)
-    if failure := attempts.failure_of(driver.scene, reply):
+    prompt = await _with_images(driver, prompts.next_prompt(driver.rule_context))
+    reply = await _call(driver, driver.resolved.model, prompt, relay)
+    if failure := attempts.failure_of(driver.rule_context, reply):
         # What was shown is what is kept, also when the worker died with its copy.
         shown = replace(reply, text="".join(driver.streamed))
-        driver.record(attempts.recover(driver.scene, shown, failure))
+        driver.record(attempts.recover(driver.rule_context, shown, failure))
         return
     calls = tuple(replace(call, id=f"call_{driver.world.token()}") for call in reply.calls)
     checks = tuple([await steps.check(driver, call) for call in calls])
-    replied = attempts.accept(driver.scene, replace(reply, calls=calls), checks)
+    replied = attempts.accept(driver.rule_context, replace(reply, calls=calls), checks)
     driver.record([_typed(driver, reply, replied)])
 
 
@@ -81,14 +81,14 @@ async def _call(driver: "Driver", model: Model, prompt: Prompt, emit: Emit) -> R
 
 
 async def _with_key(driver: "Driver", model: Model) -> Model | Failure:
-    role = driver.role
-    if role.problem:
-        return Failure("fatal", role.problem.code, role.problem.message)
-    if not role.key_id or model.api_key != role.key_id:
+    resolved = driver.resolved
+    if resolved.problem:
+        return Failure("fatal", resolved.problem.code, resolved.problem.message)
+    if not resolved.key_id or model.api_key != resolved.key_id:
         return model
-    accepted = driver.scene.turn.input.accepted
-    if shared := await driver.crew.calls.key(role.key_id):
-        keyed = driver.crew.roster.role(driver.address.agent, accepted, shared).model
+    accepted = driver.rule_context.turn.input.accepted
+    if shared := await driver.crew.calls.key(resolved.key_id):
+        keyed = driver.crew.registry.resolve(driver.address.agent, accepted, shared).model
         return replace(keyed, server_tools=model.server_tools)
     message = (
         f"The key that came with this turn's model, {model.name}, went with the runtime that "
@@ -109,8 +109,8 @@ async def _with_images(driver: "Driver", prompt: Prompt) -> Prompt:
 
 
 def _typed(driver: "Driver", reply: Reply, replied: ModelReplied) -> ModelReplied:
-    output_type = driver.role.agent.output_type
+    output_type = driver.resolved.agent.output_type
     if output_type is None or reply.calls or reply.finish in ("pause", "refusal"):
         return replied
-    output, flaw = answers.check(output_type, attempts.whole_answer(driver.scene, reply))
+    output, flaw = answers.check(output_type, attempts.whole_answer(driver.rule_context, reply))
     return replace(replied, output=output, flaw=flaw)

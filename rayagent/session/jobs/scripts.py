@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from rayagent.session.driver import Driver
 
 
-class _Strayed(Exception):
+class _Diverged(Exception):
     """The script has not made the call that it made at this point before."""
 
 
@@ -33,7 +33,7 @@ async def run(driver: "Driver", call: CallState) -> None:
     caller = _Caller(driver, call)
     try:
         result = await caller.interpret()
-    except _Strayed:
+    except _Diverged:
         text = "The script was interrupted, and stopped because it then took another course."
         result = ToolResult(text, "error")
     await caller.until_all_have_ended()
@@ -43,24 +43,24 @@ async def run(driver: "Driver", call: CallState) -> None:
 
 class _Caller:
     def __init__(self, driver: "Driver", script: CallState) -> None:
-        self._driver, self._script, self._turn = driver, script, driver.scene.turn
+        self._driver, self._script, self._turn = driver, script, driver.rule_context.turn
         self._earlier = [each.id for each in self._turn.step.calls if each.script == script.id]
         self._made = 0
 
     async def interpret(self) -> ToolResult:
-        tools, call = self._driver.role.tools, self._script
+        tools, call = self._driver.resolved.tools, self._script
         tool = tools.get(call.tool)
         if not isinstance(tool, CodeTool):
             return ToolResult(f"The tool {call.tool} was changed or removed.", "error")
         functions = {
             name: tuple(each.spec.schema.parameters["properties"])
             for name, each in tools.items()
-            if each.place != "script" and not each.final
+            if each.runs_on != "script" and not each.final
         }
         script = Script(call.arguments["code"], functions, self._call, call.id, call.started_at)
         result = await tool.interpret(script)
         if result.status == "ok" and self._made < len(self._earlier):
-            raise _Strayed
+            raise _Diverged
         return result
 
     async def until_all_have_ended(self) -> None:
@@ -76,7 +76,7 @@ class _Caller:
             check = replace(await steps.check(driver, call), final=False)
             driver.record_and_go_on([m.ScriptCalled(script.turn, script.id, call, check)])
         elif self._earlier[index] != call_id:
-            raise _Strayed
+            raise _Diverged
         while (ended := self._turn.call(call_id).ended) is None:
             await driver.changed.wait()
         if ended.outcome not in ("ok", "background"):

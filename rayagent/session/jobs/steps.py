@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from rayagent.core import milestones as m
 from rayagent.core import output
+from rayagent.core.api_schemas import Call
 from rayagent.core.digests import digest, idempotency_key
 from rayagent.core.messages import Outcome, ToolCall
 from rayagent.core.results import ToolResult
 from rayagent.core.rules import budgets, outcomes, prompts
-from rayagent.core.shapes import Call
 from rayagent.core.state import CallState
 from rayagent.tools import hooks
 from rayagent.tools.arguments import check_arguments
@@ -28,18 +28,18 @@ PATIENCE_WHILE_STOPPING = 10.0
 
 def context_for(driver: "Driver", call_id: str) -> ToolContext:
     agent, session = driver.address.agent, driver.address.session
-    if (apart := driver.state.background.get(call_id)) and apart.terms:
-        turn_id, terms = apart.turn, apart.terms
+    if (apart := driver.state.background.get(call_id)) and apart.result_input:
+        turn_id, accepted = apart.turn, apart.result_input
     else:
-        turn_id, terms = driver.scene.turn.id, driver.scene.turn.input.accepted
+        turn_id, accepted = driver.rule_context.turn.id, driver.rule_context.turn.input.accepted
     key = idempotency_key(agent, session, call_id)
-    return ToolContext(agent, session, turn_id, call_id, key, deepcopy(terms.metadata))
+    return ToolContext(agent, session, turn_id, call_id, key, deepcopy(accepted.metadata))
 
 
 async def check(driver: "Driver", call: ToolCall) -> m.Check:
-    tool = driver.role.tools.get(call.name)
+    tool = driver.resolved.tools.get(call.name)
     if tool is None:
-        offered = ", ".join(schema.name for schema in prompts.offered_tools(driver.scene))
+        offered = ", ".join(schema.name for schema in prompts.offered_tools(driver.rule_context))
         remedy = f"Call one of: {offered}." if offered else "There are no tools; just answer."
         return m.Check(arguments={}, problem=f"There is no tool {call.name[:100]!r}. {remedy}")
     checked = check_arguments(tool, call.arguments)
@@ -48,7 +48,7 @@ async def check(driver: "Driver", call: ToolCall) -> m.Check:
         effect=tool.effect,
         serial=not tool.parallel,
         final=tool.final,
-        place=tool.place,
+        runs_on=tool.runs_on,
         approval=not checked.problem
         and await _needs_approval(driver, tool, call, checked.arguments),
         arguments=None if _spells(call.arguments, checked.arguments) else checked.arguments,
@@ -62,7 +62,7 @@ async def check(driver: "Driver", call: ToolCall) -> m.Check:
 
 async def is_let_through(driver: "Driver", call: CallState) -> bool:
     """If `before_tool` objects, that ends the call."""
-    hook = driver.role.agent.before_tool
+    hook = driver.resolved.agent.before_tool
     if hook and (why := await hooks.objection(hook, context_for(driver, call.id), _shape(call))):
         end(driver, call, "error", ToolResult(f"Blocked, and not run: {why}", "error"))
         return False
@@ -80,12 +80,14 @@ def begin(driver: "Driver", call: CallState, **more: Any) -> None:
 async def reviewed(
     driver: "Driver", call: CallState, result: ToolResult, stopping: bool = False
 ) -> ToolResult:
-    if (hook := driver.role.agent.after_tool) is None:
+    if (hook := driver.resolved.agent.after_tool) is None:
         return result
-    if budgets.may_cause_crashes(driver.scene, call):
+    if budgets.may_cause_crashes(driver.rule_context, call):
         return hooks.withheld("may be what keeps crashing the session")
     try:
-        async with asyncio.timeout(PATIENCE_WHILE_STOPPING if stopping or call.terms else None):
+        async with asyncio.timeout(
+            PATIENCE_WHILE_STOPPING if stopping or call.in_background else None
+        ):
             return await hooks.reviewed(hook, context_for(driver, call.id), _shape(call), result)
     except TimeoutError:
         return hooks.withheld("did not return in time")
@@ -93,13 +95,13 @@ async def reviewed(
 
 def end(driver: "Driver", call: CallState, outcome: Outcome, result: ToolResult) -> None:
     fitted = output.fit(driver.state, call.id, result)
-    driver.record(outcomes.end_call(driver.scene, call, outcome, fitted), fitted.blobs)
+    driver.record(outcomes.end_call(driver.rule_context, call, outcome, fitted), fitted.blobs)
 
 
 async def _needs_approval(
     driver: "Driver", tool: Tool[..., Any], call: ToolCall, arguments: dict[str, Any]
 ) -> bool:
-    if driver.role.agent.approve_writes and tool.effect != "read":
+    if driver.resolved.agent.approve_writes and tool.effect != "read":
         return True
     return await hooks.needs_approval(tool, context_for(driver, call.id), arguments)
 
@@ -112,7 +114,7 @@ def _identity(driver: "Driver", tool: Tool[..., Any], arguments: dict[str, Any])
     earlier = [(each.tool, each.arguments, each.digest) for each in state.background.values()]
     earlier += [
         (each.effect.tool, each.effect.arguments, each.digest)
-        for each in state.doubts.values()
+        for each in state.unknown_writes.values()
         if each.bars_a_repeat
     ]
     for name, its_arguments, stored in earlier:

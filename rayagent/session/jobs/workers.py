@@ -19,16 +19,16 @@ if TYPE_CHECKING:
     from rayagent.session.driver import Driver
 
 
-async def run(driver: "Driver", call: CallState, halt: bool) -> None:
+async def run(driver: "Driver", call: CallState, cancel: bool) -> None:
     keeper = driver.crew.calls.keeper
     if call.ticket:
-        ending = await keeper.rejoin(call.ticket, halt, partial(_relay, driver, call))
-    elif call.terms or await steps.is_let_through(driver, call):
+        ending = await keeper.rejoin(call.ticket, cancel, partial(_relay, driver, call))
+    elif call.in_background or await steps.is_let_through(driver, call):
         ending = await _start(driver, call)
     else:
         return
     ticket = call.ticket
-    await _conclude(driver, call, ending, halt)
+    await _conclude(driver, call, ending, cancel)
     if ticket:
         await driver.stored()
         keeper.forget(ticket)
@@ -45,21 +45,21 @@ async def _start(driver: "Driver", call: CallState) -> Ending:
     return await (calls.keeper.launch(work, relay) if ticket else calls.run(work, relay))
 
 
-async def _conclude(driver: "Driver", call: CallState, ending: Ending, halt: bool) -> None:
+async def _conclude(driver: "Driver", call: CallState, ending: Ending, cancel: bool) -> None:
     if again := outcomes.rerun(call, ending):
         return driver.record([again])
     outcome, result = outcomes.judge(call, ending)
-    if outcome == "unknown" and (found := await _verify(driver, call, halt)):
+    if outcome == "unknown" and (found := await _verify(driver, call, cancel)):
         outcome, result = "ok", found
     if result.deferred:
         return driver.record(background.defer(call, result.text))
     if outcome == "ok" or isinstance(ending, ToolResult):
-        result = await steps.reviewed(driver, call, result, halt)
+        result = await steps.reviewed(driver, call, result, cancel)
     return steps.end(driver, call, outcome, result)
 
 
 def _work(driver: "Driver", call: CallState) -> ToolWork:
-    tool, limits = driver.role.tools[call.tool], driver.role.policy.limits
+    tool, limits = driver.resolved.tools[call.tool], driver.resolved.policy.limits
     return ToolWork(
         tool=call.tool,
         arguments=call.check.exact or call.arguments,
@@ -94,7 +94,7 @@ def _relay(driver: "Driver", call: CallState, signal: Signal) -> None:
 
 
 async def _verify(driver: "Driver", call: CallState, stopping: bool) -> ToolResult | None:
-    tool = driver.role.tools.get(call.tool)
+    tool = driver.resolved.tools.get(call.tool)
     if tool is None or tool.verify is None or tool.spec.signature != call.check.signature:
         return None
     work = replace(_work(driver, call), verify=True)

@@ -28,7 +28,7 @@ class Script:
 
 
 class CodeTool(Tool[..., Any]):
-    place = "script"
+    runs_on = "script"
 
     def __init__(self, seconds: float, memory: int, approval: Approval) -> None:
         self.seconds, self.memory = seconds, memory

@@ -7,7 +7,7 @@ from typing import Any
 from rayagent.core.rules import timers
 from rayagent.core.views import moment
 from rayagent.errors import InvalidInput, NotFound
-from rayagent.tools.builtin.desk import Desk, desk_tool
+from rayagent.tools.builtin.session_tools import SessionToolContext, session_tool
 from rayagent.tools.context import ToolContext
 from rayagent.tools.definition import Tool
 
@@ -17,7 +17,7 @@ def timer_tools() -> list[Tool[..., Any]]:
     return [set_timer, list_timers, cancel_timer]
 
 
-@desk_tool(name="timer_set")
+@session_tool(name="timer_set")
 async def set_timer(
     ctx: ToolContext,
     message: str,
@@ -35,39 +35,39 @@ async def set_timer(
         cron: To repeat: minute, hour, day, month and weekday, as in '0 9 * * mon-fri'.
         timezone: For at or cron, such as 'Europe/Paris'.
     """
-    desk: Desk = ctx.state
+    session: SessionToolContext = ctx.state
     asked = timers.request("", message, at, delay, cron or None, timezone or None)
     # A model does not know today's date, so a time in the past is a wrong guess and not "now".
-    if asked.at is not None and asked.at < desk.now:
+    if asked.at is not None and asked.at < session.now:
         raise InvalidInput(
-            f"No timer was set: that time is in the past. It is now {_spelt(desk.now)}. "
+            f"No timer was set: that time is in the past. It is now {_spelt(session.now)}. "
             "Give a later time, or a delay."
         )
     command = replace(asked, metadata=ctx.metadata)
     timer_id = ctx.call_id.replace("call", "timer", 1)
-    desk.changes.append(timer := timers.set_timer(desk.state, command, timer_id, desk.now))
+    session.changes.append(timer := timers.set_timer(session.state, command, timer_id, session.now))
     return f"Set {timer_id}, due at {_spelt(timer.due)}."
 
 
-@desk_tool(effect="read", name="timer_list")
+@session_tool(effect="read", name="timer_list")
 async def list_timers(ctx: ToolContext) -> str:
     """Tell the time, and list the timers that are set."""
-    desk: Desk = ctx.state
+    session: SessionToolContext = ctx.state
     lines = [
         f"{each.timer} at {_spelt(each.due)}"
         + (f", then on '{each.cron}' in {each.timezone}" if each.cron else "")
         + f": {each.text[:200]}"
-        for each in sorted(desk.timers.values(), key=lambda each: each.due)
+        for each in sorted(session.timers.values(), key=lambda each: each.due)
     ]
-    return "\n".join([f"It is {_spelt(desk.now)}.", *(lines or ["No timer is set."])])
+    return "\n".join([f"It is {_spelt(session.now)}.", *(lines or ["No timer is set."])])
 
 
-@desk_tool(name="timer_cancel")
+@session_tool(name="timer_cancel")
 async def cancel_timer(ctx: ToolContext, timer_id: str) -> str:
     """Cancel a timer."""
-    desk: Desk = ctx.state
-    desk.changes += timers.cancel(desk.state, timer_id)
-    if not desk.changes:
+    session: SessionToolContext = ctx.state
+    session.changes += timers.cancel(session.state, timer_id)
+    if not session.changes:
         raise NotFound("No such timer is set. It may have fired already.")
     return f"Cancelled {timer_id}."
 

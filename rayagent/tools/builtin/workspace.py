@@ -7,9 +7,9 @@ from pydantic import Field
 from rayagent.core import milestones as m
 from rayagent.core.results import INLINE_BYTES
 from rayagent.core.rules import files
-from rayagent.core.scene import READ_FILE
+from rayagent.core.rules.context import READ_FILE
 from rayagent.errors import InvalidInput
-from rayagent.tools.builtin.desk import Desk, desk_tool
+from rayagent.tools.builtin.session_tools import SessionToolContext, session_tool
 from rayagent.tools.context import ToolContext
 from rayagent.tools.definition import Tool
 
@@ -26,7 +26,7 @@ def workspace_tools(*, read_only: bool = False) -> list[Tool[..., Any]]:
     return reading if read_only else [*reading, write_file, edit_file, delete_file]
 
 
-@desk_tool(effect="read", name=READ_FILE)
+@session_tool(effect="read", name=READ_FILE)
 async def read_file(
     ctx: ToolContext,
     path: str,
@@ -39,8 +39,8 @@ async def read_file(
         offset: Where to start, in bytes.
         length: How many bytes to read.
     """
-    desk: Desk = ctx.state
-    data = await desk.read(files.canonical_path(path))
+    session: SessionToolContext = ctx.state
+    data = await session.read(files.canonical_path(path))
     start, end = _character_start(data, offset), _character_start(data, offset + length)
     text = data[start:end].decode(errors="replace")
     if text and end - start == len(data):
@@ -49,7 +49,7 @@ async def read_file(
     return f"[Bytes {start} to {end} of {len(data)}. {onward}]\n{text}"
 
 
-@desk_tool(effect="read", name="workspace_list")
+@session_tool(effect="read", name="workspace_list")
 async def list_files(ctx: ToolContext, folder: str = "") -> str:
     """List the stored files with their sizes.
 
@@ -63,7 +63,7 @@ async def list_files(ctx: ToolContext, folder: str = "") -> str:
     return "\n".join(lines) or "There are no files."
 
 
-@desk_tool(effect="read", name="workspace_search")
+@session_tool(effect="read", name="workspace_search")
 async def search_files(ctx: ToolContext, text: _Text, path: str = "") -> str:
     """Find the lines of stored files that contain some text, in upper or lower case.
 
@@ -71,14 +71,14 @@ async def search_files(ctx: ToolContext, text: _Text, path: str = "") -> str:
         text: Plain text, not a pattern.
         path: Only in this file or folder.
     """
-    desk: Desk = ctx.state
-    found = _within(desk, path)
+    session: SessionToolContext = ctx.state
+    found = _within(session, path)
     if sum(each.size for each in found) > _MAX_SEARCHED_BYTES:
         raise InvalidInput(f"That is over {_MAX_SEARCHED_BYTES >> 20} MiB to search. Name a path.")
     matches: list[str] = []
     wanted = text.lower()
     for file in found:
-        content = (await desk.read(file.path)).decode(errors="replace")
+        content = (await session.read(file.path)).decode(errors="replace")
         for number, line in enumerate(content.splitlines() if wanted in content.lower() else (), 1):
             if (column := line.lower().find(wanted)) >= 0:
                 start = max(0, column - _SHOWN_OF_A_LINE // 2)
@@ -88,49 +88,49 @@ async def search_files(ctx: ToolContext, text: _Text, path: str = "") -> str:
     return "\n".join(matches) or "No line contains that."
 
 
-@desk_tool(name="workspace_write")
+@session_tool(name="workspace_write")
 async def write_file(ctx: ToolContext, path: str, content: str) -> str:
     """Store a text file, in place of any with that path."""
     return _store(ctx.state, files.canonical_path(path), content.encode())
 
 
-@desk_tool(name="workspace_edit")
+@session_tool(name="workspace_edit")
 async def edit_file(ctx: ToolContext, path: str, old: _Text, new: str) -> str:
     """Replace one passage of a stored file.
 
     Args:
         old: The exact text, with enough around it to occur only once.
     """
-    desk: Desk = ctx.state
-    data = await desk.read(path := files.canonical_path(path))
+    session: SessionToolContext = ctx.state
+    data = await session.read(path := files.canonical_path(path))
     before, after = old.encode(), new.encode()
     if data.count(b"\r\n") == data.count(b"\n") > 0:  # Models write LF, whatever they have read.
         before, after = (b"\r\n".join(e.replace(b"\r", b"").split(b"\n")) for e in (before, after))
     if (count := data.count(before)) != 1:
         remedy = "Quote more around it." if count else "Read the file, and quote it exactly."
         raise InvalidInput(f"Nothing was changed: that text occurs {count} times. {remedy}")
-    return _store(desk, path, data.replace(before, after))
+    return _store(session, path, data.replace(before, after))
 
 
-@desk_tool(name="workspace_delete")
+@session_tool(name="workspace_delete")
 async def delete_file(ctx: ToolContext, path: str) -> str:
     """Delete a stored file."""
-    desk: Desk = ctx.state
-    if (path := files.canonical_path(path)) not in desk.files:
-        raise desk.no_file()
-    desk.changes.append(m.FileDeleted(path))
+    session: SessionToolContext = ctx.state
+    if (path := files.canonical_path(path)) not in session.files:
+        raise session.no_file()
+    session.changes.append(m.FileDeleted(path))
     return f"Deleted {path}."
 
 
-def _store(desk: Desk, path: str, data: bytes) -> str:
-    desk.changes.append(file := files.write(desk.state, path, data))
-    desk.blobs[file.blob] = data
+def _store(session: SessionToolContext, path: str, data: bytes) -> str:
+    session.changes.append(file := files.write(session.state, path, data))
+    session.blobs[file.blob] = data
     return f"Stored {path} ({len(data):,} bytes)."
 
 
-def _within(desk: Desk, path: str) -> list[m.FileWritten]:
+def _within(session: SessionToolContext, path: str) -> list[m.FileWritten]:
     prefix = "" if path in ("", ".", "/", "./") else f"{files.canonical_path(path)}/"
-    return [desk.files[each] for each in sorted(desk.files) if f"{each}/".startswith(prefix)]
+    return [session.files[each] for each in sorted(session.files) if f"{each}/".startswith(prefix)]
 
 
 def _character_start(data: bytes, index: int) -> int:

@@ -120,6 +120,6 @@ function patchText(node, text) {
 
 /** Never to a button, or a key pressed twice would answer the next question too. */
 function rescueFocus(parent, next) {
-  const heir = next?.isConnected && next.matches("[tabindex]") ? next : parent.closest("[tabindex]");
-  heir?.focus({ preventScroll: true });
+  const successor = next?.isConnected && next.matches("[tabindex]") ? next : parent.closest("[tabindex]");
+  successor?.focus({ preventScroll: true });
 }

@@ -13,18 +13,18 @@ from pydantic import BaseModel, Field, PositiveInt
 from rayagent.core.messages import Usage
 from rayagent.errors import RayAgentError
 from rayagent.serve import failures
-from rayagent.serve.context import Front, TheFront
-from rayagent.serve.protocols import beats as b
+from rayagent.serve.context import AppState, AppStateDep
 from rayagent.serve.protocols import intake
+from rayagent.serve.protocols import stream_parts as p
 from rayagent.serve.protocols.content import parts_of
 from rayagent.serve.protocols.ignored import reporting
 from rayagent.serve.protocols.intake import Message
-from rayagent.serve.protocols.legs import Leg
-from rayagent.serve.protocols.narration import narrate, needs_operator
 from rayagent.serve.protocols.openai import ids
 from rayagent.serve.protocols.openai.conversations import Conversation, new_session_id
 from rayagent.serve.protocols.openai.parameters import Parameters
+from rayagent.serve.protocols.segments import Segment
 from rayagent.serve.protocols.streaming import RETRACTION, Chunk, Dialect, as_json
+from rayagent.serve.protocols.translator import needs_operator, translate
 
 router = APIRouter()
 
@@ -64,26 +64,30 @@ class NewTextCompletion(_Request):
 
 
 @router.post("/v1/chat/completions")
-async def complete(request: Request, front: TheFront, body: NewCompletion) -> Response:
-    leg = await _begin(request, front, body, _conversation(body.messages))
-    return await _Completion(leg, body).respond(front)
+async def complete(request: Request, app_state: AppStateDep, body: NewCompletion) -> Response:
+    segment = await _begin(request, app_state, body, _conversation(body.messages))
+    return await _Completion(segment, body).respond(app_state)
 
 
 @router.post("/v1/completions")
-async def complete_text(request: Request, front: TheFront, body: NewTextCompletion) -> Response:
+async def complete_text(
+    request: Request, app_state: AppStateDep, body: NewTextCompletion
+) -> Response:
     """Some clients come here with any model that they do not know for a chat model."""
     conversation = Conversation()
     conversation.say("user", parts_of(body.prompt))
-    leg = await _begin(request, front, body, conversation)
-    return await _TextCompletion(leg, body).respond(front)
+    segment = await _begin(request, app_state, body, conversation)
+    return await _TextCompletion(segment, body).respond(app_state)
 
 
-async def _begin(request: Request, front: Front, body: _Request, conversation: Conversation) -> Leg:
+async def _begin(
+    request: Request, app_state: AppState, body: _Request, conversation: Conversation
+) -> Segment:
     if conversation.answers:
-        return await conversation.resume(request, front, body)
-    visit = await front.visit(request, body.model, new_session_id(request, "chat"))
-    message = Message(conversation.whole(), "completion", **body.turn_options(visit))
-    return await intake.begin(visit, [message])
+        return await conversation.resume(request, app_state, body)
+    authorized = await app_state.authorize(request, body.model, new_session_id(request, "chat"))
+    message = Message(conversation.whole(), "completion", **body.turn_options(authorized))
+    return await intake.begin(authorized, [message])
 
 
 def _conversation(messages: list[_ChatMessage]) -> Conversation:
@@ -102,29 +106,31 @@ def _conversation(messages: list[_ChatMessage]) -> Conversation:
 class _Completion(Dialect):
     last_frame = b"data: [DONE]\n\n"
 
-    def __init__(self, leg: Leg, body: _Request) -> None:
-        self._leg, self._body = leg, body
+    def __init__(self, segment: Segment, body: _Request) -> None:
+        self._segment, self._body = segment, body
         # A stream that must be JSON has no room for remarks, or for an answer that was rejected.
         self._answer_only = body.answer_format()["type"] != "text"
         self._head = {
-            "id": ids.of_response(leg, "chatcmpl"),
+            "id": ids.of_response(segment, "chatcmpl"),
             "created": int(time.time()),
-            "model": leg.visit.address.agent,
+            "model": segment.authorized.address.agent,
         }
         self._text = self._step_text = self._gap = self._reason = ""
         self._calls: list[Chunk] = []
         self._usage: Chunk = {}
         self._error: RayAgentError | None = None
 
-    async def respond(self, front: Front) -> Response:
-        beats = narrate(replace(self._leg, until_wait=None), front.closing)
+    async def respond(self, app_state: AppState) -> Response:
+        parts = translate(replace(self._segment, until_wait=None), app_state.closing)
         if self._body.stream:
-            response: Response = self.stream(beats)
+            response: Response = self.stream(parts)
         else:
-            async for beat in beats:
-                list(self.chunks(beat))
+            async for part in parts:
+                list(self.chunks(part))
             response = JSONResponse(self.whole())
-        return reporting(response, self._leg.visit, self._body.ignored(self._leg.visit))
+        return reporting(
+            response, self._segment.authorized, self._body.ignored(self._segment.authorized)
+        )
 
     def whole(self) -> Chunk:
         if self._error:
@@ -138,46 +144,46 @@ class _Completion(Dialect):
     def opening(self) -> Iterator[Chunk]:
         yield self._delta({"role": "assistant", "content": ""})
 
-    def chunks(self, beat: b.Beat) -> Iterator[Chunk]:
-        match beat:
-            case b.Step():
+    def chunks(self, part: p.StreamPart) -> Iterator[Chunk]:
+        match part:
+            case p.StepStarted():
                 self._step_text = ""
-            case b.Wrote("text") if self._answer_only:
+            case p.Wrote("text") if self._answer_only:
                 pass
-            case b.Wrote("text"):
-                text, self._gap = self._gap + beat.text, ""
+            case p.Wrote("text"):
+                text, self._gap = self._gap + part.text, ""
                 self._text, self._step_text = self._text + text, self._step_text + text
                 yield self._delta({"content": text})
-            case b.Wrote():
-                yield self._delta({"reasoning_content": beat.text})
-            case b.Retracted() if self._step_text:
+            case p.Wrote():
+                yield self._delta({"reasoning_content": part.text})
+            case p.Retracted() if self._step_text:
                 self._text = self._text.removesuffix(self._step_text)
                 yield self._delta({"content": RETRACTION})
-            case b.Called() if self._text:
+            case p.Called() if self._text:
                 self._gap = "\n\n"
-            case b.Paused():
-                yield from self._pause(beat)
-            case b.Finished(turn) if turn.status == "completed":
+            case p.Paused():
+                yield from self._pause(part)
+            case p.Finished(turn) if turn.status == "completed":
                 # Without the remarks between calls, which an evaluation would take for the answer.
                 self._text = turn.output
                 if self._answer_only:
                     yield self._delta({"content": turn.output})
                 reason = "length" if turn.stop_reason == "truncated" else "stop"
-                yield from self._finish(reason, beat.usage)
-            case b.Finished(turn) if turn.error:
+                yield from self._finish(reason, part.usage)
+            case p.Finished(turn) if turn.error:
                 yield self._fail(failures.TurnFailed(turn.error.message, code=turn.error.code))
-            case b.Finished():
+            case p.Finished():
                 yield self._fail(failures.TurnFailed("The turn was cancelled.", code="cancelled"))
-            case b.Stuck(error) | b.Broken(error):
+            case p.Stuck(error) | p.Broken(error):
                 yield self._fail(error)
 
-    def _pause(self, paused: b.Paused) -> Iterator[Chunk]:
+    def _pause(self, paused: p.Paused) -> Iterator[Chunk]:
         if approvals := [each for each in paused.pending if each.kind == "approval"]:
-            yield self._fail(needs_operator(self._leg, approvals[0]))
+            yield self._fail(needs_operator(self._segment, approvals[0]))
             return
         for index, pending in enumerate(paused.pending):
             function = {"name": pending.tool, "arguments": as_json(pending.arguments)}
-            call_id = ids.of_call(self._leg, pending.call_id)
+            call_id = ids.of_call(self._segment, pending.call_id)
             self._calls.append({"id": call_id, "type": "function", "function": function})
             yield self._delta({"tool_calls": [{"index": index, **self._calls[-1]}]})
         yield from self._finish("tool_calls", paused.usage)
@@ -208,8 +214,8 @@ class _TextCompletion(_Completion):
     def whole(self) -> Chunk:
         return super().whole() | self._text_of(self._text)
 
-    def _pause(self, paused: b.Paused) -> Iterator[Chunk]:
-        yield self._fail(needs_operator(self._leg, paused.pending[0]))
+    def _pause(self, paused: p.Paused) -> Iterator[Chunk]:
+        yield self._fail(needs_operator(self._segment, paused.pending[0]))
 
     def _delta(self, delta: Chunk) -> Chunk:
         return self._head | self._text_of(delta.get("content", ""))

@@ -9,13 +9,19 @@ from fastapi import Request
 from rayagent.core import inputs
 from rayagent.core.digests import digest
 from rayagent.errors import InvalidInput
-from rayagent.serve.context import Front, Visit
+from rayagent.serve.context import AppState, AuthorizedRequest
 from rayagent.serve.protocols import intake
-from rayagent.serve.protocols.content import INSTRUCTING, Part, Said, one_input, said_call
+from rayagent.serve.protocols.content import (
+    INSTRUCTING,
+    IncomingMessage,
+    Part,
+    incoming_call,
+    one_input,
+)
 from rayagent.serve.protocols.intake import Answer, Message
-from rayagent.serve.protocols.legs import Leg
 from rayagent.serve.protocols.openai import ids
 from rayagent.serve.protocols.openai.parameters import Parameters, unsupported
+from rayagent.serve.protocols.segments import Segment
 from rayagent.serve.protocols.streaming import as_json
 
 
@@ -23,19 +29,19 @@ from rayagent.serve.protocols.streaming import as_json
 class Conversation:
     """It answers a turn if it has answers after the assistant's last words."""
 
-    said: list[Said] = field(default_factory=list)
+    incoming: list[IncomingMessage] = field(default_factory=list)
     answers: list[tuple[ids.CallId, Answer]] = field(default_factory=list)
     earlier_answers: list[tuple[ids.CallId, Answer]] = field(default_factory=list)
     new_from: int = 0
 
     def say(self, role: str, parts: list[Part], name: str | None = None) -> None:
-        self.said.append(Said(role, parts, name))
+        self.incoming.append(IncomingMessage(role, parts, name))
         if role == "assistant":
             self.earlier_answers += self.answers
-            self.answers, self.new_from = [], len(self.said)
+            self.answers, self.new_from = [], len(self.incoming)
 
     def call(self, tool: object, arguments: object) -> None:
-        self.say("assistant", said_call(tool, arguments).parts)
+        self.say("assistant", incoming_call(tool, arguments).parts)
 
     def answer(
         self, kind: Literal["approval", "result"], id: str, value: Any, reason: str | None = None
@@ -47,7 +53,7 @@ class Conversation:
 
     def whole(self) -> list[Part]:
         """All of it as one input. Clients put system messages anywhere, even last."""
-        ordered = sorted(self.said, key=lambda each: each.role not in INSTRUCTING)
+        ordered = sorted(self.incoming, key=lambda each: each.role not in INSTRUCTING)
         if not ordered or ordered[-1].role != "user":
             raise InvalidInput(
                 "End with a user message, or with answers to calls that this server made, "
@@ -55,7 +61,7 @@ class Conversation:
             )
         return one_input(ordered)
 
-    async def resume(self, request: Request, front: Front, body: Parameters) -> Leg:
+    async def resume(self, request: Request, app_state: AppState, body: Parameters) -> Segment:
         """Give the answers to the turn that their ids name."""
         agent, session, turn, _ = self.answers[0][0]
         if any(call[:3] != (body.model, session, turn) for call, _ in self.answers):
@@ -63,23 +69,23 @@ class Conversation:
                 f"Not all of these answers belong to one turn of {body.model[:80]!r}. "
                 "Answer the calls of one response, under the same model."
             )
-        visit = await front.visit(request, agent, session)
-        options = body.turn_options(visit)
+        authorized = await app_state.authorize(request, agent, session)
+        options = body.turn_options(authorized)
         if body.tool_choice == "none":
             raise unsupported("tool_choice", "The turn that these answers resume keeps its tools.")
-        new = self.said[self.new_from :]
+        new = self.incoming[self.new_from :]
         parts = [part for each in new if each.role == "user" for part in each.parts]
         # Its id makes it safe to send twice, as the answers are.
-        request_id = digest(self.answers[0][0].call, Said("user", parts).text)
+        request_id = digest(self.answers[0][0].call, IncomingMessage("user", parts).text)
         messages = [Message(parts, request_id, **options)] if parts else []
-        answers = [*await self._still_awaited(visit), *(each for _, each in self.answers)]
-        return await intake.begin(visit, messages, answers, turn)
+        answers = [*await self._still_awaited(authorized), *(each for _, each in self.answers)]
+        return await intake.begin(authorized, messages, answers, turn)
 
-    async def _still_awaited(self, visit: Visit) -> list[Answer]:
+    async def _still_awaited(self, authorized: AuthorizedRequest) -> list[Answer]:
         """Some callers put each result right after its call, and so before the next call."""
         turn = self.answers[0][0][:3]
         earlier = [each for call, each in self.earlier_answers if call[:3] == turn]
-        pending = (await visit.session.status()).pending if earlier else []
+        pending = (await authorized.session.status()).pending if earlier else []
         awaited = {(each.kind, each.call_id) for each in pending}
         return [each for each in earlier if (each.kind, each.call_id) in awaited]
 

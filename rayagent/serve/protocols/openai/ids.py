@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rayagent.core import inputs
 from rayagent.errors import InvalidInput, NotFound
-from rayagent.serve.protocols.legs import Leg
+from rayagent.serve.protocols.segments import Segment
 from rayagent.serve.protocols.streaming import as_json
 
 
@@ -36,17 +36,17 @@ class ItemId(NamedTuple):
     """The id of a message's step, or of a call."""
 
 
-def of_response(leg: Leg, prefix: str = "resp") -> str:
-    return _encode(prefix, leg, leg.after_wait, leg.until_wait)
+def of_response(segment: Segment, prefix: str = "resp") -> str:
+    return _encode(prefix, segment, segment.after_wait, segment.until_wait)
 
 
-def of_call(leg: Leg, call_id: str, prefix: str = "call") -> str:
-    return _encode(prefix, leg, call_id)
+def of_call(segment: Segment, call_id: str, prefix: str = "call") -> str:
+    return _encode(prefix, segment, call_id)
 
 
-def of_message(leg: Leg, step_id: str, index: int) -> str:
+def of_message(segment: Segment, step_id: str, index: int) -> str:
     """With its index in the response, since a step may have a discarded message and a kept one."""
-    return _encode("msg", leg, step_id, index)
+    return _encode("msg", segment, step_id, index)
 
 
 def response(text: str) -> ResponseId:
@@ -71,9 +71,9 @@ def item(text: str) -> ItemId | None:
     return None
 
 
-def _encode(prefix: str, leg: Leg, *rest: object) -> str:
-    address = leg.visit.address
-    packed = as_json([address.agent, address.session, leg.turn_id, *rest]).encode()
+def _encode(prefix: str, segment: Segment, *rest: object) -> str:
+    address = segment.authorized.address
+    packed = as_json([address.agent, address.session, segment.turn_id, *rest]).encode()
     return f"{prefix}_{urlsafe_b64encode(packed).decode().rstrip('=')}"
 
 

@@ -5,21 +5,21 @@ from typing import Any
 from fastapi import APIRouter, Request
 
 from rayagent.errors import NotFound
-from rayagent.serve.context import Name, TheFront
+from rayagent.serve.context import AppStateDep, Name
 
 router = APIRouter(prefix="/v1/models")
 
 
 @router.get("")
-async def list_models(request: Request, front: TheFront) -> dict[str, Any]:
-    names = await front.visible(request, front.service.roster.public)
+async def list_models(request: Request, app_state: AppStateDep) -> dict[str, Any]:
+    names = await app_state.visible(request, app_state.service.registry.public)
     return {"object": "list", "data": list(map(_model, names))}
 
 
 @router.get("/{agent}")
-async def get_model(request: Request, front: TheFront, agent: Name) -> dict[str, Any]:
-    await front.permit(request, agent, None)
-    if agent not in front.service.roster.public:
+async def get_model(request: Request, app_state: AppStateDep, agent: Name) -> dict[str, Any]:
+    await app_state.permit(request, agent, None)
+    if agent not in app_state.service.registry.public:
         raise NotFound(f"{agent!r} is only a sub-agent here. GET /v1/models lists the others.")
     return _model(agent)
 

@@ -12,7 +12,7 @@ from rayagent.core.limits import Limits
 from rayagent.errors import InvalidInput
 from rayagent.models.model import SAMPLING, Effort, Model
 from rayagent.models.sampling import left_out, request_fields
-from rayagent.serve.context import Visit
+from rayagent.serve.context import AuthorizedRequest
 from rayagent.serve.protocols.ignored import unknown_tools
 from rayagent.serve.protocols.openai.formats import answers_in
 
@@ -98,9 +98,9 @@ class Parameters(BaseModel):
     def answer_format(self) -> Any:
         return self._extra(self.format_parameter) or {"type": "text"}
 
-    def turn_options(self, visit: Visit) -> dict[str, Any]:
+    def turn_options(self, authorized: AuthorizedRequest) -> dict[str, Any]:
         """What they come to for one `Message`. Raises for any that cannot be honoured."""
-        agent = visit.service.roster.agents[visit.address.agent]
+        agent = authorized.service.registry.agents[authorized.address.agent]
         for name, value in (self.model_extra or {}).items():
             for path in self._unmet(name, value):
                 raise unsupported(path, "An agent's behaviour is set in its code. Leave it out.")
@@ -110,13 +110,13 @@ class Parameters(BaseModel):
             raise unsupported(self.format_parameter, "Give the agent that schema as output_type.")
         return {
             "metadata": ({"user": self.user} if self.user else {}) | (self.metadata or {}),
-            "model": self._tuned(visit),
+            "model": self._tuned(authorized),
             "limits": self._limits(agent.limits),
         }
 
-    def ignored(self, visit: Visit) -> list[str]:
-        tools = unknown_tools(visit, map(_tool_name, self.tools or []))
-        model = visit.service.roster.role(visit.address.agent).model
+    def ignored(self, authorized: AuthorizedRequest) -> list[str]:
+        tools = unknown_tools(authorized, map(_tool_name, self.tools or []))
+        model = authorized.service.registry.resolve(authorized.address.agent).model
         return [*_not_taken(model, self._settings(model)), *tools]
 
     def _extra(self, path: str) -> Any:
@@ -177,22 +177,22 @@ class Parameters(BaseModel):
             settings["reasoning_effort"] = effort
         return settings
 
-    def _tuned(self, visit: Visit) -> Model | None:
+    def _tuned(self, authorized: AuthorizedRequest) -> Model | None:
         """The agent's own model with the caller's settings, or None if they change nothing."""
-        role = visit.service.roster.role(visit.address.agent)
-        settings = self._settings(role.model)
-        for name in _not_taken(role.model, settings):
+        usual = authorized.service.registry.resolve(authorized.address.agent)
+        settings = self._settings(usual.model)
+        for name in _not_taken(usual.model, settings):
             if name not in _SENT_BY_DEFAULT:
-                raise self._refusal(name, role.model)
+                raise self._refusal(name, usual.model)
             del settings[name]
         if not settings:
             return None
         # A field of the agent's extra_body would replace the caller's value, so it takes that too.
-        own, fields = role.model.extra_body, request_fields(_with_only(role.model, settings))
+        own, fields = usual.model.extra_body, request_fields(_with_only(usual.model, settings))
         extra_body = {name: fields.get(name, value) for name, value in own.items()}
         # The protocol is stated, since a lower effort could otherwise choose another.
         return replace(
-            role.agent.model, protocol=role.model.protocol, extra_body=extra_body, **settings
+            usual.agent.model, protocol=usual.model.protocol, extra_body=extra_body, **settings
         )
 
     def _refusal(self, setting: str, model: Model) -> InvalidInput:

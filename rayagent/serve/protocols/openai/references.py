@@ -10,23 +10,25 @@ from collections.abc import Sequence
 
 from fastapi import Request
 
+from rayagent.core.api_schemas import Call
 from rayagent.core.inputs import MAX_TEXT_BYTES
-from rayagent.core.shapes import Call
 from rayagent.errors import InvalidInput, NotFound
-from rayagent.serve.context import Front
-from rayagent.serve.protocols import beats as b
-from rayagent.serve.protocols.content import Said, said_call
-from rayagent.serve.protocols.legs import Leg
-from rayagent.serve.protocols.narration import narrate
+from rayagent.serve.context import AppState
+from rayagent.serve.protocols import stream_parts as p
+from rayagent.serve.protocols.content import IncomingMessage, incoming_call
 from rayagent.serve.protocols.openai import ids
+from rayagent.serve.protocols.segments import Segment
 from rayagent.serve.protocols.streaming import as_json
+from rayagent.serve.protocols.translator import translate
 
 _MAX_TURNS = 256
 _MAX_BYTES = MAX_TEXT_BYTES // 2
 _TURNS_AT_ONCE = 8
 
 
-async def resolve(request: Request, front: Front, given: Sequence[str]) -> dict[str, list[Said]]:
+async def resolve(
+    request: Request, app_state: AppState, given: Sequence[str]
+) -> dict[str, list[IncomingMessage]]:
     """What each id stands for. In a very long history, the oldest are not read and are missing."""
     by_turn: dict[tuple[str, str, str], dict[str, ids.ItemId]] = defaultdict(dict)
     for text in reversed(given):
@@ -39,54 +41,58 @@ async def resolve(request: Request, front: Front, given: Sequence[str]) -> dict[
             )
         by_turn[item[:3]][text] = item
 
-    found: dict[str, list[Said]] = {}
+    found: dict[str, list[IncomingMessage]] = {}
     turns, size = list(by_turn.items())[:_MAX_TURNS], 0
     for start in range(0, len(turns), _TURNS_AT_ONCE):
         # An id grants nothing: `authorize` is asked about each session before it is read.
         allowed = [
-            (Leg(await front.visit(request, agent, session), turn), items)
+            (Segment(await app_state.authorize(request, agent, session), turn), items)
             for (agent, session, turn), items in turns[start : start + _TURNS_AT_ONCE]
         ]
-        for read in await asyncio.gather(*(_read(front, leg, items) for leg, items in allowed)):
-            size += sum(len(each.text.encode()) for said in read.values() for each in said)
+        for read in await asyncio.gather(
+            *(_read(app_state, segment, items) for segment, items in allowed)
+        ):
+            size += sum(len(each.text.encode()) for incoming in read.values() for each in incoming)
             if size > _MAX_BYTES:
                 return found
             found |= read
     return found
 
 
-async def _read(front: Front, leg: Leg, items: dict[str, ids.ItemId]) -> dict[str, list[Said]]:
+async def _read(
+    app_state: AppState, segment: Segment, items: dict[str, ids.ItemId]
+) -> dict[str, list[IncomingMessage]]:
     step, texts = "", dict[str, str]()
     calls: dict[str, Call] = {}
     outputs: dict[str, str] = {}
-    async for beat in narrate(leg, front.closing, follow=False):
-        match beat:
-            case b.Step():
-                step = beat.id
+    async for part in translate(segment, app_state.closing, follow=False):
+        match part:
+            case p.StepStarted():
+                step = part.id
                 texts[step] = ""
-            case b.Retracted():
+            case p.Retracted():
                 texts[step] = ""
-            case b.Wrote("text"):
-                texts[step] += beat.text
-            case b.Asked(call) | b.Called(call):
+            case p.Wrote("text"):
+                texts[step] += part.text
+            case p.Asked(call) | p.Called(call):
                 calls[call.call_id] = call
-            case b.Returned():
-                outputs[beat.call.call_id] = beat.output
-            case b.Broken(error):
+            case p.Returned():
+                outputs[part.call.call_id] = part.output
+            case p.Broken(error):
                 raise error
 
-    def said(item: ids.ItemId) -> list[Said]:
+    def incoming(item: ids.ItemId) -> list[IncomingMessage]:
         if item.kind == "msg" and item.name in texts:
-            return [Said("assistant", [texts[item.name]])]
+            return [IncomingMessage("assistant", [texts[item.name]])]
         if item.kind == "msg" or item.name not in calls:
             raise NotFound(
-                f"The {leg.visit.address} lacks an item that the input refers to. It may have "
-                "been deleted. Leave the reference out, or send the item itself.",
+                f"The {segment.authorized.address} lacks an item that the input refers to. It may "
+                "have been deleted. Leave the reference out, or send the item itself.",
                 param="input",
             )
-        call = said_call(calls[item.name].tool, as_json(calls[item.name].arguments))
+        call = incoming_call(calls[item.name].tool, as_json(calls[item.name].arguments))
         # The other kinds of call have no output of their own: the caller's answer follows them.
         has_output = item.kind == "mcp" and item.name in outputs
-        return [call, Said("tool", [outputs[item.name]])] if has_output else [call]
+        return [call, IncomingMessage("tool", [outputs[item.name]])] if has_output else [call]
 
-    return {text: said(item) for text, item in items.items()}
+    return {text: incoming(item) for text, item in items.items()}

@@ -1,4 +1,4 @@
-"""A leg as a Response and its events, numbered alike whether it is live or read from the journal.
+"""A segment as a Response and its events, numbered alike when live and when read back later.
 
 That is what lets any replica honour `starting_after`. So nothing may be counted that the journal
 lacks: reasoning is left out, text is cut by what it says and not by how it arrived, and the
@@ -9,12 +9,12 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from rayagent.core.api_schemas import Call, Pending, TurnState
 from rayagent.core.messages import Usage
-from rayagent.core.shapes import Call, Pending, TurnState
 from rayagent.serve.failures import failure
-from rayagent.serve.protocols import beats as b
-from rayagent.serve.protocols.legs import Leg
+from rayagent.serve.protocols import stream_parts as p
 from rayagent.serve.protocols.openai import ids
+from rayagent.serve.protocols.segments import Segment
 from rayagent.serve.protocols.streaming import Chunk, Dialect, as_json
 
 _WHOLE_WORD = re.compile(r"\s{0,64}+(?:\w{12}|\w*\W)")
@@ -26,18 +26,18 @@ class ResponseEvents(Dialect):
 
     def __init__(
         self,
-        leg: Leg,
+        segment: Segment,
         turn: TurnState,
         echo: Mapping[str, Any] | None = None,
         starting_after: int = -1,
     ) -> None:
-        self._leg, self._starting_after = leg, starting_after
+        self._segment, self._starting_after = segment, starting_after
         self._fields: Chunk = {
-            "id": ids.of_response(leg),
+            "id": ids.of_response(segment),
             "object": "response",
             "created_at": int(turn.created_at.timestamp()),
-            "model": leg.visit.address.agent,
-            "conversation": {"id": leg.visit.address.session},
+            "model": segment.authorized.address.agent,
+            "conversation": {"id": segment.authorized.address.session},
             "status": "in_progress",
             "error": None,
             "incomplete_details": None,
@@ -72,40 +72,40 @@ class ResponseEvents(Dialect):
         yield self._event("created", response=self.response())
         yield self._event("in_progress", response=self.response())
 
-    def chunks(self, beat: b.Beat) -> Iterator[Chunk]:
-        match beat:
-            case b.Step():
-                self._step = beat.id
-            case b.Opened("text"):
+    def chunks(self, part: p.StreamPart) -> Iterator[Chunk]:
+        match part:
+            case p.StepStarted():
+                self._step = part.id
+            case p.Opened("text"):
                 yield from self._open_message()
-            case b.Wrote("text"):
-                yield from self._write(beat.text)
-            case b.Closed("text"):
+            case p.Wrote("text"):
+                yield from self._write(part.text)
+            case p.Closed("text"):
                 if self._unsent:
                     yield self._about_text("output_text.delta", delta=self._unsent, logprobs=[])
                 yield from self._close_message("completed")
-            case b.Retracted():
+            case p.Retracted():
                 yield from self._retract()
-            case b.Called():
-                yield from self._start_call(beat.call)
-            case b.Returned() if not beat.by_client:
-                yield from self._end_call(beat)
-            case b.Paused():
-                for pending in beat.pending:
+            case p.Called():
+                yield from self._start_call(part.call)
+            case p.Returned() if not part.by_client:
+                yield from self._end_call(part)
+            case p.Paused():
+                for pending in part.pending:
                     yield from self._ask(pending)
-                yield from self._end("completed", usage=_usage(beat.usage))
-            case b.Finished():
-                yield from self._finish(beat.turn, _usage(beat.usage))
-            case b.Stuck(error):
+                yield from self._end("completed", usage=_usage(part.usage))
+            case p.Finished():
+                yield from self._finish(part.turn, _usage(part.usage))
+            case p.Stuck(error):
                 yield from self._end("failed", error=_error(error.code, error.message))
-            case b.Broken(error):
+            case p.Broken(error):
                 # The response has not failed and can be resumed, so this takes no number from it.
                 body = failure(error).for_openai()
                 yield {**body["error"], **body, "type": "error", "sequence_number": self._number}
 
     def _open_message(self) -> Iterator[Chunk]:
         self._writing, self._text, self._unsent = True, "", ""
-        item_id = ids.of_message(self._leg, self._step, len(self._items))
+        item_id = ids.of_message(self._segment, self._step, len(self._items))
         yield self._add(type="message", id=item_id, role="assistant", content=[])
         yield self._about_text("content_part.added", part=_text_part(""))
 
@@ -136,7 +136,7 @@ class ResponseEvents(Dialect):
         yield self._add(type="mcp_call", **self._on_server(call, "mcp"))
         yield self._about(index, "mcp_call.in_progress")
 
-    def _end_call(self, returned: b.Returned) -> Iterator[Chunk]:
+    def _end_call(self, returned: p.Returned) -> Iterator[Chunk]:
         if (index := self._running.pop(returned.call.call_id, None)) is None:
             return
         status = "failed" if returned.failed else "completed"
@@ -154,8 +154,8 @@ class ResponseEvents(Dialect):
         arguments = as_json(pending.arguments)
         yield self._add(
             type="function_call",
-            id=ids.of_call(self._leg, pending.call_id, "fc"),
-            call_id=ids.of_call(self._leg, pending.call_id),
+            id=ids.of_call(self._segment, pending.call_id, "fc"),
+            call_id=ids.of_call(self._segment, pending.call_id),
             name=pending.tool,
             arguments="",
         )
@@ -185,8 +185,8 @@ class ResponseEvents(Dialect):
 
     def _on_server(self, call: Call, prefix: str) -> Chunk:
         return {
-            "id": ids.of_call(self._leg, call.call_id, prefix),
-            "server_label": self._leg.visit.address.agent,
+            "id": ids.of_call(self._segment, call.call_id, prefix),
+            "server_label": self._segment.authorized.address.agent,
             "name": call.tool,
             "arguments": as_json(call.arguments),
         }

@@ -1,4 +1,4 @@
-"""The routes of Responses. A response is a leg, and a chain of them is a session."""
+"""The routes of Responses. A response is a segment of a turn, and a chain of them is a session."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,14 +13,12 @@ from rayagent.core import inputs
 from rayagent.core.digests import digest
 from rayagent.errors import Conflict, InvalidInput, RayAgentError
 from rayagent.serve import failures
-from rayagent.serve.context import Front, TheFront
-from rayagent.serve.protocols import beats as b
+from rayagent.serve.context import AppState, AppStateDep
 from rayagent.serve.protocols import intake
-from rayagent.serve.protocols.content import Said, parts_of
+from rayagent.serve.protocols import stream_parts as p
+from rayagent.serve.protocols.content import IncomingMessage, parts_of
 from rayagent.serve.protocols.ignored import reporting
 from rayagent.serve.protocols.intake import Message
-from rayagent.serve.protocols.legs import Leg
-from rayagent.serve.protocols.narration import narrate
 from rayagent.serve.protocols.openai import ids, references
 from rayagent.serve.protocols.openai.conversations import (
     Conversation,
@@ -29,7 +27,9 @@ from rayagent.serve.protocols.openai.conversations import (
 )
 from rayagent.serve.protocols.openai.parameters import Parameters, unsupported
 from rayagent.serve.protocols.openai.response_events import ResponseEvents
+from rayagent.serve.protocols.segments import Segment
 from rayagent.serve.protocols.streaming import as_json
+from rayagent.serve.protocols.translator import translate
 
 router = APIRouter(prefix="/v1/responses")
 
@@ -45,7 +45,7 @@ _ECHOED = {
     "tool_choice",
     "top_p",
 }
-_NOT_READ = [Said("assistant", ["[left out, because the conversation is too long]"])]
+_NOT_READ = [IncomingMessage("assistant", ["[left out, because the conversation is too long]"])]
 
 
 class NewResponse(Parameters):
@@ -82,73 +82,77 @@ class NewResponse(Parameters):
         )
 
 
-async def _find(request: Request, front: TheFront, response_id: str) -> Leg:
+async def _find(request: Request, app_state: AppStateDep, response_id: str) -> Segment:
     agent, session, turn, after_wait, until_wait = ids.response(response_id)
-    leg = Leg(await front.visit(request, agent, session), turn, after_wait, until_wait)
-    await leg.turn.state()  # An unknown turn is a 404, which a stream could no longer say.
-    return leg
+    segment = Segment(
+        await app_state.authorize(request, agent, session), turn, after_wait, until_wait
+    )
+    await segment.turn.state()  # An unknown turn is a 404, which a stream could no longer say.
+    return segment
 
 
-Found = Annotated[Leg, Depends(_find)]
+Found = Annotated[Segment, Depends(_find)]
 
 
 @router.post("")
-async def create(request: Request, front: TheFront, body: NewResponse) -> Response:
+async def create(request: Request, app_state: AppStateDep, body: NewResponse) -> Response:
     # All else that can be included is a detail of some kind of item that we never send.
     if "message.output_text.logprobs" in (body.include or []):
         raise unsupported("include", "An agent's answers have no logprobs. Leave them out.")
-    conversation, is_whole = await _with_references(request, front, body)
-    leg = await _begin(request, front, body, conversation)
-    ignored = body.ignored(leg.visit) + ([] if is_whole else ["input.item_reference"])
-    return reporting(await _respond(front, body, leg), leg.visit, ignored)
+    conversation, is_whole = await _with_references(request, app_state, body)
+    segment = await _begin(request, app_state, body, conversation)
+    ignored = body.ignored(segment.authorized) + ([] if is_whole else ["input.item_reference"])
+    return reporting(await _respond(app_state, body, segment), segment.authorized, ignored)
 
 
-async def _respond(front: Front, body: NewResponse, leg: Leg) -> Response:
+async def _respond(app_state: AppState, body: NewResponse, segment: Segment) -> Response:
     echo = body.model_dump(include=_ECHOED, exclude_none=True)
     try:
-        events = ResponseEvents(leg, await leg.turn.state(), echo)
+        events = ResponseEvents(segment, await segment.turn.state(), echo)
         if body.stream:
-            return events.stream(narrate(leg, front.closing))
+            return events.stream(translate(segment, app_state.closing))
         if not body.background:
-            await _read(events, leg, front, follow=True)
+            await _read(events, segment, app_state, follow=True)
     except RayAgentError as error:
-        raise failures.once_stored(error, f"Its id is {ids.of_response(leg)}.") from None
+        raise failures.once_stored(error, f"Its id is {ids.of_response(segment)}.") from None
     return JSONResponse(events.response())
 
 
 @router.get("/{response_id}")
 async def retrieve(
-    leg: Found, front: TheFront, stream: bool = False, starting_after: int = -1
+    segment: Found, app_state: AppStateDep, stream: bool = False, starting_after: int = -1
 ) -> Response:
-    events = ResponseEvents(leg, await leg.turn.state(), starting_after=starting_after)
+    events = ResponseEvents(segment, await segment.turn.state(), starting_after=starting_after)
     if stream:
-        return events.stream(narrate(leg, front.closing))
-    await _read(events, leg, front, follow=False)
+        return events.stream(translate(segment, app_state.closing))
+    await _read(events, segment, app_state, follow=False)
     return JSONResponse(events.response())
 
 
 @router.post("/{response_id}/cancel")
-async def cancel(leg: Found, front: TheFront) -> Response:
+async def cancel(segment: Found, app_state: AppStateDep) -> Response:
     """A response that has ended stays as it is, and so does the turn that has gone on from it."""
-    turn = await leg.turn.state()
-    events = await _read(ResponseEvents(leg, turn), leg, front, follow=False)
+    turn = await segment.turn.state()
+    events = await _read(ResponseEvents(segment, turn), segment, app_state, follow=False)
     if not events.ended:
-        await leg.turn.cancel()
-        events = await _read(ResponseEvents(leg, turn), leg, front, follow=True)
+        await segment.turn.cancel()
+        events = await _read(ResponseEvents(segment, turn), segment, app_state, follow=True)
     return JSONResponse(events.response())
 
 
-async def _read(events: ResponseEvents, leg: Leg, front: Front, follow: bool) -> ResponseEvents:
-    async for beat in narrate(leg, front.closing, follow=follow):
-        if isinstance(beat, b.Broken):
-            raise beat.error
-        list(events.chunks(beat))
+async def _read(
+    events: ResponseEvents, segment: Segment, app_state: AppState, follow: bool
+) -> ResponseEvents:
+    async for part in translate(segment, app_state.closing, follow=follow):
+        if isinstance(part, p.Broken):
+            raise part.error
+        list(events.chunks(part))
     return events
 
 
 async def _begin(
-    request: Request, front: Front, body: NewResponse, conversation: Conversation
-) -> Leg:
+    request: Request, app_state: AppState, body: NewResponse, conversation: Conversation
+) -> Segment:
     named = body.named_session()
     if conversation.answers:
         if named and any(call.session != named for call, _ in conversation.answers):
@@ -156,21 +160,25 @@ async def _begin(
                 "previous_response_id" if body.previous_response_id else "conversation",
                 "These answers belong to another conversation. Name the one that asked.",
             )
-        return await conversation.resume(request, front, body)
+        return await conversation.resume(request, app_state, body)
     message = Message(conversation.whole(), idempotency_key(request))
     if body.previous_response_id:
-        previous = await _find(request, front, body.previous_response_id)
-        if previous.visit.address.agent != body.model:
+        previous = await _find(request, app_state, body.previous_response_id)
+        if previous.authorized.address.agent != body.model:
             raise unsupported("model", "A chain of responses stays with the agent that began it.")
-        message = replace(message, **body.turn_options(previous.visit))
-        return await _follow(request, front, previous, message)
-    visit = await front.visit(request, body.model, named or new_session_id(request, "response"))
-    return await intake.begin(visit, [replace(message, **body.turn_options(visit))])
+        message = replace(message, **body.turn_options(previous.authorized))
+        return await _follow(request, app_state, previous, message)
+    authorized = await app_state.authorize(
+        request, body.model, named or new_session_id(request, "response")
+    )
+    return await intake.begin(authorized, [replace(message, **body.turn_options(authorized))])
 
 
-async def _follow(request: Request, front: Front, previous: Leg, message: Message) -> Leg:
+async def _follow(
+    request: Request, app_state: AppState, previous: Segment, message: Message
+) -> Segment:
     """Go on in the same session if nothing else has, and otherwise in a fork."""
-    agent, session = previous.visit.address.agent, previous.visit.address.session
+    agent, session = previous.authorized.address.agent, previous.authorized.address.session
     text, _ = inputs.content(message.parts)
     # The caller has not left a timer's or a background call's turn behind: it never saw them.
     successor = await previous.next_input(only_from_users=True)
@@ -179,15 +187,17 @@ async def _follow(request: Request, front: Front, previous: Leg, message: Messag
         # Of two requests that race to follow one response, only one can have this id.
         in_place = replace(message, request_id=digest("after", session, previous.turn_id))
         with suppress(Conflict):
-            return await intake.begin(previous.visit, [in_place])
+            return await intake.begin(previous.authorized, [in_place])
     branch_id = new_session_id(request, "response", session, previous.turn_id)
-    branch = await front.visit(request, agent, branch_id)
-    await previous.visit.session.fork(branch_id, turn=previous.turn_id, metadata=branch.metadata())
+    branch = await app_state.authorize(request, agent, branch_id)
+    await previous.authorized.session.fork(
+        branch_id, turn=previous.turn_id, metadata=branch.metadata()
+    )
     return await intake.begin(branch, [message])
 
 
 async def _with_references(
-    request: Request, front: Front, body: NewResponse
+    request: Request, app_state: AppState, body: NewResponse
 ) -> tuple[Conversation, bool]:
     """The conversation, and whether it has all that it needs of the items that it refers to."""
     conversation = _conversation(body, {})
@@ -195,11 +205,11 @@ async def _with_references(
     # Answers go to a turn that has its history already.
     if conversation.answers or not given:
         return conversation, True
-    found = await references.resolve(request, front, given)
+    found = await references.resolve(request, app_state, given)
     return _conversation(body, found), found.keys() == set(given)
 
 
-def _conversation(body: NewResponse, found: Mapping[str, list[Said]]) -> Conversation:
+def _conversation(body: NewResponse, found: Mapping[str, list[IncomingMessage]]) -> Conversation:
     conversation, seen = Conversation(), set()
     if body.instructions:
         conversation.say("system", [body.instructions])

@@ -1,4 +1,4 @@
-"""A script that becomes a stdio server, and leaves a watcher to end it with its client.
+"""A script that becomes a stdio server, and leaves a watchdog to end it with its client.
 
 A worker that is killed cannot stop its servers, and not every server exits when its input closes.
 This is started in a new process group, which then holds all that the server starts.
@@ -36,7 +36,7 @@ def become(command: list[str]) -> None:
 
 if __name__ == "__main__":
     if os.getpgrp() != os.getpid():
-        os.setsid()  # The watcher ends its whole group, which must never be the client's.
+        os.setsid()  # The watchdog ends its whole group, which must never be the client's.
     if os.fork():
         become(sys.argv[1:])
     else:

@@ -14,17 +14,17 @@ Source = Literal["user", "timer", "tool", "parent", "batch"]
 Output = TypeVar("Output", bound=BaseModel)
 
 
-class Shape(BaseModel):
+class ApiSchema(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class TurnError(Shape):
+class TurnError(ApiSchema):
     code: str
     message: str
     details: dict[str, Any] = {}
 
 
-class Call(Shape):
+class Call(ApiSchema):
     call_id: str
     tool: str
     arguments: dict[str, Any]
@@ -55,13 +55,13 @@ class UnknownEffect(Call):
     idempotency_key: str
 
 
-class RetryState(Shape):
+class RetryState(ApiSchema):
     reason: str
     attempt: int
     not_before: datetime
 
 
-class TurnState(Shape):
+class TurnState(ApiSchema):
     id: str
     status: Literal["queued", "running", "waiting"] | FinalStatus
     output: str = ""
@@ -91,13 +91,13 @@ class TurnState(Shape):
         return output_type.model_validate_json(self.output)
 
 
-class ActorInfo(Shape):
+class ActorInfo(ApiSchema):
     id: str
     node: str
     pid: int
 
 
-class SessionRef(Shape):
+class SessionRef(ApiSchema):
     agent: str
     id: str
 
@@ -106,7 +106,7 @@ class ForkPoint(SessionRef):
     turn_id: str
 
 
-class Timer(Shape):
+class Timer(ApiSchema):
     id: str
     input: str
     due_at: datetime
@@ -114,12 +114,12 @@ class Timer(Shape):
     timezone: str | None = None
 
 
-class File(Shape):
+class File(ApiSchema):
     path: str
     size: int
 
 
-class SessionStatus(Shape):
+class SessionStatus(ApiSchema):
     agent: str
     id: str
     status: Literal["idle", "running", "waiting"]
@@ -141,7 +141,7 @@ class SessionStatus(Shape):
     updated_at: datetime | None = None
 
 
-class Message(Shape):
+class Message(ApiSchema):
     """One line of a session's full history."""
 
     role: Literal["user", "assistant", "tool"]

@@ -9,12 +9,12 @@ from typing import Any
 
 from rayagent.agent import Agent, AgentTool
 from rayagent.core.digests import digest
+from rayagent.core.json_schemas import with_items
 from rayagent.core.limits import Limits
 from rayagent.core.milestones import InputAccepted
 from rayagent.core.replies import Capacity
 from rayagent.core.results import ToolSpec
-from rayagent.core.scene import ModelSpec, Policy
-from rayagent.core.schemas import with_items
+from rayagent.core.rules.context import ModelSpec, Policy
 from rayagent.core.tokens import text_tokens
 from rayagent.errors import ConfigError, Conflict, NotFound
 from rayagent.models import sampling
@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class Role:
+class ResolvedAgent:
     """An agent as it applies to one turn."""
 
     agent: Agent
@@ -43,25 +43,27 @@ class Role:
     """Why the model that came with the input cannot be used here."""
 
 
-class Roster:
+class AgentRegistry:
     def __init__(self, agents: Iterable[Agent], environ: Mapping[str, str]) -> None:
         self.agents: dict[str, Agent] = {}
-        self.public = {self._enlist(agent): agent for agent in agents}
+        self.public = {self._register(agent): agent for agent in agents}
         """Those that take input. The others are here only as their sub-agents."""
         self._environ = {name: environ[name] for name in PROVIDER_VARIABLES if name in environ}
-        self._roles = {
-            name: self._role(agent, agent.model, agent.limits)
+        self._resolved = {
+            name: self._resolve(agent, agent.model, agent.limits)
             for name, agent in self.agents.items()
         }
         self._keys = dict(self._named_credentials())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Roster, (list(self.public.values()), self._environ)
+        return AgentRegistry, (list(self.public.values()), self._environ)
 
     @property
     def models(self) -> list[Model]:
         return [
-            model for role in self._roles.values() for model in (role.model, role.summary_model)
+            model
+            for resolved in self._resolved.values()
+            for model in (resolved.model, resolved.summary_model)
         ]
 
     def credentials_digest(self) -> str:
@@ -73,21 +75,21 @@ class Roster:
                 text = "The model %s does not take %s as it is set up, so requests leave that out."
                 logger.warning(text, model.name, " or ".join(unused))
 
-    def role(
+    def resolve(
         self, agent: str, accepted: InputAccepted | None = None, shared: Credentials | None = None
-    ) -> Role:
+    ) -> ResolvedAgent:
         """`shared` is what the `key_id` of the input's role stands for, once that is fetched."""
-        if agent not in self._roles:
+        if agent not in self._resolved:
             served = ", ".join(map(repr, self.agents))
             raise NotFound(f"There is no agent {agent!r} here. This runtime serves {served}.")
-        usual = self._roles[agent]
+        usual = self._resolved[agent]
         if accepted is None or not (accepted.model or accepted.limits):
             return usual
         limits = usual.agent.limits.model_copy(update=accepted.limits)
         if accepted.model is None:
-            return self._role(usual.agent, usual.model, limits)
+            return self._resolve(usual.agent, usual.model, limits)
         try:
-            return self._role_on(usual.agent, accepted.model, limits, shared)
+            return self._resolve_on(usual.agent, accepted.model, limits, shared)
         except ConfigError as problem:
             return replace(usual, problem=problem)
 
@@ -107,8 +109,8 @@ class Roster:
             known = (name for name, each in self._keys.items() if each == given)
             # Two closures look alike and may hold two tenants' tokens, so code gets a new name.
             stored["key_id"] = next(known, secrets.token_hex(8) if given.has_code else _name(given))
-        usual = self.role(agent)
-        self._role_on(usual.agent, stored, usual.policy.limits, given)
+        usual = self.resolve(agent)
+        self._resolve_on(usual.agent, stored, usual.policy.limits, given)
         return stored
 
     def has_credentials(self, key_id: str) -> bool:
@@ -116,28 +118,33 @@ class Roster:
 
     def _named_credentials(self) -> Iterator[tuple[str, Credentials]]:
         """Those of the agents' models, under names that are the same after a restart."""
-        for name, role in self._roles.items():
-            models = (role.agent.model, role.model, role.agent.summary_model, role.summary_model)
+        for name, resolved in self._resolved.items():
+            models = (
+                resolved.agent.model,
+                resolved.model,
+                resolved.agent.summary_model,
+                resolved.summary_model,
+            )
             for index, model in enumerate(models):
                 if model and (given := credentials_of(model)) != Credentials():
                     place = (name, index, model.name, model.base_url) if given.has_code else ()
                     yield _name(given, *place), given
 
-    def _enlist(self, agent: Agent) -> str:
+    def _register(self, agent: Agent) -> str:
         if not isinstance(agent, Agent):
             raise ConfigError(f"Expected an Agent, not {type(agent).__name__}. Pass each alone.")
         if agent.name not in self.agents:
             self.agents[agent.name] = agent
             for tool in agent.tools:
                 if isinstance(tool, AgentTool):
-                    self._enlist(tool.agent)
+                    self._register(tool.agent)
         elif self.agents[agent.name] is not agent:
             raise ConfigError(f"Two agents are named {agent.name!r}. Rename one.")
         return agent.name
 
-    def _role_on(
+    def _resolve_on(
         self, agent: Agent, stored: dict[str, Any], limits: Limits, shared: Credentials | None
-    ) -> Role:
+    ) -> ResolvedAgent:
         settings = dict(stored)
         key_id = settings.pop("key_id", "")
         model, given = Model.from_json(settings), shared or self._keys.get(key_id)
@@ -146,10 +153,10 @@ class Roster:
             model = with_credentials(model, given or Credentials(key_id))
         if model.is_bare:
             model = on_server_of(agent.model, model)
-        role = self._role(agent, model, limits)
-        return role if given else replace(role, key_id=key_id)
+        resolved = self._resolve(agent, model, limits)
+        return resolved if given else replace(resolved, key_id=key_id)
 
-    def _role(self, agent: Agent, model: Model, limits: Limits) -> Role:
+    def _resolve(self, agent: Agent, model: Model, limits: Limits) -> ResolvedAgent:
         model = model.resolved(self._environ, has_tools=bool(agent.tools))
         summary_model = (agent.summary_model or model).resolved(self._environ, has_tools=False)
         tools: dict[str, Tool[..., Any]] = {tool.name: tool for tool in (*agent.tools, read_file)}
@@ -168,7 +175,7 @@ class Roster:
             has_tools=bool(agent.tools),
             typed=agent.output_type is not None,
         )
-        return Role(agent, policy, tools, model, summary_model)
+        return ResolvedAgent(agent, policy, tools, model, summary_model)
 
 
 def _name(credentials: Credentials, *place: object) -> str:

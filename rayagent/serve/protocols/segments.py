@@ -7,16 +7,16 @@ from rayagent.core.events import AnyEvent
 from rayagent.core.milestones import Position
 from rayagent.errors import NotFound
 from rayagent.handles import Turn
-from rayagent.serve.context import Visit
+from rayagent.serve.context import AuthorizedRequest
 from rayagent.session.feed import Cursor
 
 
 @dataclass(frozen=True, slots=True)
-class Leg:
+class Segment:
     """These protocols end a response when the turn waits for a person, and the answer opens the
     next. Counting a turn's waits therefore finds a response again, from the journal alone."""
 
-    visit: Visit
+    authorized: AuthorizedRequest
     turn_id: str
     after_wait: int = 0
     until_wait: int | None = None
@@ -24,13 +24,13 @@ class Leg:
 
     @property
     def turn(self) -> Turn:
-        return self.visit.session.turn(self.turn_id)
+        return self.authorized.session.turn(self.turn_id)
 
     def session_events(self) -> AsyncIterator[AnyEvent]:
         """All that has happened so far since the turn's input, in later turns too."""
         if (start := Position.of_turn(self.turn_id)) is None:
-            raise NotFound(f"The {self.visit.address} has no turn {self.turn_id[:80]!r}.")
-        return self.visit.session.events(str(Cursor(start.previous())), follow=False)
+            raise NotFound(f"The {self.authorized.address} has no turn {self.turn_id[:80]!r}.")
+        return self.authorized.session.events(str(Cursor(start.previous())), follow=False)
 
     async def events_so_far(self) -> AsyncIterator[AnyEvent]:
         async for event in self.session_events():

@@ -7,7 +7,7 @@ from typing import NamedTuple, assert_never
 from rayagent.core import commands, output
 from rayagent.core import milestones as m
 from rayagent.core.limits import Limits
-from rayagent.core.rules import background, family, files, forks, requests, timers
+from rayagent.core.rules import background, files, forks, requests, sub_agents, timers
 from rayagent.core.state import State
 from rayagent.errors import Conflict
 
@@ -18,7 +18,7 @@ class Change(NamedTuple):
     """To be stored first."""
 
 
-def consider(
+def handle(
     state: State,
     address: commands.Address,
     command: commands.Command,
@@ -26,17 +26,19 @@ def consider(
     now: float,
     token: Callable[[], str],
 ) -> Change:
-    """Raises if the command is refused. One that was obeyed before changes nothing."""
-    if state.errand and isinstance(command, commands.Send):
-        raise Conflict(f"The {address} is a sub-agent. Send to the {state.errand.began.parent}.")
-    change = _consider(state, address, command, limits, now, token)
-    if state.session or not isinstance(command, commands.Opening | commands.Brief):
+    """Raises if the command is refused. One that was handled before changes nothing."""
+    if state.delegation and isinstance(command, commands.Send):
+        raise Conflict(
+            f"The {address} is a sub-agent. Send to the {state.delegation.began.parent}."
+        )
+    change = _handle(state, address, command, limits, now, token)
+    if state.session or not isinstance(command, commands.Opening | commands.SubAgentTask):
         return change
     opened = m.SessionOpened(address.agent, address.session, token(), command.metadata)
     return Change([opened, *change.milestones], change.blobs)
 
 
-def _consider(
+def _handle(
     state: State,
     address: commands.Address,
     command: commands.Command,
@@ -59,10 +61,10 @@ def _consider(
             return Change(requests.decide(state, command, now))
         case commands.Settle():
             return Change(requests.settle(state, command))
-        case commands.Detach():
-            return Change(background.detach(state, command.call))
-        case commands.Halt():
-            return Change(background.halt(state, command.call))
+        case commands.MoveToBackground():
+            return Change(background.move_to_background(state, command.call))
+        case commands.CancelCall():
+            return Change(background.cancel_call(state, command.call))
         case commands.Schedule():
             when = command.at, command.delay, command.cron, command.timezone
             if not (request := requests.new_request(state, command.request_id, command.text, when)):
@@ -79,10 +81,10 @@ def _consider(
             return Change([m.FileDeleted(command.path)] if command.path in state.files else [])
         case commands.Fork():
             return Change(forks.begin(state, address, command))
-        case commands.Brief():
-            return Change(family.take_brief(state, command, now))
-        case commands.Report():
-            return Change(family.take_report(state, command))
+        case commands.SubAgentTask():
+            return Change(sub_agents.take_task(state, command, now))
+        case commands.SubAgentReport():
+            return Change(sub_agents.take_report(state, command))
         case commands.Delete():
             return Change(requests.delete(state, command))
         case commands.Resume():

@@ -1,18 +1,18 @@
-"""What a leg comes down to, in the order and at the grain that chat protocols want."""
+"""The parts of a streamed response, in the order and detail that chat protocols need."""
 
 from dataclasses import dataclass
 from typing import Literal
 
+from rayagent.core.api_schemas import Call, Pending, TurnState
 from rayagent.core.messages import Usage
-from rayagent.core.shapes import Call, Pending, TurnState
 from rayagent.errors import RayAgentError
 
 Channel = Literal["text", "reasoning"]
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
-    """What follows belongs to a new assistant message. Its id is the same in every telling."""
+class StepStarted:
+    """What follows belongs to a new assistant message. Its id is the same on every replay."""
 
     id: str
 
@@ -66,7 +66,7 @@ class Returned:
 
 @dataclass(frozen=True, slots=True)
 class Paused:
-    """The leg ends, and the turn waits for the client to answer these."""
+    """The segment ends, and the turn waits for the client to answer these."""
 
     pending: list[Pending]
     usage: Usage
@@ -80,20 +80,20 @@ class Finished:
 
 @dataclass(frozen=True, slots=True)
 class Stuck:
-    """The leg ends, and the turn waits for something that the client cannot give."""
+    """The segment ends, and the turn waits for something that the client cannot give."""
 
     error: RayAgentError
 
 
 @dataclass(frozen=True, slots=True)
 class Broken:
-    """The leg cannot be read any further. Its turn may well go on."""
+    """The segment cannot be read any further. Its turn may well go on."""
 
     error: RayAgentError
 
 
-Beat = (
-    Step
+StreamPart = (
+    StepStarted
     | Opened
     | Wrote
     | Closed

@@ -4,11 +4,11 @@ import json
 from dataclasses import dataclass
 from typing import Literal
 
-from rayagent.core.shapes import UnknownEffect
+from rayagent.core.api_schemas import UnknownEffect
 
 
 @dataclass(slots=True)
-class Doubt:
+class UnknownWrite:
     effect: UnknownEffect
     digest: str
     status: Literal["unknown", "applied", "not applied", "superseded"] = "unknown"

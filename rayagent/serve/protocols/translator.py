@@ -1,4 +1,4 @@
-"""Retells a leg's events as beats, whether they are live or come from the journal."""
+"""Translates a segment's events into stream parts, whether live or read from the journal."""
 
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
@@ -6,81 +6,83 @@ from dataclasses import astuple
 from operator import sub
 
 from rayagent.core import events as e
+from rayagent.core.api_schemas import Call, Pending
 from rayagent.core.messages import Usage
-from rayagent.core.shapes import Call, Pending
 from rayagent.errors import Conflict, RayAgentError
 from rayagent.serve.closing import Closing
-from rayagent.serve.protocols import beats as b
-from rayagent.serve.protocols.legs import Leg
+from rayagent.serve.protocols import stream_parts as p
+from rayagent.serve.protocols.segments import Segment
 
 logger = logging.getLogger(__name__)
 
 
-async def narrate(leg: Leg, closing: Closing, *, follow: bool = True) -> AsyncIterator[b.Beat]:
+async def translate(
+    segment: Segment, closing: Closing, *, follow: bool = True
+) -> AsyncIterator[p.StreamPart]:
     """Ends with `Paused`, `Finished`, `Stuck` or `Broken`, unless it is told not to follow."""
-    beats = _Narrator(leg).tell(follow)
+    parts = _Translator(segment).parts(follow)
     try:
         while True:
             async with closing.interrupts():
-                beat = await anext(beats, None)
-            if beat is None:
+                part = await anext(parts, None)
+            if part is None:
                 return
-            yield beat
-            if isinstance(beat, b.Paused | b.Finished | b.Stuck):
+            yield part
+            if isinstance(part, p.Paused | p.Finished | p.Stuck):
                 return
     except RayAgentError as error:
-        yield b.Broken(error)
+        yield p.Broken(error)
     except Exception:
-        logger.exception("A response about the %s broke off.", leg.visit.address)
+        logger.exception("A response about the %s broke off.", segment.authorized.address)
         message = "The server failed. Its log has the cause."
-        yield b.Broken(RayAgentError(message, code="internal_error"))
+        yield p.Broken(RayAgentError(message, code="internal_error"))
     finally:
-        await beats.aclose()
+        await parts.aclose()
 
 
-def needs_operator(leg: Leg, pending: Pending) -> Conflict:
+def needs_operator(segment: Segment, pending: Pending) -> Conflict:
     return Conflict(
-        f"The {leg.visit.address} waits for the {pending.kind} of its call to {pending.tool} "
-        f"({pending.call_id}), which this protocol cannot carry. Give it in the console or "
-        "through the native API, and the turn goes on.",
+        f"The {segment.authorized.address} waits for the {pending.kind} of its call to "
+        f"{pending.tool} ({pending.call_id}), which this protocol cannot carry. Give it in the "
+        "console or through the native API, and the turn goes on.",
         code="needs_operator",
     )
 
 
-class _Narrator:
-    def __init__(self, leg: Leg) -> None:
-        self._leg = leg
+class _Translator:
+    def __init__(self, segment: Segment) -> None:
+        self._segment = segment
         self._waits = self._steps = 0
         self._spent = Usage()
         self._spent_before = Usage()
         self._attempt: e.ModelStarted | None = None
-        self._open: b.Channel | None = None
+        self._open: p.Channel | None = None
         self._text = ""
         self._calls: dict[str, Call] = {}
         self._running: set[str] = set()
         self._pending: dict[str, Pending] = {}
         self._clients_calls: set[str] = set()
 
-    async def tell(self, follow: bool) -> AsyncGenerator[b.Beat, None]:
-        leg = self._leg
-        # Earlier legs are read but not told: they name the calls that end in this one.
-        async for event in leg.turn.events() if follow else leg.events_so_far():
+    async def parts(self, follow: bool) -> AsyncGenerator[p.StreamPart, None]:
+        segment = self._segment
+        # Earlier segments are read but not sent: they name the calls that end in this one.
+        async for event in segment.turn.events() if follow else segment.events_so_far():
             if event.type == "turn.finished":
-                for beat in self._finish(event, await self._kept_text()):
-                    yield beat
+                for part in self._finish(event, await self._kept_text()):
+                    yield part
                 return
-            for beat in self._hear(event):
-                if self._waits >= leg.after_wait:
-                    yield beat
-            if self._waits == leg.until_wait:
+            for part in self._on_event(event):
+                if self._waits >= segment.after_wait:
+                    yield part
+            if self._waits == segment.until_wait:
                 break
         else:
             if not follow:
                 return
-        for beat in self._pause():
-            yield beat
+        for part in self._pause():
+            yield part
 
-    def _hear(self, event: e.AnyEvent) -> Iterator[b.Beat]:
+    def _on_event(self, event: e.AnyEvent) -> Iterator[p.StreamPart]:
         if getattr(event, "parent_call_id", None) and not isinstance(event, e.InputRequired):
             return  # A script's inner calls are its own business.
         match event:
@@ -105,7 +107,7 @@ class _Narrator:
                 self._pending[event.call_id] = event
                 if event.kind == "result":
                     self._clients_calls.add(event.call_id)
-                yield b.Asked(event)
+                yield p.Asked(event)
             case e.InputReceived() if event.call_id in self._pending:
                 answered = self._pending.pop(event.call_id)
                 # A sub-agent's or a script's call ends out of sight, so its answer stands in.
@@ -114,77 +116,79 @@ class _Narrator:
                     yield from self._return(answered, outcome, f"The {answered.kind} was given.")
             case e.TurnWaiting():
                 self._waits += 1
-                if self._waits == self._leg.after_wait:
+                if self._waits == self._segment.after_wait:
                     self._spent_before, self._running = self._spent, set()
 
-    def _step(self, suffix: str = "") -> b.Step:
+    def _step(self, suffix: str = "") -> p.StepStarted:
         self._steps += not suffix
-        return b.Step(f"{self._leg.turn_id}.{self._steps}{suffix}")
+        return p.StepStarted(f"{self._segment.turn_id}.{self._steps}{suffix}")
 
-    def _write(self, channel: b.Channel, text: str) -> Iterator[b.Beat]:
+    def _write(self, channel: p.Channel, text: str) -> Iterator[p.StreamPart]:
         if not text:
             return
         if self._open != channel:
             yield from self._close()
             self._open = channel
-            yield b.Opened(channel)
+            yield p.Opened(channel)
         if channel == "text":
             self._text += text
-        yield b.Wrote(channel, text)
+        yield p.Wrote(channel, text)
 
-    def _close(self) -> Iterator[b.Beat]:
+    def _close(self) -> Iterator[p.StreamPart]:
         if self._open:
-            yield b.Closed(self._open)
+            yield p.Closed(self._open)
         self._open = None
 
-    def _end_attempt(self, stands: str | None) -> Iterator[b.Beat]:
+    def _end_attempt(self, stands: str | None) -> Iterator[p.StreamPart]:
         """Deltas are not stored, so some or all of the text may be news to this reader."""
         if stands is None or not stands.startswith(self._text):
             if self._open == "reasoning":
                 yield from self._close()
             self._open, self._text = None, ""
-            yield b.Retracted()
+            yield p.Retracted()
         yield from self._write("text", (stands or "").removeprefix(self._text))
         yield from self._close()
         self._attempt, self._text = None, ""
 
-    def _run(self, call: Call) -> Iterator[b.Beat]:
+    def _run(self, call: Call) -> Iterator[p.StreamPart]:
         if call.call_id not in self._running:
             self._running.add(call.call_id)
-            yield b.Called(call)
+            yield p.Called(call)
 
-    def _return(self, call: Call, outcome: str, output: str) -> Iterator[b.Beat]:
+    def _return(self, call: Call, outcome: str, output: str) -> Iterator[p.StreamPart]:
         self._pending.pop(call.call_id, None)
         if not (by_client := call.call_id in self._clients_calls):
             yield from self._run(call)
-        yield b.Returned(call, outcome, output, by_client)
+        yield p.Returned(call, outcome, output, by_client)
 
-    def _pause(self) -> Iterator[b.Beat]:
+    def _pause(self) -> Iterator[p.StreamPart]:
         pending = list(self._pending.values())
         answerable = [each for each in pending if each.kind != "settlement"]
         if pending and not answerable:
-            yield b.Stuck(needs_operator(self._leg, pending[0]))
+            yield p.Stuck(needs_operator(self._segment, pending[0]))
             return
         # Clients resume once every call of the last step is answered, and the call that holds a
         # sub-agent's is still running. So the sub-agent's gets a step of its own.
         if any(each.call_id not in self._calls for each in answerable):
             yield self._step(f"w{self._waits}")
-        yield b.Paused(answerable, self._since(self._spent))
+        yield p.Paused(answerable, self._since(self._spent))
 
-    def _finish(self, turn: e.TurnFinished, kept: str) -> Iterator[b.Beat]:
+    def _finish(self, turn: e.TurnFinished, kept: str) -> Iterator[p.StreamPart]:
         if self._attempt:
             yield from self._end_attempt(kept)
         if turn.stop_reason == "final_tool":
             yield self._step()
             yield from self._end_attempt(turn.output)
-        yield b.Finished(turn, self._since(turn.usage))
+        yield p.Finished(turn, self._since(turn.usage))
 
     async def _kept_text(self) -> str:
         """No event says what stands of an attempt that ended its turn, but the history does."""
         if self._attempt is None:
             return ""
-        visit = self._leg.visit
-        found, _ = await visit.service.messages(visit.address, self._attempt.cursor, limit=1)
+        authorized = self._segment.authorized
+        found, _ = await authorized.service.messages(
+            authorized.address, self._attempt.cursor, limit=1
+        )
         ours = (each for each in found if each.turn_id == self._attempt.turn_id)
         return "".join(each.content for each in ours if each.role == "assistant")
 

@@ -10,7 +10,7 @@ from rayagent.core import milestones as m
 from rayagent.core.commands import Address, Command, Delete, Resume
 from rayagent.core.messages import Outcome
 from rayagent.core.results import ToolResult
-from rayagent.core.rules import family
+from rayagent.core.rules import sub_agents
 from rayagent.core.state import CallState
 from rayagent.errors import Conflict, JournalError, RayAgentError
 from rayagent.session.jobs import steps
@@ -26,7 +26,7 @@ _OUTCOMES: dict[str, Outcome] = {"completed": "ok", "failed": "error", "cancelle
 
 async def run(driver: "Driver", call: CallState, stopping: bool) -> None:
     """Runs twice for a call: to send the child off, and to take its answer."""
-    tool = driver.role.tools.get(call.tool)
+    tool = driver.resolved.tools.get(call.tool)
     if call.child and (ending := call.child.ending):
         answered = ending.status == "completed"
         result = ToolResult(ending.text, "ok" if answered else "error", structured=ending.typed)
@@ -34,21 +34,21 @@ async def run(driver: "Driver", call: CallState, stopping: bool) -> None:
         steps.end(driver, call, _OUTCOMES[ending.status], shown)
     elif await steps.is_let_through(driver, call):
         assert isinstance(tool, AgentTool)
-        child = family.child_address(driver.state, call, tool.agent.name)
-        limits = family.share_of_budgets(driver.scene, tool.agent.limits)
+        child = sub_agents.child_address(driver.state, call, tool.agent.name)
+        limits = sub_agents.share_of_budgets(driver.rule_context, tool.agent.limits)
         steps.begin(driver, call, child=child, limits=limits)
 
 
 async def deliver(driver: "Driver", call_id: str, number: int) -> None:
-    address, letter = family.letter(driver.state, call_id)
-    delivered = m.LetterDelivered(call_id, number)
+    address, message = sub_agents.next_message(driver.state, call_id)
+    delivered = m.MessageDelivered(call_id, number)
     try:
-        await _post(driver, address, letter)
+        await _post(driver, address, message)
     except (Conflict, JournalError) as refusal:
         if not call_id:
             raise  # The report stays owed, for when the parent's journal has been restored.
-        given_up = family.no_answer(call_id, refusal.message)
-        driver.record([delivered, *family.take_report(driver.state, given_up)])
+        given_up = sub_agents.no_answer(call_id, refusal.message)
+        driver.record([delivered, *sub_agents.take_report(driver.state, given_up)])
     else:
         driver.record([delivered])
 
@@ -74,6 +74,6 @@ async def resume_children(driver: "Driver") -> None:
             await driver.world.post(child.address, Resume())
 
 
-async def _post(driver: "Driver", address: Address, letter: Command) -> None:
-    await driver.stored()  # A letter tells only of what is stored.
-    await persist(partial(driver.world.post, address, letter))
+async def _post(driver: "Driver", address: Address, message: Command) -> None:
+    await driver.stored()  # A message may only tell of what is already stored.
+    await persist(partial(driver.world.post, address, message))

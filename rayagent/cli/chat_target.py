@@ -11,9 +11,9 @@ from rayagent.cli.target import load_agent, with_model
 
 
 @dataclass(frozen=True)
-class Partner:
+class ChatTarget:
     name: str
-    whereabouts: str
+    location: str
     reach: Callable[[], AbstractContextManager[Background]]
     flags: list[str]
     """Those by which `rayagent sessions` finds it again."""
@@ -21,12 +21,12 @@ class Partner:
     """A served agent cannot be changed, so `--model` goes with each input."""
 
 
-def choose(target: str, url: str | None, store: str, model: str | None, local: bool) -> Partner:
+def choose(target: str, url: str | None, store: str, model: str | None, local: bool) -> ChatTarget:
     if url:
         reach = partial(connected, url, target)
-        return Partner(target, f"at {url}", reach, options.flags(agent=target, url=url), model)
+        return ChatTarget(target, f"at {url}", reach, options.flags(agent=target, url=url), model)
     agent = with_model(load_agent(target), model)
     flags = options.flags(run=target, store=store, model=model, local=local)
-    return Partner(
+    return ChatTarget(
         agent.name, f"on {agent.model.name}", partial(running, agent, store, local), flags
     )

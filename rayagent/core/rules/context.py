@@ -52,7 +52,7 @@ class Policy:
 
 
 @dataclass(frozen=True, slots=True)
-class Scene:
+class RuleContext:
     state: State
     policy: Policy
     now: float

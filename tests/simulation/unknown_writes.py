@@ -7,7 +7,7 @@ from tests.simulation.verdicts import require
 _ENDS = ("CallEnded", "BackgroundEnded")
 
 
-def a_repeat_had_leave(sim, client, run):
+def a_repeat_was_allowed(sim, client, run):
     """The model repeats only what it was told is unknown, by itself or through another."""
     firsts = {}
     for each in sim.clients:
@@ -22,7 +22,7 @@ def a_repeat_had_leave(sim, client, run):
     if failed and "text calls" in sim.features:  # Such a model repeats whole steps too.
         return
     unknown = maker.story.of(*_ENDS, call=before["call"], outcome="unknown")
-    # Once a repeat has had leave, relatives may each make one before they hear of the other's.
+    # Once a repeat is allowed, parent and child may each make one before hearing of the other's.
     if len(earlier) > 1 and not (unknown and maker is client):
         return
     cleared = any(
@@ -35,7 +35,7 @@ def a_repeat_had_leave(sim, client, run):
     if client.root.source and maker is client.root.source:
         unknown = unknown or maker.story.of("CallEnded", call=before["call"], outcome="background")
     confirmed = unknown and _asked_after_a_warning(client, intent, unknown[0].stored_at)
-    require(2, cleared or confirmed, "was repeated without leave", run, before)
+    require(2, cleared or confirmed, "was repeated without permission", run, before)
 
 
 def are_shown(sim, client):

@@ -11,17 +11,17 @@ from rayagent.tools.definition import Tool
 from rayagent.tools.options import ToolOptions
 
 
-class DeskTool(Tool[..., Awaitable[str]]):
-    """Runs beside the journal, with a `Desk` as `ctx.state`."""
+class SessionTool(Tool[..., Awaitable[str]]):
+    """Runs beside the journal, with a `SessionToolContext` as `ctx.state`."""
 
-    place = "session"
-
-
-def desk_tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[..., Any]], DeskTool]:
-    return partial(DeskTool, **options)
+    runs_on = "session"
 
 
-class Desk:
+def session_tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[..., Any]], SessionTool]:
+    return partial(SessionTool, **options)
+
+
+class SessionToolContext:
     """What a tool sees of the session, and the changes that it wants stored with its result."""
 
     def __init__(

@@ -1,10 +1,10 @@
-"""Sub-agents. A child is a session of its own, and it and its parent meet only in letters.
+"""Sub-agents. A child is a session of its own, which shares only messages with its parent.
 
-    parent: stores the intent, which names the child; delivers a brief; sleeps
-    child:  stores the brief as its input; runs; delivers a report; sleeps
+    parent: stores the intent, which names the child; delivers the task; sleeps
+    child:  stores the task as its input; runs; delivers a report; sleeps
     parent: stores the report, and goes on
 
-Whatever else happens (a question, an answer, an unknown write, a cancel) is one more letter.
+Whatever else happens (a question, an answer, an unknown write, a cancel) is one more message.
 """
 
 from contextlib import suppress
@@ -12,13 +12,21 @@ from dataclasses import replace
 from typing import Any
 
 from rayagent.core import milestones as m
-from rayagent.core.commands import Address, Brief, Cancel, Decide, ErrandEnding, Report, Respond
+from rayagent.core.commands import (
+    Address,
+    Cancel,
+    Decide,
+    DelegationResult,
+    Respond,
+    SubAgentReport,
+    SubAgentTask,
+)
 from rayagent.core.limits import Limits
 from rayagent.core.output import Output
 from rayagent.core.results import ToolResult
-from rayagent.core.rules import doubting, requests
-from rayagent.core.scene import Scene
-from rayagent.core.state import CallState, Errand, State
+from rayagent.core.rules import duplicate_writes, requests
+from rayagent.core.rules.context import RuleContext
+from rayagent.core.state import CallState, Delegation, State
 from rayagent.errors import Conflict, RayAgentError
 
 _MAX_ANSWER_CHARACTERS = 200_000
@@ -30,12 +38,12 @@ def child_address(state: State, call: CallState, agent: str) -> Address:
     return Address(agent, f"{state.session[:400]}.{call.id}")
 
 
-def share_of_budgets(scene: Scene, own: Limits) -> dict[str, Any]:
+def share_of_budgets(ctx: RuleContext, own: Limits) -> dict[str, Any]:
     """The child's limits, where its share of what this turn has left is lower than its own."""
-    turn, limits = scene.turn, scene.limits
-    siblings = sum(call.check.place == "agent" for call in turn.open_calls)
+    turn, limits = ctx.turn, ctx.limits
+    siblings = sum(call.check.runs_on == "agent" for call in turn.open_calls)
     share: dict[str, Any] = {
-        "turn_timeout": round(max(scene.time_left, 0.001), 3),
+        "turn_timeout": round(max(ctx.time_left, 0.001), 3),
         "max_depth": limits.max_depth - 1,
     }
     if limits.max_turn_tokens is not None:
@@ -51,32 +59,32 @@ def share_of_budgets(scene: Scene, own: Limits) -> dict[str, Any]:
     }
 
 
-# Writing
+# Sending
 
 
-def letter(state: State, call_id: str) -> tuple[Address, Brief | Report]:
+def next_message(state: State, call_id: str) -> tuple[Address, SubAgentTask | SubAgentReport]:
     """To the child behind a call or, with no call, to the parent."""
     if call_id:
-        return _brief(state, state.call(call_id))
-    assert state.errand
-    return state.errand.began.parent, _report(state, state.errand)
+        return _task(state, state.call(call_id))
+    assert state.delegation
+    return state.delegation.began.parent, _report(state, state.delegation)
 
 
-def no_answer(call_id: str, why: str) -> Report:
+def no_answer(call_id: str, why: str) -> SubAgentReport:
     text = f"The sub-agent gave no answer, and may have done part of its task. {why}"
-    return Report(call_id, _LAST_REPORT, ending=ErrandEnding("failed", text))
+    return SubAgentReport(call_id, _LAST_REPORT, ending=DelegationResult("failed", text))
 
 
-def _brief(state: State, call: CallState) -> tuple[Address, Brief]:
+def _task(state: State, call: CallState) -> tuple[Address, SubAgentTask]:
     assert call.child and state.turn
     answers = (each for each in call.child.answers if each.kind != "settlement")
-    return call.child.address, Brief(
+    return call.child.address, SubAgentTask(
         parent=Address(state.agent, state.session),
         call=call.id,
         text=call.arguments["task"],
         metadata=state.turn.input.accepted.metadata,
         limits=call.child.limits,
-        doubts=doubting.for_a_child(state),
+        unknown_writes=duplicate_writes.for_a_child(state),
         writes_under_way=state.writes_under_way,
         answers=tuple(map(_as_command, answers)),
         stop=state.turn.stopping is not None,
@@ -90,61 +98,65 @@ def _as_command(answered: m.CallAnswered) -> Decide | Respond:
     return Respond(answered.call, result, answered.by)
 
 
-def _report(state: State, errand: Errand) -> Report:
+def _report(state: State, delegation: Delegation) -> SubAgentReport:
     turn = state.turn
-    return Report(
-        call=errand.began.call,
-        number=errand.letters.written,
+    return SubAgentReport(
+        call=delegation.began.call,
+        number=delegation.outbox.written,
         pending=tuple(turn.pending.values()) if turn else (),
         waiting=turn is not None and turn.parked == "answer",
-        doubts=tuple(map(replace, state.doubts.values())),
-        ending=_ending(state, errand) if state.errand_is_over else None,
+        unknown_writes=tuple(map(replace, state.unknown_writes.values())),
+        ending=_ending(state, delegation) if state.delegation_is_over else None,
     )
 
 
-def _ending(state: State, errand: Errand) -> ErrandEnding:
-    last = errand.last_turn
+def _ending(state: State, delegation: Delegation) -> DelegationResult:
+    last = delegation.last_turn
     if last is None:
-        return ErrandEnding("cancelled", "The sub-agent was stopped before it began.")
+        return DelegationResult("cancelled", "The sub-agent was stopped before it began.")
     text = last.output[:_MAX_ANSWER_CHARACTERS]
     if len(text) < len(last.output):
         text += "\n[The rest of the answer is left out.]"
     if last.status != "completed":
         why = f"failed: {last.error.message}" if last.error else "was stopped."
         text = f"The sub-agent {why} It may have done part of its task.\n{text}".strip()
-    typed, worked = errand.typed and text == last.output, round(errand.worked, 3)
-    return ErrandEnding(last.status, text, state.usage, errand.calls, worked, typed)
+    typed, worked = delegation.typed and text == last.output, round(delegation.worked, 3)
+    return DelegationResult(last.status, text, state.usage, delegation.calls, worked, typed)
 
 
-# Reading
+# Receiving
 
 
-def take_brief(state: State, brief: Brief, now: float) -> list[m.Milestone]:
-    began = m.ErrandBegan(brief.parent, brief.call, brief.writes_under_way)
-    doubts = doubting.merge(state, brief.doubts, from_below=False)
+def take_task(state: State, task: SubAgentTask, now: float) -> list[m.Milestone]:
+    began = m.DelegationBegan(task.parent, task.call, task.writes_under_way)
+    changes = duplicate_writes.merge(state, task.unknown_writes, from_below=False)
     if not state.session and not state.origin:
-        task = m.InputAccepted(
-            text=brief.text, metadata=brief.metadata, limits=brief.limits, source="parent"
+        accepted = m.InputAccepted(
+            text=task.text, metadata=task.metadata, limits=task.limits, source="parent"
         )
-        return [began, *doubts, m.ErrandStopped() if brief.stop else task]
-    if state.errand is None or state.errand.began.call != brief.call:
+        return [began, *changes, m.DelegationStopped() if task.stop else accepted]
+    if state.delegation is None or state.delegation.began.call != task.call:
         raise Conflict("Its session was deleted, or its id is in other use.")
-    if brief.stop:
-        return [*doubts, *_stop(state, state.errand)]
-    for answer in brief.answers:
+    if task.stop:
+        return [*changes, *_stop(state, state.delegation)]
+    for answer in task.answers:
         # Someone may have answered the child itself, or the question may have expired.
         with suppress(RayAgentError):
             if isinstance(answer, Decide):
-                doubts += requests.decide(state, answer, now)
+                changes += requests.decide(state, answer, now)
             else:
-                doubts += requests.respond(state, answer, Output(answer.result.text), now)
-    return doubts
+                changes += requests.respond(state, answer, Output(answer.result.text), now)
+    return changes
 
 
-def take_report(state: State, report: Report) -> list[m.Milestone]:
+def take_report(state: State, report: SubAgentReport) -> list[m.Milestone]:
     turn = state.turn
     call = next((c for c in turn.open_calls if c.id == report.call), None) if turn else None
-    if not (turn and call and call.child) or call.child.ending or report.number <= call.child.heard:
+    if (
+        not (turn and call and call.child)
+        or call.child.ending
+        or report.number <= call.child.last_report
+    ):
         return []
     unanswered = [
         each
@@ -164,12 +176,12 @@ def take_report(state: State, report: Report) -> list[m.Milestone]:
         for mirror in (each.model_copy(update={"via": call.id}) for each in unanswered)
         if (known := turn.pending.get(mirror.call_id)) is None or known.kind != mirror.kind
     ]
-    return [*doubting.merge(state, report.doubts, from_below=True), reported, *held]
+    return [*duplicate_writes.merge(state, report.unknown_writes, from_below=True), reported, *held]
 
 
-def _stop(state: State, errand: Errand) -> list[m.Milestone]:
-    if errand.stopped or state.errand_is_over:
+def _stop(state: State, delegation: Delegation) -> list[m.Milestone]:
+    if delegation.stopped or state.delegation_is_over:
         return []
     turns = [each.id for each in [*state.queue, state.turn] if each]
     cancels = [fact for each in turns for fact in requests.cancel(state, Cancel(each))]
-    return [m.ErrandStopped(), *cancels]
+    return [m.DelegationStopped(), *cancels]

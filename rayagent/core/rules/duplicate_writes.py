@@ -1,0 +1,61 @@
+"""A write whose outcome is unknown blocks an identical one, which could do the same thing twice.
+
+The block lifts when an operator settles the write as not applied, or when a person asks again after
+being warned. A session and its sub-agents share their unknown writes, so all of them are blocked.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from rayagent.core import milestones as m
+from rayagent.core.state import CallState, State
+from rayagent.core.unknown_writes import UnknownWrite
+
+
+def find_original(state: State, call: CallState) -> UnknownWrite | None:
+    """The earlier write that this call would duplicate, if one blocks it."""
+    for write in state.unknown_writes.values():
+        if write.digest == call.digest and write.bars_a_repeat and not _confirmed(state, write):
+            return write
+    return None
+
+
+def for_a_child(state: State) -> tuple[UnknownWrite, ...]:
+    """A child's first input comes after a warning at zero, so it may repeat what its parent may."""
+    return tuple(
+        replace(each, warned_after=0 if _confirmed(state, each) else None)
+        for each in state.unknown_writes.values()
+    )
+
+
+def merge(
+    state: State, unknown_writes: Iterable[UnknownWrite], from_below: bool
+) -> list[m.Milestone]:
+    """Take in the unknown writes of the parent, or of a sub-agent if `from_below`.
+
+    A status never goes back to unknown, so the order in which messages arrive does not matter.
+    """
+    learnt: list[m.Milestone] = []
+    for theirs in unknown_writes:
+        call_id = theirs.effect.call_id
+        ours = state.unknown_writes.get(call_id)
+        if ours is None:
+            if theirs.bars_a_repeat:
+                warned_after = None if from_below else theirs.warned_after
+                learnt.append(
+                    m.UnknownWriteShared(replace(theirs, warned_after=warned_after), from_below)
+                )
+        elif ours.bars_a_repeat and theirs.status == "superseded":
+            learnt.append(m.UnknownWriteShared(replace(ours, status="superseded")))
+        elif ours.status == "unknown" and theirs.status != "unknown":
+            applied = theirs.status == "applied"
+            learnt.append(m.CallAnswered(ours.effect.turn_id, call_id, "settlement", applied))
+    return learnt
+
+
+def _confirmed(state: State, write: UnknownWrite) -> bool:
+    """Whether a person asked for this turn after the warning. No timer or tool speaks for them."""
+    asked = state.turn.input if state.turn else None
+    if asked is None or write.warned_after is None:
+        return False
+    return asked.accepted.source in ("user", "parent") and asked.number > write.warned_after
