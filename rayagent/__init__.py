@@ -7,7 +7,8 @@ if TYPE_CHECKING:
     from rayagent.agent import Agent
     from rayagent.blocking import run
     from rayagent.client import Client
-    from rayagent.core.api_schemas import (
+    from rayagent.core.api.events import Event
+    from rayagent.core.api.schemas import (
         BackgroundCall,
         Call,
         File,
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
         TurnState,
         UnknownEffect,
     )
-    from rayagent.core.events import Event
     from rayagent.core.images import Image
     from rayagent.core.limits import Limits
     from rayagent.core.messages import Usage
@@ -96,12 +96,12 @@ _MODULES = (
     "tools.output",
     "tools.builtin.code",
     "core.limits",
-    "core.api_schemas",
+    "core.api.schemas",
     "tools.builtin.workspace",
     "tools.builtin.timers",
     "agent",
     "session.scaling",
-    "core.events",
+    "core.api.events",
     "handles",
     "client.client",
     "runtime",

@@ -7,7 +7,7 @@ from typing import Annotated, Any, get_args
 
 from pydantic import BaseModel, Field, PydanticUserError
 
-from rayagent.core.api_schemas import Call
+from rayagent.core.api.schemas import Call
 from rayagent.core.limits import Limits
 from rayagent.core.rules.context import OnUnknown
 from rayagent.errors import ConfigError

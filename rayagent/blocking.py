@@ -9,8 +9,8 @@ from concurrent.futures import Future
 from typing import Any
 
 from rayagent.agent import Agent
-from rayagent.core.api_schemas import TurnState
-from rayagent.core.inputs import Input
+from rayagent.core.api.inputs import Input
+from rayagent.core.api.schemas import TurnState
 from rayagent.core.limits import Limits
 from rayagent.errors import Conflict
 from rayagent.handles import Session, Turn

@@ -7,10 +7,11 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any, Protocol, get_args
 
-from rayagent.core import commands, inputs
-from rayagent.core.api_schemas import File, Message, SessionStatus, Source, Timer, TurnState
+from rayagent.core import commands
+from rayagent.core.api import inputs
+from rayagent.core.api.events import AnyEvent
+from rayagent.core.api.schemas import File, Message, SessionStatus, Source, Timer, TurnState
 from rayagent.core.commands import Address, WhenBusy
-from rayagent.core.events import AnyEvent
 from rayagent.core.limits import Limits
 from rayagent.core.rules import files, timers
 from rayagent.errors import InvalidInput

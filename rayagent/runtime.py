@@ -12,7 +12,7 @@ from rayagent.batches.conversation import RowSession
 from rayagent.batches.results import RowResult
 from rayagent.batches.rows import GivenRows, checked
 from rayagent.batches.running import Batch
-from rayagent.core.api_schemas import SessionStatus
+from rayagent.core.api.schemas import SessionStatus
 from rayagent.errors import ConfigError
 from rayagent.handles import Session
 from rayagent.session.hosting import Hosting

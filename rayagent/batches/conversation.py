@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from rayagent.batches.results import RowResult
 from rayagent.batches.rows import Row
-from rayagent.core.api_schemas import SessionStatus, TurnError, TurnState
+from rayagent.core.api.schemas import SessionStatus, TurnError, TurnState
 from rayagent.errors import ConfigError, RayAgentError, Unavailable
 from rayagent.handles import Session, Turn
 

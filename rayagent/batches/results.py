@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from rayagent.core.api_schemas import ApiSchema, FinalStatus, Pending, TurnError, UnknownEffect
+from rayagent.core.api.schemas import ApiSchema, FinalStatus, Pending, TurnError, UnknownEffect
 from rayagent.core.messages import Usage
 
 

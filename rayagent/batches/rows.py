@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
-from rayagent.core import inputs
+from rayagent.core.api import inputs
 from rayagent.core.digests import digest
 from rayagent.errors import InvalidInput
 

@@ -8,8 +8,8 @@ from typing import Any
 from rayagent.blocking import wait_unless_blocked
 from rayagent.cli.background import Background
 from rayagent.cli.display import Display
-from rayagent.core.api_schemas import Pending, SessionStatus, TurnState
-from rayagent.core.inputs import Input
+from rayagent.core.api.inputs import Input
+from rayagent.core.api.schemas import Pending, SessionStatus, TurnState
 from rayagent.errors import Unavailable
 from rayagent.handles import Session, Turn
 

@@ -1,8 +1,8 @@
 """A turn as it happens: its text on standard output, and all else on standard error."""
 
 from rayagent.cli.terminal import as_json, err, inert, note, one_line
-from rayagent.core import events
-from rayagent.core.api_schemas import TurnState
+from rayagent.core.api import events
+from rayagent.core.api.schemas import TurnState
 
 _OUTCOMES = {
     "ok": ("✓", "dim"),

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable
 
 from rayagent.cli.terminal import as_json, complain, note
-from rayagent.core.api_schemas import Call, PendingKind, SessionStatus, TurnState
+from rayagent.core.api.schemas import Call, PendingKind, SessionStatus, TurnState
 
 EXIT_STATUS = {"completed": 0, "waiting": 0, "failed": 1, "cancelled": 130}
 

@@ -7,7 +7,7 @@ import termios
 from rayagent.cli.background import Background
 from rayagent.cli.endings import present
 from rayagent.cli.terminal import complain, note
-from rayagent.core.api_schemas import Pending
+from rayagent.core.api.schemas import Pending
 from rayagent.errors import Conflict, InvalidInput, NotFound
 from rayagent.handles import Session
 

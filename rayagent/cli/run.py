@@ -8,8 +8,8 @@ import typer
 
 from rayagent.cli import options
 from rayagent.cli.terminal import as_json, note, reserve_stdout
+from rayagent.core.api.inputs import content, identifier
 from rayagent.core.images import Image
-from rayagent.core.inputs import content, identifier
 from rayagent.errors import Conflict, InvalidInput
 
 

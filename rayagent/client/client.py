@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 from rayagent.client.connection import Connection
 from rayagent.client.remote import Remote
-from rayagent.core.api_schemas import SessionStatus
+from rayagent.core.api.schemas import SessionStatus
 from rayagent.handles import Session
 
 if TYPE_CHECKING:

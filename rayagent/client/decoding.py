@@ -6,7 +6,7 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from rayagent.core.events import AnyEvent
+from rayagent.core.api.events import AnyEvent
 
 M = TypeVar("M", bound=BaseModel)
 

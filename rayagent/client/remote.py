@@ -10,9 +10,9 @@ from rayagent.client.connection import Connection
 from rayagent.client.decoding import shape
 from rayagent.client.failures import not_our_api
 from rayagent.core import commands
-from rayagent.core.api_schemas import File, Message, SessionStatus, TurnState
+from rayagent.core.api.events import AnyEvent
+from rayagent.core.api.schemas import File, Message, SessionStatus, TurnState
 from rayagent.core.commands import Address
-from rayagent.core.events import AnyEvent
 from rayagent.errors import InvalidInput
 from rayagent.models.model import Model
 

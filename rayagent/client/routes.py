@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from rayagent.core import commands, inputs
+from rayagent.core import commands
+from rayagent.core.api import inputs
 from rayagent.core.commands import Address
 from rayagent.core.digests import digest
 from rayagent.core.images import Image

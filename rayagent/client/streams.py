@@ -11,7 +11,7 @@ import httpx
 from rayagent.client import decoding
 from rayagent.client.connection import Connection, Patience
 from rayagent.client.failures import by_code, not_our_api
-from rayagent.core.events import AnyEvent
+from rayagent.core.api.events import AnyEvent
 from rayagent.errors import Unavailable
 
 _MEDIA_TYPE = "text/event-stream"

@@ -24,7 +24,7 @@ from rayagent.cluster.deployment import (
 from rayagent.cluster.directory import Directory
 from rayagent.cluster.link import SILENCE, Link, LinkLost
 from rayagent.cluster.lookup import MANY_LINKS, QUIET, RETRY_PAUSE, named_actor
-from rayagent.core.api_schemas import SessionStatus, TurnState
+from rayagent.core.api.schemas import SessionStatus, TurnState
 from rayagent.core.commands import Address, Command
 from rayagent.errors import ConfigError, RayAgentError, Unavailable
 from rayagent.models.credentials import Credentials

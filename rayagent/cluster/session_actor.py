@@ -16,7 +16,7 @@ from rayagent.cluster.post import post
 from rayagent.cluster.runners import RayRunner
 from rayagent.cluster.slots import Slots
 from rayagent.cluster.switchboard import Switchboard
-from rayagent.core.api_schemas import ActorInfo, SessionStatus, TurnState
+from rayagent.core.api.schemas import ActorInfo, SessionStatus, TurnState
 from rayagent.core.commands import Address, Command
 from rayagent.core.replies import Capacity, Reply
 from rayagent.models.credentials import Credentials

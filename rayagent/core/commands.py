@@ -3,10 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from rayagent.core.api_schemas import FinalStatus, Pending, Source
-from rayagent.core.heritage import ForkSnapshot
+from rayagent.core.api.schemas import FinalStatus, ForkPoint, Pending, Source
 from rayagent.core.images import Image
-from rayagent.core.messages import Usage
+from rayagent.core.messages import ModelMessage, Usage
 from rayagent.core.results import ToolResult
 from rayagent.core.unknown_writes import UnknownWrite
 
@@ -107,6 +106,21 @@ class PutFile:
 @dataclass(frozen=True, slots=True)
 class DeleteFile:
     path: str
+
+
+@dataclass(frozen=True, slots=True)
+class ForkSnapshot:
+    """What a fork inherits from its source. The blobs that it names are the fork's own copies."""
+
+    point: ForkPoint
+    messages: tuple[ModelMessage, ...]
+    context: dict[str, str]
+    notices: tuple[str, ...]
+    unknown_writes: tuple[UnknownWrite, ...]
+    files: tuple[tuple[str, str, int], ...]
+    """The path, blob and size of each."""
+    history: tuple[str, ...]
+    """Blobs that each hold a page of the full conversation."""
 
 
 @dataclass(frozen=True, slots=True)

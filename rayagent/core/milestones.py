@@ -9,9 +9,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from rayagent.core.api_schemas import FinalStatus, Pending, PendingKind, Source, TurnError
-from rayagent.core.commands import Address, DelegationResult, Purpose
-from rayagent.core.heritage import ForkSnapshot
+from rayagent.core.api.schemas import FinalStatus, Pending, PendingKind, Source, TurnError
+from rayagent.core.commands import Address, DelegationResult, ForkSnapshot, Purpose
 from rayagent.core.messages import ImageRef, Outcome, ToolCall, Usage
 from rayagent.core.repairs import Repair
 from rayagent.core.replies import Capacity

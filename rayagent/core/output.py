@@ -7,8 +7,10 @@ from rayagent.core.images import Image
 from rayagent.core.messages import ImageRef
 from rayagent.core.milestones import FileWritten
 from rayagent.core.results import INLINE_BYTES, ToolResult
-from rayagent.core.rules.context import READ_FILE
 from rayagent.core.state import State
+
+READ_FILE = "workspace_read"
+"""The built-in tool that pages through a stored file."""
 
 _PREVIEW_CHARACTERS = 2048
 _CAPTION_CHARACTERS = 4096

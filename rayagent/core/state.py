@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from rayagent.core import milestones as m
-from rayagent.core.api_schemas import ForkPoint, Pending
+from rayagent.core.api.schemas import ForkPoint, Pending
 from rayagent.core.commands import Address, DelegationResult
 from rayagent.core.messages import ModelMessage, Usage
 from rayagent.core.repairs import Repair

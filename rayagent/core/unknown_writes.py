@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Literal
 
-from rayagent.core.api_schemas import UnknownEffect
+from rayagent.core.api.schemas import UnknownEffect
 
 
 @dataclass(slots=True)

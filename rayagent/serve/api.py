@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import TypeAdapter
 from starlette.exceptions import HTTPException
 
-from rayagent.core.events import AnyEvent
+from rayagent.core.api.events import AnyEvent
 from rayagent.errors import RayAgentError
 from rayagent.serve import console, failures, protocols
 from rayagent.serve.access import Access, configured_key

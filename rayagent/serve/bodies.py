@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, create_model
 
-from rayagent.core import inputs
-from rayagent.core.api_schemas import File, Message, SessionStatus, Timer
+from rayagent.core.api import inputs
+from rayagent.core.api.schemas import File, Message, SessionStatus, Timer
 from rayagent.core.commands import WhenBusy
 from rayagent.core.images import Image
 from rayagent.core.limits import Limits

@@ -8,8 +8,8 @@ from urllib.parse import unquote
 from fastapi import Depends, Path, Request
 from pydantic import AfterValidator
 
-from rayagent.core import inputs
-from rayagent.core.api_schemas import SessionStatus
+from rayagent.core.api import inputs
+from rayagent.core.api.schemas import SessionStatus
 from rayagent.core.commands import Address
 from rayagent.errors import NotFound
 from rayagent.handles import Session

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from starlette.responses import StreamingResponse
 
-from rayagent.core.events import AnyEvent, Event
+from rayagent.core.api.events import AnyEvent, Event
 from rayagent.errors import RayAgentError, Unavailable
 from rayagent.serve.closing import Closing
 from rayagent.serve.failures import ErrorDetail

@@ -3,8 +3,8 @@
 from itertools import islice
 
 from rayagent.core import milestones as m
-from rayagent.core.api_schemas import Call, Message
-from rayagent.core.views import calls_of, moment
+from rayagent.core.api.schemas import Call, Message
+from rayagent.core.api.views import calls_of, moment
 from rayagent.storage import codec
 from rayagent.storage.journal import Journal
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
-from rayagent.core import views
-from rayagent.core.api_schemas import SessionStatus, TurnState
+from rayagent.core.api import views
+from rayagent.core.api.schemas import SessionStatus, TurnState
 from rayagent.core.commands import Address, Command, stops_work
 from rayagent.errors import RayAgentError, Unavailable
 from rayagent.session.bell import Bell

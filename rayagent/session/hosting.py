@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
-    from rayagent.core.api_schemas import SessionStatus, TurnState
+    from rayagent.core.api.schemas import SessionStatus, TurnState
     from rayagent.core.commands import Address, Command
     from rayagent.models.credentials import Credentials
     from rayagent.session.feed import Cursor, Page

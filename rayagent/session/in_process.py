@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
-from rayagent.core.api_schemas import SessionStatus, TurnState
+from rayagent.core.api.schemas import SessionStatus, TurnState
 from rayagent.core.commands import Address, Command
 from rayagent.errors import RayAgentError
 from rayagent.models.credentials import Credentials

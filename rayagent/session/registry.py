@@ -15,7 +15,7 @@ from rayagent.core.milestones import InputAccepted
 from rayagent.core.replies import Capacity
 from rayagent.core.results import ToolSpec
 from rayagent.core.rules.context import ModelSpec, Policy
-from rayagent.core.tokens import text_tokens
+from rayagent.core.text import text_tokens
 from rayagent.errors import ConfigError, Conflict, NotFound
 from rayagent.models import sampling
 from rayagent.models.credentials import Credentials

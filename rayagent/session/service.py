@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator, Awaitable
 from contextlib import aclosing, suppress
 from typing import Any, TypeVar
 
-from rayagent.core import events, views
 from rayagent.core import milestones as m
-from rayagent.core.api_schemas import File, Message, SessionStatus, TurnState
+from rayagent.core.api import events, views
+from rayagent.core.api.events import AnyEvent
+from rayagent.core.api.schemas import File, Message, SessionStatus, TurnState
 from rayagent.core.commands import Address, Command, Delete, Opening
-from rayagent.core.events import AnyEvent
 from rayagent.errors import JournalError, NotFound, Unavailable
 from rayagent.models.model import Model, credentials_of
 from rayagent.session import forking

@@ -10,7 +10,7 @@ from typing import Any
 import orjson
 from pydantic import ConfigDict, TypeAdapter
 
-from rayagent.core.api_schemas import Message
+from rayagent.core.api.schemas import Message
 from rayagent.core.milestones import Milestone, Position, Record
 from rayagent.core.state import State
 from rayagent.errors import JournalError

@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
-from rayagent.core.api_schemas import Call
+from rayagent.core.api.schemas import Call
 from rayagent.core.results import ToolResult
 from rayagent.core.text import valid_utf8
 from rayagent.tools.context import ToolContext

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from rayagent import Client, Conflict, Image, InvalidInput, Limits, NotFound, Runtime, Unavailable
-from rayagent.core.events import TurnFinished
+from rayagent.core.api.events import TurnFinished
 from rayagent.testing import ScriptedModel, call, say
 from tests.serve.support import held_tool, serving_agents, shop
 

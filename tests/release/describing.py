@@ -12,8 +12,7 @@ from functools import cached_property
 import httpx
 from pydantic import BaseModel
 
-from rayagent.core.commands import DelegationResult
-from rayagent.core.heritage import ForkSnapshot
+from rayagent.core.commands import DelegationResult, ForkSnapshot
 from rayagent.core.unknown_writes import UnknownWrite
 from rayagent.storage.formats import MILESTONES, STORED_FIELD_NAMES
 

@@ -10,7 +10,7 @@ import yaml
 
 from rayagent import Event
 from rayagent.cli.app import app
-from rayagent.core.events import AnyEvent
+from rayagent.core.api.events import AnyEvent
 from rayagent.serve.access import Access
 from rayagent.serve.api import create_api
 from rayagent.serve.closing import Closing

@@ -8,9 +8,9 @@ from typing import Any
 import pytest
 
 from rayagent import Deferred, InvalidInput, OutcomeUnknown, code_tool, tool
-from rayagent.core import inputs
-from rayagent.core.context import preamble
+from rayagent.core.api import inputs
 from rayagent.core.digests import digest
+from rayagent.core.turn_context import preamble
 from rayagent.session.jobs import steps
 from rayagent.testing import call, say
 from rayagent.testing.steps import Call

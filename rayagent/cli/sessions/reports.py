@@ -6,7 +6,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rayagent.cli.terminal import as_json, inert, one_line, out
-from rayagent.core.api_schemas import Message, SessionStatus
+from rayagent.core.api.schemas import Message, SessionStatus
 
 _ROLE_STYLES = {"user": "bold green", "assistant": "bold blue", "tool": "bold cyan"}
 

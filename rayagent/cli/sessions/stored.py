@@ -9,9 +9,9 @@ from rayagent.cli.background import served_agents
 from rayagent.cli.sessions.transcripts import transcript
 from rayagent.cli.terminal import note
 from rayagent.client import Client
-from rayagent.core.api_schemas import SessionStatus
+from rayagent.core.api.inputs import identifier
+from rayagent.core.api.schemas import SessionStatus
 from rayagent.core.commands import Address
-from rayagent.core.inputs import identifier
 from rayagent.errors import InvalidInput, NotFound, RayAgentError
 from rayagent.handles import Session
 from rayagent.runtime import Runtime

@@ -4,7 +4,7 @@ import json
 from base64 import b64encode
 from typing import Any
 
-from rayagent.core.api_schemas import Message
+from rayagent.core.api.schemas import Message
 from rayagent.core.commands import Address
 from rayagent.core.messages import ImageRef
 from rayagent.handles import Session

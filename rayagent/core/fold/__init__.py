@@ -3,8 +3,8 @@
 from dataclasses import fields, replace
 
 from rayagent.core import milestones as m
+from rayagent.core.commands import ForkSnapshot
 from rayagent.core.fold import calls, conversation, sub_agents, turns
-from rayagent.core.heritage import ForkSnapshot
 from rayagent.core.state import Delegation, Input, State
 
 

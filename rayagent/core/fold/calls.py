@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import assert_never
 
 from rayagent.core import milestones as m
-from rayagent.core.api_schemas import UnknownEffect
+from rayagent.core.api.schemas import UnknownEffect
 from rayagent.core.digests import digest, idempotency_key
 from rayagent.core.fold import conversation
 from rayagent.core.messages import ToolCall, ToolMessage

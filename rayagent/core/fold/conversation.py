@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from rayagent.core import milestones as m
-from rayagent.core.context import preamble
 from rayagent.core.messages import AssistantMessage, ModelMessage, UserMessage
 from rayagent.core.repairs import Repair, repaired
 from rayagent.core.state import Input, State
-from rayagent.core.tokens import message_tokens
+from rayagent.core.text import message_tokens
+from rayagent.core.turn_context import preamble
 
 _FROM_A_TIMER = "[A timer that was set earlier sends this. The user may not be present.]\n\n"
 

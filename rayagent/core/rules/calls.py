@@ -4,7 +4,7 @@ import json
 from datetime import UTC, datetime
 
 from rayagent.core import milestones as m
-from rayagent.core.api_schemas import Pending, PendingKind
+from rayagent.core.api.schemas import Pending, PendingKind
 from rayagent.core.output import Output
 from rayagent.core.rules import background, duplicate_writes
 from rayagent.core.rules.context import RuleContext

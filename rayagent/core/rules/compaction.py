@@ -1,13 +1,13 @@
 """Older messages become a summary, so that a conversation can outgrow its model's window."""
 
 from rayagent.core import milestones as m
-from rayagent.core import transcript
 from rayagent.core.messages import AssistantMessage, ModelMessage, ToolMessage, UserMessage
 from rayagent.core.replies import Prompt, Reply
+from rayagent.core.rules import transcript
 from rayagent.core.rules.context import RuleContext
 from rayagent.core.rules.endings import fail
 from rayagent.core.rules.prompts import output_limit
-from rayagent.core.tokens import message_tokens
+from rayagent.core.text import message_tokens
 
 _DEFAULT_THRESHOLD = 200_000
 _SMALLEST_WINDOW = 1024

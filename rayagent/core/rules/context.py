@@ -11,8 +11,6 @@ from rayagent.core.results import ToolSpec
 from rayagent.core.state import State, Turn
 
 OnUnknown = Literal["tell", "ask", "stop"]
-READ_FILE = "workspace_read"
-"""The built-in tool that pages through a stored file."""
 
 
 @dataclass(frozen=True, slots=True)

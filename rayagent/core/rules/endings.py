@@ -3,7 +3,7 @@
 from typing import Any
 
 from rayagent.core import milestones as m
-from rayagent.core.api_schemas import TurnError
+from rayagent.core.api.schemas import TurnError
 from rayagent.core.state import Input, Turn
 
 

@@ -2,8 +2,8 @@
 
 import unicodedata
 
-from rayagent.core import inputs
 from rayagent.core import milestones as m
+from rayagent.core.api import inputs
 from rayagent.core.output import blob_name
 from rayagent.core.state import State
 from rayagent.errors import InvalidInput

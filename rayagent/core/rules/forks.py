@@ -4,14 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from rayagent.core import milestones as m
-from rayagent.core.api_schemas import ForkPoint
-from rayagent.core.commands import Address, Fork
+from rayagent.core.api.schemas import ForkPoint
+from rayagent.core.api.views import trace_turn
+from rayagent.core.commands import Address, Fork, ForkSnapshot
 from rayagent.core.fold import apply
 from rayagent.core.fold.calls import mark_unknown
-from rayagent.core.heritage import ForkSnapshot
 from rayagent.core.messages import AssistantMessage, ImageRef, ModelMessage
 from rayagent.core.state import State
-from rayagent.core.views import trace_turn
 from rayagent.errors import Conflict, NotFound, Unavailable
 
 Rename = Callable[[str], str]

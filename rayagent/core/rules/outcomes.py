@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 from rayagent.core import milestones as m
-from rayagent.core.api_schemas import Pending
+from rayagent.core.api.schemas import Pending
 from rayagent.core.messages import Outcome
 from rayagent.core.output import Output
 from rayagent.core.results import Interruption, ToolResult

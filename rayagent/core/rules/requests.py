@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from rayagent.core import commands
 from rayagent.core import milestones as m
-from rayagent.core.api_schemas import PendingKind
+from rayagent.core.api.schemas import PendingKind
 from rayagent.core.digests import digest
 from rayagent.core.messages import Outcome
 from rayagent.core.output import Output

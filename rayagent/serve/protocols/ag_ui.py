@@ -8,10 +8,10 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from rayagent.core import inputs
-from rayagent.core.api_schemas import Call, Pending
-from rayagent.core.context import MAX_VALUE_CHARACTERS
+from rayagent.core.api import inputs
+from rayagent.core.api.schemas import Call, Pending
 from rayagent.core.messages import Usage
+from rayagent.core.turn_context import MAX_VALUE_CHARACTERS
 from rayagent.errors import InvalidInput
 from rayagent.serve.context import AppStateDep, Name
 from rayagent.serve.protocols import intake

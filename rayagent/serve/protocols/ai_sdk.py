@@ -10,8 +10,8 @@ from typing import Annotated, Any, ClassVar, Literal
 from fastapi import APIRouter, Header, Request, Response
 from pydantic import BaseModel, Field
 
-from rayagent.core import inputs
-from rayagent.core.api_schemas import Call
+from rayagent.core.api import inputs
+from rayagent.core.api.schemas import Call
 from rayagent.errors import InvalidInput
 from rayagent.serve.bodies import Body
 from rayagent.serve.context import AppStateDep, Authorized, AuthorizedRequest, Name

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from rayagent.core.events import AnyEvent
+from rayagent.core.api.events import AnyEvent
 from rayagent.core.milestones import Position
 from rayagent.errors import NotFound
 from rayagent.handles import Turn

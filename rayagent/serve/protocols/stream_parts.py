@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from rayagent.core.api_schemas import Call, Pending, TurnState
+from rayagent.core.api.schemas import Call, Pending, TurnState
 from rayagent.core.messages import Usage
 from rayagent.errors import RayAgentError
 

@@ -5,8 +5,8 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from dataclasses import astuple
 from operator import sub
 
-from rayagent.core import events as e
-from rayagent.core.api_schemas import Call, Pending
+from rayagent.core.api import events as e
+from rayagent.core.api.schemas import Call, Pending
 from rayagent.core.messages import Usage
 from rayagent.errors import Conflict, RayAgentError
 from rayagent.serve.closing import Closing

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from fastapi import APIRouter
 
-from rayagent.core import commands, inputs
-from rayagent.core.api_schemas import SessionStatus
+from rayagent.core import commands
+from rayagent.core.api import inputs
+from rayagent.core.api.schemas import SessionStatus
 from rayagent.serve.bodies import Decision, Result, Settlement
 from rayagent.serve.context import Authorized, Name
 from rayagent.serve.routes.parameters import SESSION

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 import orjson
 from fastapi import APIRouter, Header, Request, Response
 
-from rayagent.core import inputs
-from rayagent.core.api_schemas import File
+from rayagent.core.api import inputs
+from rayagent.core.api.schemas import File
 from rayagent.core.rules.files import canonical_path
 from rayagent.errors import InvalidInput
 from rayagent.serve.bodies import FileList

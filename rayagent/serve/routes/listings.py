@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request
 
-from rayagent.core.api_schemas import SessionStatus
+from rayagent.core.api.schemas import SessionStatus
 from rayagent.errors import InvalidInput
 from rayagent.serve.bodies import AgentInfo, AgentPage, SessionPage
 from rayagent.serve.context import AppStateDep, Name

@@ -5,8 +5,8 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Request, Response
 
-from rayagent.core import inputs
-from rayagent.core.api_schemas import SessionStatus
+from rayagent.core.api import inputs
+from rayagent.core.api.schemas import SessionStatus
 from rayagent.serve import sse
 from rayagent.serve.bodies import MessagePage, NewFork
 from rayagent.serve.context import AppStateDep, Authorized

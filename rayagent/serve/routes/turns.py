@@ -6,8 +6,9 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
-from rayagent.core import commands, inputs
-from rayagent.core.api_schemas import TurnState
+from rayagent.core import commands
+from rayagent.core.api import inputs
+from rayagent.core.api.schemas import TurnState
 from rayagent.errors import Unavailable
 from rayagent.handles import Turn
 from rayagent.serve import overrides, sse

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from rayagent.core import milestones as m
 from rayagent.core import output
-from rayagent.core.api_schemas import Call
+from rayagent.core.api.schemas import Call
 from rayagent.core.digests import digest, idempotency_key
 from rayagent.core.messages import Outcome, ToolCall
 from rayagent.core.results import ToolResult

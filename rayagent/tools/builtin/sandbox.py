@@ -9,8 +9,8 @@ from typing import Any
 import pydantic_monty as monty
 from pydantic_core import to_jsonable_python
 
+from rayagent.core.api.views import moment
 from rayagent.core.results import ToolResult
-from rayagent.core.views import moment
 from rayagent.tools.builtin.code import CallFailed, Script
 from rayagent.tools.output import to_result
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from rayagent.core.api.views import moment
 from rayagent.core.rules import timers
-from rayagent.core.views import moment
 from rayagent.errors import InvalidInput, NotFound
 from rayagent.tools.builtin.session_tools import SessionToolContext, session_tool
 from rayagent.tools.context import ToolContext

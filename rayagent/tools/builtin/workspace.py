@@ -5,9 +5,9 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from rayagent.core import milestones as m
+from rayagent.core.output import READ_FILE
 from rayagent.core.results import INLINE_BYTES
 from rayagent.core.rules import files
-from rayagent.core.rules.context import READ_FILE
 from rayagent.errors import InvalidInput
 from rayagent.tools.builtin.session_tools import SessionToolContext, session_tool
 from rayagent.tools.context import ToolContext

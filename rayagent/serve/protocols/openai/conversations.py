@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from fastapi import Request
 
-from rayagent.core import inputs
+from rayagent.core.api import inputs
 from rayagent.core.digests import digest
 from rayagent.errors import InvalidInput
 from rayagent.serve.context import AppState, AuthorizedRequest

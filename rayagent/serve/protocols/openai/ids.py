@@ -5,7 +5,7 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 from contextlib import suppress
 from typing import NamedTuple
 
-from rayagent.core import inputs
+from rayagent.core.api import inputs
 from rayagent.errors import InvalidInput, NotFound
 from rayagent.serve.protocols.segments import Segment
 from rayagent.serve.protocols.streaming import as_json

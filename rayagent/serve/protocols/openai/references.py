@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 from fastapi import Request
 
-from rayagent.core.api_schemas import Call
-from rayagent.core.inputs import MAX_TEXT_BYTES
+from rayagent.core.api.inputs import MAX_TEXT_BYTES
+from rayagent.core.api.schemas import Call
 from rayagent.errors import InvalidInput, NotFound
 from rayagent.serve.context import AppState
 from rayagent.serve.protocols import stream_parts as p

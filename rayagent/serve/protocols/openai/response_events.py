@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rayagent.core.api_schemas import Call, Pending, TurnState
+from rayagent.core.api.schemas import Call, Pending, TurnState
 from rayagent.core.messages import Usage
 from rayagent.serve.failures import failure
 from rayagent.serve.protocols import stream_parts as p

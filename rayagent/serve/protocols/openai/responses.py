@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import PositiveInt
 
-from rayagent.core import inputs
+from rayagent.core.api import inputs
 from rayagent.core.digests import digest
 from rayagent.errors import Conflict, InvalidInput, RayAgentError
 from rayagent.serve import failures

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from rayagent.core import milestones as m
-from rayagent.core.api_schemas import (
+from rayagent.core.api.schemas import (
     BackgroundCall,
     Call,
     RetryState,

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rayagent.core.context import shortened
 from rayagent.core.images import Image
+from rayagent.core.turn_context import shortened
 from rayagent.errors import InvalidInput
 
 MAX_ID_CHARACTERS = 512

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from rayagent.core import milestones as m
-from rayagent.core.api_schemas import ApiSchema, Call, Pending, SessionRef, Source, TurnState
+from rayagent.core.api.schemas import ApiSchema, Call, Pending, SessionRef, Source, TurnState
+from rayagent.core.api.views import calls_of, ended_turn, moment, reference
 from rayagent.core.commands import Purpose
 from rayagent.core.messages import ImageRef, Outcome, Usage
 from rayagent.core.replies import Delta
-from rayagent.core.views import calls_of, ended_turn, moment, reference
 
 
 class Event(ApiSchema):

@@ -1,0 +1,1 @@
+"""What callers see and hand over: status and events, how they are built, and input checks."""
