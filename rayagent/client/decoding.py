@@ -16,10 +16,10 @@ _EVENTS = {kind.model_fields["type"].default: kind for kind in get_args(get_args
 def event(data: dict[str, Any]) -> AnyEvent | None:
     """None for a type that this version lacks."""
     kind = _EVENTS.get(data["type"])
-    return shape(kind, data) if kind else None
+    return decode(kind, data) if kind else None
 
 
-def shape(kind: type[M], data: Any) -> M:
+def decode(kind: type[M], data: Any) -> M:
     """An unknown field is dropped, and an unknown enum value is kept as the string that it is."""
     try:
         return kind.model_validate(data)

@@ -7,7 +7,7 @@ from typing import Any
 
 from rayagent.client import routes, streams
 from rayagent.client.connection import Connection
-from rayagent.client.decoding import shape
+from rayagent.client.decoding import decode
 from rayagent.client.failures import not_our_api
 from rayagent.core import commands
 from rayagent.core.api.events import AnyEvent
@@ -49,7 +49,7 @@ class Remote:
 
     async def status(self, address: Address) -> SessionStatus:
         answer = await self._ask("GET", routes.of_session(address), params=_MISSING_OK)
-        return shape(SessionStatus, answer)
+        return decode(SessionStatus, answer)
 
     async def turn(self, address: Address, turn_id: str, wait: float = 0) -> TurnState:
         path, give_up_at = routes.of_session(address, "turns", turn_id), time.monotonic() + wait
@@ -57,7 +57,9 @@ class Remote:
             left = max(0, give_up_at - time.monotonic())
             params = {"wait": True, "timeout": min(left, _LONG_POLL)} if left else {}
             max_wait = min(left, self._connection.max_wait) if wait else None
-            state = shape(TurnState, await self._ask("GET", path, params=params, max_wait=max_wait))
+            state = decode(
+                TurnState, await self._ask("GET", path, params=params, max_wait=max_wait)
+            )
             if state.at_rest or time.monotonic() >= give_up_at:
                 return state
 
@@ -86,11 +88,11 @@ class Remote:
 
     async def messages(self, address: Address) -> tuple[list[Message], None]:
         found = self._listed(routes.of_session(address, "messages"), "messages", **_MISSING_OK)
-        return [shape(Message, each) async for each in found], None
+        return [decode(Message, each) async for each in found], None
 
     async def files(self, address: Address) -> list[File]:
         found = self._listed(routes.of_session(address, "files"), "files", **_MISSING_OK)
-        return [shape(File, each) async for each in found]
+        return [decode(File, each) async for each in found]
 
     async def file(self, address: Address, path: str) -> bytes:
         return await self._connection.request("GET", routes.of_session(address, "files", path))
@@ -101,7 +103,7 @@ class Remote:
 
     async def sessions(self, agent: str) -> AsyncIterator[SessionStatus]:
         async for status in self._listed(f"{routes.of_agent(agent)}/sessions", "sessions"):
-            yield shape(SessionStatus, status)
+            yield decode(SessionStatus, status)
 
     async def _listed(self, path: str, field: str, **params: Any) -> AsyncIterator[Any]:
         while True:

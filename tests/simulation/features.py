@@ -216,10 +216,10 @@ def slow_results_arrive_once(client):
             order = story.of("CallStarted", call=call)[0]["arguments"]["order"]
             is_own = re.search(rf" order {order}\.|is withheld", results[0]["text"])
             require("slow", is_own, "another's result", results)
-        for halt in client.exchanges("cancel_call"):
-            if halt.subject == call:
-                late = [each for each in results if each.stored_at > halt.answered_at]
-                require("slow", not late, "a result came after", halt)
+        for cancel in client.exchanges("cancel_call"):
+            if cancel.subject == call:
+                late = [each for each in results if each.stored_at > cancel.answered_at]
+                require("slow", not late, "a result came after", cancel)
 
 
 def _was_stopped(client, moved, ended):

@@ -21,7 +21,7 @@ def failing(ledger):
     return fetch
 
 
-async def test_reads_overlap_in_waves_and_changes_run_alone_in_order(start):
+async def test_reads_overlap_in_groups_and_changes_run_alone_in_order(start):
     gates = [asyncio.Event() for _ in range(8)]
 
     async def work(n: int) -> int:
@@ -39,10 +39,10 @@ async def test_reads_overlap_in_waves_and_changes_run_alone_in_order(start):
     turn = await rig.session.send("Go.")
 
     finished = 0
-    for wave in ([0, 1], [2], [3], [4], [5], [6, 7]):
-        await rig.until_event("tool.started", wave[-1] + 1)
-        for n in reversed(wave):
-            assert len(await rig.events("tool.started")) == wave[-1] + 1
+    for group in ([0, 1], [2], [3], [4], [5], [6, 7]):
+        await rig.until_event("tool.started", group[-1] + 1)
+        for n in reversed(group):
+            assert len(await rig.events("tool.started")) == group[-1] + 1
             gates[n].set()
             await rig.until_event("tool.finished", finished := finished + 1)
     await turn.wait()
@@ -51,7 +51,7 @@ async def test_reads_overlap_in_waves_and_changes_run_alone_in_order(start):
     assert [result.content for result in await rig.results()] == list("01234567")
 
 
-async def test_a_waves_failures_are_counted_before_the_next_starts(start, failing, ledger):
+async def test_a_groups_failures_are_counted_before_the_next_starts(start, failing, ledger):
     step = say(*(call("fetch", n=n) for n in range(20)))
     rig = await start(step, "Nothing works.", tools=[failing])
     state = await rig.ask()

@@ -118,10 +118,10 @@ async def test_backoff_grows_with_jitter(start, monkeypatch):
 async def test_a_retry_that_falls_due_while_the_rules_are_asked_is_not_missed(start, monkeypatch):
     advance = turns.advance
 
-    def slow_advance(scene):
-        milestones, turn = advance(scene), scene.state.turn
+    def slow_advance(ctx):
+        milestones, turn = advance(ctx), ctx.state.turn
         if turn and turn.step.retry and not turn.attempt and not milestones:
-            turn.step.retry.not_before = scene.now  # As if the clock had reached it just now.
+            turn.step.retry.not_before = ctx.now  # As if the clock had reached it just now.
         return milestones
 
     monkeypatch.setattr(turns, "advance", slow_advance)

@@ -31,7 +31,7 @@ async def tell(folder: Path, model: str | None) -> None:
             tools=[look_up_order, refund],
         )
         runtime = Runtime(agent, store=folder / "store", scaling=Scaling(spare_actors=1))
-        _narrate(
+        _say(
             f"The model is {model}."
             if model
             else "The model is scripted; --model swaps in a real one. All else is real."
@@ -50,9 +50,9 @@ async def _refund_through_a_crash(session: Session, bank: Bank) -> None:
         if isinstance(event, events.ToolProgress) and bank.payments() and not killed:
             killed = await _actor_pid(session)
             os.kill(killed, signal.SIGKILL)
-            _narrate(f"\nSent SIGKILL to the session's actor, process {killed}, mid-refund.")
+            _say(f"\nSent SIGKILL to the session's actor, process {killed}, mid-refund.")
         elif isinstance(event, events.SessionRecovered):
-            _narrate(f"Process {await _actor_pid(session)} has the session now.\n")
+            _say(f"Process {await _actor_pid(session)} has the session now.\n")
             bank.confirm()
 
     state, payments = await turn.wait(), bank.payments()
@@ -64,7 +64,7 @@ async def _refund_through_a_crash(session: Session, bank: Bank) -> None:
         raise RayAgentError(f"The demo failed: the ledger holds {len(payments)} refunds, not 1.")
     if not killed:
         raise RayAgentError("The demo failed: the refund ended before its actor could be killed.")
-    _narrate(f"\nThe turn finished. Refunds in the bank's own ledger: 1 ({payments[0]}).")
+    _say(f"\nThe turn finished. Refunds in the bank's own ledger: 1 ({payments[0]}).")
 
 
 async def _actor_pid(session: Session) -> int:
@@ -85,5 +85,5 @@ def _next_line(request: Request) -> Step:
             return say(f"Sorry about the teapot. {results[-1]}", delay=_WORD_SECONDS)
 
 
-def _narrate(text: str) -> None:
+def _say(text: str) -> None:
     out.print(inert(text), style="bold")

@@ -63,7 +63,7 @@ async def check(driver: "Driver", call: ToolCall) -> m.Check:
 async def is_let_through(driver: "Driver", call: CallState) -> bool:
     """If `before_tool` objects, that ends the call."""
     hook = driver.resolved.agent.before_tool
-    if hook and (why := await hooks.objection(hook, context_for(driver, call.id), _shape(call))):
+    if hook and (why := await hooks.objection(hook, context_for(driver, call.id), _as_call(call))):
         end(driver, call, "error", ToolResult(f"Blocked, and not run: {why}", "error"))
         return False
     return True
@@ -88,7 +88,7 @@ async def reviewed(
         async with asyncio.timeout(
             PATIENCE_WHILE_STOPPING if stopping or call.in_background else None
         ):
-            return await hooks.reviewed(hook, context_for(driver, call.id), _shape(call), result)
+            return await hooks.reviewed(hook, context_for(driver, call.id), _as_call(call), result)
     except TimeoutError:
         return hooks.withheld("did not return in time")
 
@@ -132,5 +132,5 @@ def _spells(raw: str, arguments: dict[str, Any]) -> bool:
         return False
 
 
-def _shape(call: CallState) -> Call:
+def _as_call(call: CallState) -> Call:
     return Call(call_id=call.id, tool=call.tool, arguments=deepcopy(call.arguments))
