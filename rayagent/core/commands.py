@@ -127,7 +127,7 @@ class ForkSnapshot:
 class Fork:
     fork_snapshot: ForkSnapshot
     origin: int
-    """That of the new session, when the blobs were named for it."""
+    """The new session's `State.origin` when its blobs were copied. Their names begin with it."""
     metadata: dict[str, Any]
 
 
@@ -183,7 +183,7 @@ class SubAgentReport:
 
 
 Opening = Send | Schedule | PutFile | Fork
-"""Those by which a caller can create a session."""
+"""The commands that create a session if it does not exist."""
 
 Command = (
     Opening
@@ -203,7 +203,7 @@ Command = (
 
 
 def stops_work(command: Command) -> bool:
-    """Such a command cannot wait until the runtime that does the work has finished."""
+    """Whether the command must not wait for another runtime to finish the session's work."""
     return isinstance(command, Cancel | CancelCall | Delete) or (
         isinstance(command, SubAgentTask) and command.stop
     )

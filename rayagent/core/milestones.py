@@ -68,7 +68,7 @@ class InputAccepted:
     """Its position in the journal is the id of its turn."""
 
     request: str = ""
-    """Digests of the request id and of the input, by which a repeat is known."""
+    """`<digest of the request id>:<digest of the input>`, by which a retry is recognized."""
     text: str = ""
     images: tuple[ImageRef, ...] = ()
     purpose: Purpose = "answer"
@@ -85,7 +85,7 @@ class InputAccepted:
 
     @property
     def carried_over(self) -> "InputAccepted":
-        """What carries over to the turn that takes the result of a background call."""
+        """The settings that the result of a background call inherits from the turn that made it."""
         return InputAccepted(metadata=self.metadata, model=self.model, limits=self.limits)
 
 
@@ -199,7 +199,7 @@ class AttemptFailed:
 
 @dataclass(frozen=True, slots=True)
 class Check:
-    """What was found when a call was held against its tool's definition."""
+    """The result of checking a call against its tool's definition, when the model made it."""
 
     signature: str = ""
     effect: Effect = "read"
@@ -291,7 +291,7 @@ class ScriptCalled:
 
 @dataclass(frozen=True, slots=True)
 class CallStarted:
-    """The intent. A call that is not a read is launched only once this is stored."""
+    """The intent to run a call. Unless it is a read, it is launched only once this is stored."""
 
     turn: str
     call: str
@@ -335,7 +335,7 @@ class CallEnded:
     text: str
     images: tuple[ImageRef, ...] = ()
     duplicate_of: str = ""
-    """The unknown write on whose account this one was refused."""
+    """If this call was refused as a duplicate, the id of the unknown write that it repeats."""
     script: str = ""
     blob: str = ""
     """For a script, the whole of a text that was too long to keep here."""
@@ -360,7 +360,11 @@ class CallCancelled:
 
 @dataclass(frozen=True, slots=True)
 class BackgroundEnded:
-    """The result follows as input, unless the call was stopped: that is only worth a `notice`."""
+    """A background call has ended.
+
+    Its result is queued as input. A call that was cancelled starts no turn, and the model only gets
+    the `notice`.
+    """
 
     turn: str
     call: str
@@ -466,7 +470,7 @@ TurnMilestone = (
     | ScriptCalled
     | ChildReported
 )
-"""Those that only ever concern the active turn."""
+"""The milestones that only ever concern the active turn."""
 
 CallMilestone = (
     CallAnswered

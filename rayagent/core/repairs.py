@@ -15,9 +15,9 @@ _RESULT_NOTE = (
 @dataclass(frozen=True, slots=True)
 class Repair:
     images: tuple[str, ...] = ()
-    """The URL or the blob of each."""
+    """The URL or blob name of each image to leave out."""
     messages: tuple[int, ...] = ()
-    """Their places in the live context."""
+    """Their indexes in `State.messages`."""
     tools: dict[str, int] = field(default_factory=dict)
     """How far the schema of each is reduced, by `Policy.schema_key`."""
 
@@ -27,7 +27,7 @@ def image_key(image: ImageRef) -> str:
 
 
 def repaired(messages: list[ModelMessage], repair: Repair) -> list[ModelMessage]:
-    """Every message keeps its place, and every call its result."""
+    """Put notes in place of what is left out, so that indexes hold and no call lacks a result."""
     if not (repair.images or repair.messages):
         return messages
     images, indexes = set(repair.images), set(repair.messages)

@@ -23,7 +23,7 @@ class Input:
     at: float
     accepted: m.InputAccepted
     applied_write: str = ""
-    """The digest of the background write whose success this tells of."""
+    """If this input is the result of a background write that succeeded, that call's digest."""
 
 
 @dataclass(slots=True)
@@ -112,7 +112,7 @@ class Retry:
 
 @dataclass(slots=True)
 class StepState:
-    """What starts afresh with each complete reply."""
+    """The part of a turn's state that is reset by each complete reply from the model."""
 
     failures: dict[str, int] = field(default_factory=dict)
     retry: Retry | None = None
@@ -124,9 +124,9 @@ class StepState:
     overloads: int = 0
     overload_wait: float = 0
     repairs: list[Repair] = field(default_factory=list)
-    """Those that were tried after refusals. The last is in force."""
+    """The repairs tried after the provider refused a request. The last one is in force."""
     calls: list[CallState] = field(default_factory=list)
-    """Those of the reply that began this step, until all have a result."""
+    """The calls that this step's reply asked for. Emptied once all have a result."""
 
     @property
     def repair(self) -> Repair:
@@ -158,12 +158,12 @@ class Turn:
     parked: Literal["answer", "children"] | None = None
 
     failures: dict[str, int] = field(default_factory=dict)
-    """By call digest."""
+    """How often each call has failed, by its digest."""
     failure_streak: int = 0
     last_step: str = ""
     """A digest of the last step's calls and results, if all succeeded."""
     last_results: dict[str, m.CallEnded] = field(default_factory=dict)
-    """Those of the last step, by call digest, unless input has come since."""
+    """The last step's results by call digest. Emptied when new input steers the turn."""
     repeats: int = 0
     noted_at_step: int = 0
     wrap_up: str = ""
@@ -242,10 +242,10 @@ class State:
     summary_overflows: int = 0
     """Summary requests in a row that were too long, for a window smaller than was assumed."""
     reduced_schemas: dict[str, int] = field(default_factory=dict)
-    """The `Repair.tools` that have led to an answer."""
+    """The schema reductions (`Repair.tools`) that the provider accepted, which now stay."""
     context: dict[str, str] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
-    """For the model, at the next step boundary."""
+    """Notes that the model will be given before its next step."""
 
     requests: dict[str, str] = field(default_factory=dict)
     """Request id digest -> input digest and turn or timer id, oldest first."""
@@ -272,9 +272,10 @@ class State:
 
     @property
     def writes_under_way(self) -> tuple[str, ...]:
-        """The digests of those in the background, here or above when this sub-agent began.
+        """The digests of background writes, which the model may not start a second time.
 
-        To the model, one that has ended is under way until its result has left the queue.
+        One that has ended still counts while its result is queued, since the model has not seen it.
+        A sub-agent also counts those that its parent had when it began.
         """
         unheard = (each.applied_write for each in self.queue if each.applied_write)
         own = (call.digest for call in self.background.values() if call.check.effect != "read")
@@ -299,7 +300,7 @@ class State:
 
     @property
     def current_input(self) -> Input | None:
-        """That of the active turn, or else of the one about to start."""
+        """The input of the active turn, or else of the one about to start."""
         return self.turn.input if self.turn else next(iter(self.queue), None)
 
     def call(self, call_id: str) -> CallState:

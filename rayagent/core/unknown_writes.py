@@ -13,7 +13,7 @@ class UnknownWrite:
     digest: str
     status: Literal["unknown", "applied", "not applied", "superseded"] = "unknown"
     warned_after: int | None = None
-    """How many inputs there had been when the user was warned. Later ones know of it."""
+    """How many inputs the session had when the user was warned. A later one may repeat it."""
 
     @property
     def bars_a_repeat(self) -> bool:

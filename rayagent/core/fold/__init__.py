@@ -10,7 +10,7 @@ from rayagent.core.state import Delegation, Input, State
 
 def apply(state: State, record: m.Record) -> None:
     turn, at = state.turn, record.at
-    # The time before a claim was spent down, for all anyone can tell.
+    # The time before a claim does not count as work: the session may have been down for all of it.
     if turn and turn.working_since is not None and not isinstance(record.milestone, m.Claimed):
         turn.worked += max(0, at - turn.working_since)
     _apply_to_session(state, record)

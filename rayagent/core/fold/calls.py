@@ -85,7 +85,8 @@ def _start(state: State, call: CallState, started: m.CallStarted, at: float) -> 
 def _end(state: State, turn: Turn, ended: m.CallEnded, at: float) -> None:
     call = turn.call(ended.call)
     if ended.outcome == "background":
-        # The call itself moves, since its job holds on to it. A copy takes its place in the step.
+        # The running job holds this very object, so it moves to the background and the step gets a
+        # copy.
         state.background[call.id] = call
         index = turn.step.calls.index(call)
         turn.step.calls[index] = replace(call, check=replace(call.check, final=False))

@@ -33,7 +33,7 @@ def admit(state: State, input_id: str) -> Input:
 
 
 def drop(state: State, input_id: str) -> None:
-    """An input gets no turn. If it is a slow call's result, the model must still hear of it."""
+    """Remove a queued input. If it is a background call's result, the model gets it as a note."""
     dropped = next(each for each in state.queue if each.id == input_id)
     state.queue.remove(dropped)
     if dropped.accepted.call:
@@ -46,7 +46,7 @@ def append(state: State, message: ModelMessage) -> None:
 
 
 def take_back_answer(state: State) -> list[ModelMessage]:
-    """It may be in several pieces, if its stream broke off."""
+    """Remove and return the last answer. It is several messages if its stream broke off."""
     answer: list[ModelMessage] = []
     while state.messages and isinstance(state.messages[-1], AssistantMessage):
         answer.insert(0, state.messages.pop())

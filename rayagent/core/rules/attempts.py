@@ -26,10 +26,15 @@ _BUDGETS = {
 
 
 def failure_of(ctx: RuleContext, reply: Reply) -> Failure | None:
-    """A cut reply is an answer if it has usable text and no broken call."""
+    """Why the reply cannot be accepted, if it cannot.
+
+    One that hit the output limit is still accepted if it has some text or calls, and no call was
+    cut short.
+    """
     empty = not reply.text.strip() and not reply.calls
     if empty and reply.finish == "refusal" and not reply.failure:
-        # A filter that has refused a message does so again in every request that holds it.
+        # A content filter would refuse every later request that holds the same message, so look for
+        # that message.
         suspicion = Suspicion("unknown")
         if refusals.next_repair(ctx, suspicion):
             message = f"{ctx.policy.model.name} refused to answer."
@@ -80,7 +85,8 @@ def recover(ctx: RuleContext, reply: Reply, failure: Failure) -> list[m.Mileston
         discarded=discarded,
         usage=reply.usage,
         lower_effort=nothing_came_out and turn.truncations == 0,
-        # Also after the last attempt, so that the next turn does not inherit a stuck route.
+        # Changed even when no attempt follows, or the next turn would be routed to the same stuck
+        # server.
         provider_session=ctx.token() if reset else "",
         voids_signatures=failure.code == "bad_signature",
         overloaded=failure.overloaded and overload_timeout(ctx.limits) > 0,

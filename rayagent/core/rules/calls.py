@@ -55,7 +55,11 @@ def runnable(ctx: RuleContext) -> list[CallState]:
 
 
 def wind_down(ctx: RuleContext) -> list[m.Milestone]:
-    """Only its keeper can say how a call with a ticket ended, and only a child how it did."""
+    """End the open calls of a turn that is stopping.
+
+    A call with a ticket or a sub-agent is left to its job, since only the keeper or the child knows
+    whether it took effect.
+    """
     turn = ctx.turn
     scripts_with_a_call = {call.script for call in turn.open_calls}
     left = [call for call in turn.open_calls if call.id not in scripts_with_a_call]
@@ -92,7 +96,7 @@ def _answer_repeat(ctx: RuleContext) -> list[m.Milestone]:
 
 
 def _give_up_on_child(ctx: RuleContext) -> list[m.Milestone]:
-    """A sub-agent that is no longer served would never report."""
+    """End a call whose sub-agent this runtime no longer serves, since it would never report."""
     for call in ctx.turn.open_calls:
         child = call.child if call.is_with_child else None
         if child and child.address.agent not in ctx.policy.served and not child.outbox.owed:

@@ -81,7 +81,7 @@ def conclude(ctx: RuleContext, cut: int, reply: Reply) -> m.Milestone:
         message = reply.failure.message if reply.failure else "The model wrote no summary."
         overflowed = reply.failure is not None and reply.failure.reason == "context_overflow"
         return m.CompactionFailed(turn.id, message, reply.usage, overflowed)
-    # What must not be forgotten is not left to the model's choice.
+    # Unknown writes are appended here, since the model may leave them out of its summary.
     effects = [write.describe() for write in ctx.state.unknown_writes.values()]
     parts = ["[A summary of the conversation so far]", reply.text.strip(), *effects]
     return m.Compacted(turn.id, cut, "\n\n".join(parts), reply.usage)
@@ -97,7 +97,7 @@ def _threshold(ctx: RuleContext) -> int:
 
 
 def _cut(messages: list[ModelMessage], keep_tokens: int) -> int:
-    """The earliest boundary that keeps no more than asked, and parts no call from its result."""
+    """The earliest cut that keeps at most `keep_tokens` and leaves every call with its result."""
     ends_with_input = bool(messages) and isinstance(messages[-1], UserMessage)
     cut, kept = len(messages) - ends_with_input, 0
     for index in reversed(range(len(messages))):
@@ -120,7 +120,7 @@ def _summary_window(ctx: RuleContext) -> int | None:
 
 
 def _has_read(ctx: RuleContext, cut: int) -> bool:
-    """Whether the summary's model once took all before the cut in one request, and counted it."""
+    """Whether the summary model has already accepted all before the cut in one request."""
     return any(
         isinstance(message, AssistantMessage)
         and message.author == ctx.policy.summary_model.identity

@@ -1,4 +1,4 @@
-"""All that a rule may look at."""
+"""All that a rule may look at: the state, the agent's settings, the time and random tokens."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class Policy:
     instructions: str
     tools: Mapping[str, ToolSpec]
     fixed_tokens: int
-    """Of the instructions and tool schemas."""
+    """The estimated tokens of the instructions and tool schemas."""
     limits: Limits
     on_unknown: OnUnknown
     model: ModelSpec

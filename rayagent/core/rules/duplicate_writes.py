@@ -21,7 +21,11 @@ def find_original(state: State, call: CallState) -> UnknownWrite | None:
 
 
 def for_a_child(state: State) -> tuple[UnknownWrite, ...]:
-    """A child's first input comes after a warning at zero, so it may repeat what its parent may."""
+    """The unknown writes to hand to a sub-agent.
+
+    It may repeat exactly those that its parent may. They get `warned_after=0`, which makes its
+    first input count as a request made after the warning.
+    """
     return tuple(
         replace(each, warned_after=0 if _confirmed(state, each) else None)
         for each in state.unknown_writes.values()
@@ -54,7 +58,7 @@ def merge(
 
 
 def _confirmed(state: State, write: UnknownWrite) -> bool:
-    """Whether a person asked for this turn after the warning. No timer or tool speaks for them."""
+    """Whether a person started this turn after the warning. A timer or a tool does not count."""
     asked = state.turn.input if state.turn else None
     if asked is None or write.warned_after is None:
         return False

@@ -57,7 +57,8 @@ def fork_snapshot(records: Sequence[m.Record], count: int, rename: Rename) -> Fo
     )
     unheard = [call for call in state.background.values() if call.check.effect != "read"]
     known = {key: (each.status, each.warned_after) for key, each in state.unknown_writes.items()}
-    # What may have happened in the world since then is as uncertain for the fork as for its source.
+    # A write that the source made after the fork point may have changed the outside world too, so
+    # the fork inherits later unknown writes as well.
     for record in records[count:]:
         apply(state, record)
     for call in unheard:

@@ -1,4 +1,4 @@
-"""From a command to what must be stored for it."""
+"""Turns a caller's command into the milestones and blobs to store for it."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace

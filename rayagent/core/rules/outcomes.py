@@ -21,7 +21,7 @@ _UNKNOWN = (
 
 
 def rerun(call: CallState, ending: ToolResult | Interruption) -> m.CallInterrupted | None:
-    """Another attempt is made only where it cannot do anything twice."""
+    """The milestone that allows another attempt, if one cannot do anything twice."""
     if isinstance(ending, ToolResult) or ending.cause not in ("lost", "void"):
         return None
     lost = ending.cause == "lost"
@@ -50,7 +50,8 @@ def end_call(
     ctx: RuleContext, call: CallState, outcome: Outcome, output: Output, duplicate_of: str = ""
 ) -> list[m.Milestone]:
     text = output.text
-    # However a later attempt fails, or is refused, it says nothing of the one that was lost.
+    # An earlier attempt may have taken effect, and the failure of a later one does not rule that
+    # out.
     if call.tainted and outcome not in ("ok", "background"):
         outcome = "unknown"
     if outcome == "unknown":

@@ -7,7 +7,7 @@ from rayagent.core.state import State
 
 
 def claim(state: State, owner: str) -> list[m.Milestone]:
-    """The first milestones of a stay. Whoever left in good order released the session."""
+    """The first milestones of a new owner. If the last one did not release, it crashed."""
     if state.owner == owner:
         return [m.Claimed(owner)]
     turn = state.turn
@@ -27,7 +27,7 @@ def due(state: State) -> float | None:
 
 
 def deadlines(state: State) -> list[float]:
-    """Timers, and the expiries of questions. A sub-agent minds its own."""
+    """When timers fire and questions expire. A sub-agent's questions expire in its own session."""
     pending = state.turn.pending.values() if state.turn else ()
     expiries = [each.expires_at.timestamp() for each in pending if each.expires_at and not each.via]
     return expiries + [each.due for each in state.timers.values()]

@@ -49,8 +49,10 @@ def without_images(prompt: Prompt, lost: set[str]) -> Prompt:
 
 
 def offered_tools(ctx: RuleContext) -> tuple[ToolSchema, ...]:
-    """The pager is there from the start, since any tool can return a long output, and a list that
-    changes empties prompt caches and voids signed reasoning.
+    """The tools to list in the next request.
+
+    `workspace_read` is listed from the start, since any tool can return a long output, and changing
+    the list later would empty prompt caches and void signed reasoning.
 
     An agent with no tools gets it only for a file, because its server may take no tools at all.
     """

@@ -20,7 +20,7 @@ from rayagent.core.rules.context import RuleContext
 T = TypeVar("T")
 
 _MAX_TRIALS = 32
-"""In one step, whatever the provider says."""
+"""The most repairs to try in one step, whatever the provider says."""
 _LIKELY_ALONE, _OTHERS_ALONE = 8, 4
 _TOOLS_ALONE = 2
 """After this many tools, the provider is taken to refuse a keyword that any may have."""
@@ -31,7 +31,7 @@ def next_repair(ctx: RuleContext, suspicion: Suspicion) -> Repair | None:
     step = ctx.turn.step
     if len(step.repairs) >= _MAX_TRIALS:
         return None
-    # What an earlier error of another kind led to stays, since both may be right.
+    # Build on the repair in force, since the request may have two faults of different kinds.
     current = step.repair
     if suspicion.kind == "tool":
         candidates = [replace(current, tools=_reduced_further(ctx, suspicion.named))]
@@ -90,7 +90,7 @@ def _message_groups(ctx: RuleContext) -> list[tuple[int, ...]]:
 
 
 def _groups(likely: list[T], others: list[T]) -> list[tuple[T, ...]]:
-    """From the least that could be given up to the most."""
+    """The sets of items to try leaving out, from the smallest loss to the largest."""
     half = len(others) // 2
     groups = [
         *([each] for each in likely[:_LIKELY_ALONE]),

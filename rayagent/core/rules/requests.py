@@ -24,7 +24,7 @@ def receipt(state: State, command: commands.Command) -> str:
 
 
 def new_request(state: State, request_id: str, *content: object) -> str | None:
-    """How the journal will know this request again. None if it has been handled already."""
+    """The key by which a retry of this request is recognized. None if this is such a retry."""
     key, fingerprint = digest(request_id), digest(*content)
     if (known := state.requests.get(key)) and known.partition(":")[0] != fingerprint:
         raise Conflict(

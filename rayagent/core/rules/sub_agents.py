@@ -34,7 +34,7 @@ _LAST_REPORT = 1 << 62
 
 
 def child_address(state: State, call: CallState, agent: str) -> Address:
-    """The parent's id leads, so that a rule of access which looks at a prefix covers its child."""
+    """The child's id starts with the parent's, so an access rule on a prefix covers both."""
     return Address(agent, f"{state.session[:400]}.{call.id}")
 
 
@@ -63,7 +63,7 @@ def share_of_budgets(ctx: RuleContext, own: Limits) -> dict[str, Any]:
 
 
 def next_message(state: State, call_id: str) -> tuple[Address, SubAgentTask | SubAgentReport]:
-    """To the child behind a call or, with no call, to the parent."""
+    """The recipient and the message: for the child of `call_id` or, if empty, for the parent."""
     if call_id:
         return _task(state, state.call(call_id))
     assert state.delegation

@@ -65,7 +65,11 @@ def cancel(state: State, timer_id: str) -> list[m.Milestone]:
 
 
 def fire(state: State, now: float) -> list[m.Milestone]:
-    """A schedule fires once for all the times that it missed, and not while its last one waits."""
+    """Fire what is due.
+
+    A cron timer fires once for all the times that it missed, and not at all while its last input is
+    still queued.
+    """
     timer = min(state.timers.values(), key=lambda each: each.due, default=None)
     if timer is None or timer.due > now:
         return []

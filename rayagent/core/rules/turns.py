@@ -136,7 +136,7 @@ def _wind_down(ctx: RuleContext) -> list[m.Milestone]:
 
 
 def _end_background_calls(ctx: RuleContext) -> list[m.Milestone]:
-    """Those that are not to go on, and that no keeper has to be asked about."""
+    """End a background call that is cancelled or has lost its tool, unless it has a ticket."""
     for call in ctx.state.background.values():
         if call.cancel_requested and not call.ticket:
             stopped = "Nobody waits for its job any more." if call.handle else "It was stopped."
@@ -186,7 +186,7 @@ def _compact_on_request(ctx: RuleContext) -> list[m.Milestone]:
 
 
 def _underspecified(ctx: RuleContext) -> dict[ModelSpec, None]:
-    """Those with a limit that the user has left to the catalog."""
+    """The models whose context window or output limit must be looked up in the catalog."""
     return dict.fromkeys(
         model
         for model in (ctx.policy.model, ctx.policy.summary_model)

@@ -93,7 +93,8 @@ async def run(request: Request, app_state: AppStateDep, agent: Name, body: RunIn
 
     history = body.messages
     answers = [*map(_decision, body.resume or []), *_results(history)]
-    # With nothing new, a client is asking again for a run that it lost, and holds a part of.
+    # A request with nothing new comes from a client that lost a run midway. Drop the part that it
+    # holds, and replay the run.
     rewinds = not answers and not _unanswered(history)
     while rewinds and history and history[-1].role != "user":
         history = history[:-1]

@@ -119,7 +119,10 @@ def _stream(segment: Segment, app_state: AppStateDep, dialect: Dialect) -> Respo
 
 
 async def _regenerate(authorized: AuthorizedRequest, messages: list[Message]) -> Segment:
-    """The same button retries a request that failed, whose message may never have arrived."""
+    """Regenerate the last answer, or send the message if it is new.
+
+    Clients use the same trigger to retry a failed request, whose message may never have arrived.
+    """
     before = await authorized.session.status()
     segment = await intake.begin(authorized, messages)
     turn = await segment.turn.state()

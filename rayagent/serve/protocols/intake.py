@@ -36,7 +36,7 @@ class Answer:
 
 
 def new_messages(incoming: Iterable[tuple[str, IncomingMessage]], **options: Any) -> list[Message]:
-    """One for each user message, keyed by the client's id for it, so that none is taken twice."""
+    """One `Message` for each user message, with the client's id as its request id."""
     messages: list[Message] = []
     instructions: list[IncomingMessage] = []
     for message_id, each in incoming:
@@ -81,7 +81,8 @@ async def begin(
         segment = await _send(
             authorized, message, "interrupt" if status.status == "waiting" else "queue"
         )
-    # Unless this is a repeat of a request that did answer: its message joined the answers' turn.
+    # If this is a retry of a request whose answers were taken, its message was steered into their
+    # turn. Respond with that turn, as the first time.
     if answers and (joined := (await segment.turn.state()).steered_into):
         return await _segment_after(Segment(authorized, joined), answers)
     return segment
@@ -109,7 +110,7 @@ async def _resume(
     for answer in answers:
         if (answer.kind, answer.call_id) not in asked:
             raise _unasked(answer)
-    # Ahead of the answers, so that the model's next step is sure to see them.
+    # The messages are stored before the answers, so that the model's next step is sure to see them.
     for message in messages:
         await _send(segment.authorized, message, "steer")
     for answer in answers:
@@ -129,7 +130,11 @@ async def _give(authorized: AuthorizedRequest, answer: Answer) -> None:
 
 
 async def _segment_after(segment: Segment, answers: Sequence[Answer]) -> Segment:
-    """The turn may wait again between two answers of one request, and that must not end it."""
+    """The segment that follows these answers.
+
+    They are stored one by one, so the turn may wait again between two of them. The segment runs
+    past such waits.
+    """
     waits = 0
     waits_before: dict[tuple[str, str | None], int] = {}
     async for event in segment.events_so_far():

@@ -13,14 +13,17 @@ from rayagent.session.feed import Cursor
 
 @dataclass(frozen=True, slots=True)
 class Segment:
-    """These protocols end a response when the turn waits for a person, and the answer opens the
-    next. Counting a turn's waits therefore finds a response again, from the journal alone."""
+    """A turn from one wait for a person to another.
+
+    These protocols end a response when the turn waits, and the answer starts the next response. So
+    a turn's id and a count of its waits identify a response, and the journal alone can replay it.
+    """
 
     authorized: AuthorizedRequest
     turn_id: str
     after_wait: int = 0
     until_wait: int | None = None
-    """None runs on to wherever the turn now rests."""
+    """The wait at which the segment ends. With None, it ends where the turn now waits or ends."""
 
     @property
     def turn(self) -> Turn:

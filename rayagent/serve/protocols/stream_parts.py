@@ -35,7 +35,7 @@ class Closed:
 
 @dataclass(frozen=True, slots=True)
 class Retracted:
-    """The step's text, if it had any, is void. It is not closed besides."""
+    """The step's text so far, if any, is withdrawn. No `Closed` follows for it."""
 
 
 @dataclass(frozen=True, slots=True)

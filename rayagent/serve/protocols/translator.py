@@ -84,7 +84,7 @@ class _Translator:
 
     def _on_event(self, event: e.AnyEvent) -> Iterator[p.StreamPart]:
         if getattr(event, "parent_call_id", None) and not isinstance(event, e.InputRequired):
-            return  # A script's inner calls are its own business.
+            return  # The calls that a script makes are not shown.
         match event:
             case e.ModelStarted(purpose="reply"):
                 self._attempt = event
@@ -140,7 +140,11 @@ class _Translator:
         self._open = None
 
     def _end_attempt(self, stands: str | None) -> Iterator[p.StreamPart]:
-        """Deltas are not stored, so some or all of the text may be news to this reader."""
+        """Bring what was sent in line with `stands`, the attempt's final text, or None if
+        discarded.
+
+        Deltas are not stored, so this reader may have missed some or all of that text.
+        """
         if stands is None or not stands.startswith(self._text):
             if self._open == "reasoning":
                 yield from self._close()
@@ -182,7 +186,7 @@ class _Translator:
         yield p.Finished(turn, self._since(turn.usage))
 
     async def _kept_text(self) -> str:
-        """No event says what stands of an attempt that ended its turn, but the history does."""
+        """The text kept from an attempt that was cut off by its turn's end. No event carries it."""
         if self._attempt is None:
             return ""
         authorized = self._segment.authorized

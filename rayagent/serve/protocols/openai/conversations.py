@@ -27,7 +27,7 @@ from rayagent.serve.protocols.streaming import as_json
 
 @dataclass
 class Conversation:
-    """It answers a turn if it has answers after the assistant's last words."""
+    """A request's history. It resumes a turn if answers follow the last assistant message."""
 
     incoming: list[IncomingMessage] = field(default_factory=list)
     answers: list[tuple[ids.CallId, Answer]] = field(default_factory=list)
@@ -95,7 +95,7 @@ def idempotency_key(request: Request) -> str | None:
 
 
 def new_session_id(request: Request, kind: str, *origin: str) -> str:
-    """The same for a repeated Idempotency-Key. A prefix lets `authorize` tell whose it is."""
+    """A repeated Idempotency-Key gives the same id. Its prefix tells `authorize` whose it is."""
     name = digest(idempotency_key(request) or secrets.token_hex(16), *origin)
     prefix = request.headers.get("rayagent-session-prefix", "")
     return inputs.identifier(f"{prefix}{kind}-{name}", "session id")

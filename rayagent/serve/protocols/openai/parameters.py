@@ -19,7 +19,7 @@ from rayagent.serve.protocols.openai.formats import answers_in
 _MAX_OUTPUT_TOKENS = 65_536
 _SECRET_FIELD = re.compile(r'(authorization|headers|key|password|secret|token)": ', re.IGNORECASE)
 
-# They bear on a provider's speed, price and records, and never on the answer.
+# Accepted and ignored: they affect a provider's speed, price and records, never the answer.
 _HINTS = {
     "background_options",
     "context_management",
@@ -99,7 +99,7 @@ class Parameters(BaseModel):
         return self._extra(self.format_parameter) or {"type": "text"}
 
     def turn_options(self, authorized: AuthorizedRequest) -> dict[str, Any]:
-        """What they come to for one `Message`. Raises for any that cannot be honoured."""
+        """The parameters as fields of a `Message`. Raises for any that cannot be honoured."""
         agent = authorized.service.registry.agents[authorized.address.agent]
         for name, value in (self.model_extra or {}).items():
             for path in self._unmet(name, value):
@@ -126,7 +126,7 @@ class Parameters(BaseModel):
         return value
 
     def _unmet(self, path: str, value: Any) -> Iterator[str]:
-        """The dotted paths of what this parameter asks for in vain."""
+        """The dotted paths of the parts of this parameter that are not supported."""
         if path in _HINTS or path in (self.format_parameter, self.effort_parameter):
             return
         if path == "web_search_options" and value is not None:
@@ -156,7 +156,7 @@ class Parameters(BaseModel):
         return {name: value for name, value in given.items() if _asks(name, value)}
 
     def _effort(self, usual: Effort | None) -> Effort | None:
-        """The caller's, if it is lower than the agent's. It decides much of a turn's cost."""
+        """The caller's effort, if lower than the agent's. A higher one would raise the cost."""
         asked, levels = self._extra(self.effort_parameter), get_args(Effort)
         if usual and asked in levels[: levels.index(usual)]:
             lower: Effort = asked

@@ -117,7 +117,7 @@ class ResponseEvents(Dialect):
         self._unsent = unsent[start:]
 
     def _retract(self) -> Iterator[Chunk]:
-        """A later reader cannot know whether there was text, so there is always an item."""
+        """Always emit an item: a replay cannot tell if there was text, and must number alike."""
         if not self._writing:
             yield from self._open_message()
         self._number += _NUMBERS_AN_ATTEMPT - 1 - self._number % _NUMBERS_AN_ATTEMPT
@@ -131,7 +131,7 @@ class ResponseEvents(Dialect):
         yield self._done(len(self._items) - 1, status=status, content=[part])
 
     def _start_call(self, call: Call) -> Iterator[Chunk]:
-        # Of the kinds of item, this alone is a named call that the client is not meant to run.
+        # This is the only item type for a named call that the client is not meant to run.
         index = self._running[call.call_id] = len(self._items)
         yield self._add(type="mcp_call", **self._on_server(call, "mcp"))
         yield self._about(index, "mcp_call.in_progress")

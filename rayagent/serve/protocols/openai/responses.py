@@ -177,10 +177,10 @@ async def _begin(
 async def _follow(
     request: Request, app_state: AppState, previous: Segment, message: Message
 ) -> Segment:
-    """Go on in the same session if nothing else has, and otherwise in a fork."""
+    """Continue the session if `previous` is still its last turn, and otherwise fork it."""
     agent, session = previous.authorized.address.agent, previous.authorized.address.session
     text, _ = inputs.content(message.parts)
-    # The caller has not left a timer's or a background call's turn behind: it never saw them.
+    # Turns from timers and background calls are no reason to fork, since the caller never saw them.
     successor = await previous.next_input(only_from_users=True)
     is_repeat = message.request_id and successor == text
     if successor is None or is_repeat:
