@@ -8,8 +8,8 @@ import typer
 
 from rayagent.cli import options
 from rayagent.cli.terminal import as_json, note, reserve_stdout
+from rayagent.core.api.inputs import content, identifier
 from rayagent.core.images import Image
-from rayagent.core.inputs import content, identifier
 from rayagent.errors import Conflict, InvalidInput
 
 
@@ -31,8 +31,8 @@ def run(
 ) -> None:
     """Send one input to an agent and stream its answer. Ctrl-C cancels the turn."""
     from rayagent.cli import endings
+    from rayagent.cli.chat_target import choose
     from rayagent.cli.conversation import Conversation
-    from rayagent.cli.partner import choose
 
     # First, because the agent's file may print as it is imported.
     json_output = reserve_stdout() if json else None

@@ -1,4 +1,4 @@
-"""JSON as shapes. A newer server may send fields, event types and enum values unknown here."""
+"""JSON to API schemas. A newer server may send fields, events and enum values unknown here."""
 
 import json
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from rayagent.core.events import AnyEvent
+from rayagent.core.api.events import AnyEvent
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -16,10 +16,10 @@ _EVENTS = {kind.model_fields["type"].default: kind for kind in get_args(get_args
 def event(data: dict[str, Any]) -> AnyEvent | None:
     """None for a type that this version lacks."""
     kind = _EVENTS.get(data["type"])
-    return shape(kind, data) if kind else None
+    return decode(kind, data) if kind else None
 
 
-def shape(kind: type[M], data: Any) -> M:
+def decode(kind: type[M], data: Any) -> M:
     """An unknown field is dropped, and an unknown enum value is kept as the string that it is."""
     try:
         return kind.model_validate(data)

@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from rayagent.core import commands, inputs
+from rayagent.core import commands
+from rayagent.core.api import inputs
 from rayagent.core.commands import Address
 from rayagent.core.digests import digest
 from rayagent.core.images import Image
@@ -58,9 +59,9 @@ def request_for(address: Address, command: commands.Command) -> Request:
             return post("calls", call, "result", result=result.text, images=images, by=by)
         case commands.Settle(call, applied, by, reason):
             return post("calls", call, "settlement", applied=applied, by=by, reason=reason)
-        case commands.Detach(call):
+        case commands.MoveToBackground(call):
             return post("calls", call, "background")
-        case commands.Halt(call):
+        case commands.CancelCall(call):
             return post("calls", call, "cancel")
         case commands.Schedule():
             return post(

@@ -13,7 +13,7 @@ from rayagent.cluster.deployment import Deployment, pack
 from rayagent.cluster.metrics import Metered
 from rayagent.cluster.runners import RayRunner
 from rayagent.core.replies import Capacity, Reply
-from rayagent.core.shapes import ActorInfo
+from rayagent.core.api.schemas import ActorInfo
 from rayagent.models.credentials import Credentials
 from rayagent.models.model import Model, credentials_of, with_credentials
 from rayagent.placement.interfaces import DirectoryCalls, DirectoryClient, Slots
@@ -74,7 +74,7 @@ class SessionsActor(Server):
         helpers = [calls.runner.warm_up(), *([calls.keeper.warm_up()] if deployment.writes else [])]
         starting_helpers = asyncio.gather(*helpers)
         await asyncio.sleep(0.005)  # So that they start while the imports below block this loop.
-        crew = Crew(deployment.load_roster(), calls)
+        crew = Crew(deployment.load_registry(), calls)
         codec.warm_up()
         await deployment.check_store(ray.util.get_node_ip_address())
         await starting_helpers

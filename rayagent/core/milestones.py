@@ -1,6 +1,7 @@
-"""The durable facts of a session. Their names, fields and defaults are the stored format.
+"""The durable facts of a session. Their fields and defaults are the stored format.
 
 A milestone holds all that its event shows, so a reader can start anywhere in a journal.
+`storage/formats.py` has the names under which they are stored.
 """
 
 import json
@@ -8,14 +9,13 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from rayagent.core.commands import Address, ErrandEnding, Purpose
-from rayagent.core.doubts import Doubt
-from rayagent.core.heritage import Heritage
+from rayagent.core.api.schemas import FinalStatus, Pending, PendingKind, Source, TurnError
+from rayagent.core.commands import Address, DelegationResult, ForkSnapshot, Purpose
 from rayagent.core.messages import ImageRef, Outcome, ToolCall, Usage
 from rayagent.core.repairs import Repair
 from rayagent.core.replies import Capacity
-from rayagent.core.results import Effect, Place
-from rayagent.core.shapes import FinalStatus, Pending, PendingKind, Source, TurnError
+from rayagent.core.results import Effect, ToolLocation
+from rayagent.core.unknown_writes import UnknownWrite
 
 # The session
 
@@ -30,7 +30,7 @@ class SessionOpened:
 
 @dataclass(frozen=True, slots=True)
 class Forked:
-    heritage: Heritage
+    fork_snapshot: ForkSnapshot
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +68,7 @@ class InputAccepted:
     """Its position in the journal is the id of its turn."""
 
     request: str = ""
-    """Digests of the request id and of the input, by which a repeat is known."""
+    """`<digest of the request id>:<digest of the input>`, by which a retry is recognized."""
     text: str = ""
     images: tuple[ImageRef, ...] = ()
     purpose: Purpose = "answer"
@@ -84,8 +84,8 @@ class InputAccepted:
     """The background call whose result this is."""
 
     @property
-    def terms(self) -> "InputAccepted":
-        """What carries over to the turn that takes the result of a background call."""
+    def carried_over(self) -> "InputAccepted":
+        """The settings that the result of a background call inherits from the turn that made it."""
         return InputAccepted(metadata=self.metadata, model=self.model, limits=self.limits)
 
 
@@ -199,13 +199,13 @@ class AttemptFailed:
 
 @dataclass(frozen=True, slots=True)
 class Check:
-    """What was found when a call was held against its tool's definition."""
+    """The result of checking a call against its tool's definition, when the model made it."""
 
     signature: str = ""
     effect: Effect = "read"
     serial: bool = False
     final: bool = False
-    place: Place = "worker"
+    runs_on: ToolLocation = "worker"
     approval: bool = False
     arguments: dict[str, Any] | None = None
     """The arguments after repairs and with defaults, if they are not what the model wrote."""
@@ -291,7 +291,7 @@ class ScriptCalled:
 
 @dataclass(frozen=True, slots=True)
 class CallStarted:
-    """The intent. A call that is not a read is launched only once this is stored."""
+    """The intent to run a call. Unless it is a read, it is launched only once this is stored."""
 
     turn: str
     call: str
@@ -335,7 +335,7 @@ class CallEnded:
     text: str
     images: tuple[ImageRef, ...] = ()
     duplicate_of: str = ""
-    """The unknown write on whose account this one was refused."""
+    """If this call was refused as a duplicate, the id of the unknown write that it repeats."""
     script: str = ""
     blob: str = ""
     """For a script, the whole of a text that was too long to keep here."""
@@ -352,7 +352,7 @@ class CallDeferred:
 
 
 @dataclass(frozen=True, slots=True)
-class CallHalted:
+class CallCancelled:
     """Someone wants a background call stopped."""
 
     call: str
@@ -360,7 +360,11 @@ class CallHalted:
 
 @dataclass(frozen=True, slots=True)
 class BackgroundEnded:
-    """The result follows as input, unless the call was stopped: that is only worth a `notice`."""
+    """A background call has ended.
+
+    Its result is queued as input. A call that was cancelled starts no turn, and the model only gets
+    the `notice`.
+    """
 
     turn: str
     call: str
@@ -373,7 +377,7 @@ class BackgroundEnded:
 
 
 @dataclass(frozen=True, slots=True)
-class ErrandBegan:
+class DelegationBegan:
     """This session is the sub-agent behind a call of its parent's."""
 
     parent: Address
@@ -382,7 +386,7 @@ class ErrandBegan:
 
 
 @dataclass(frozen=True, slots=True)
-class ErrandStopped:
+class DelegationStopped:
     pass
 
 
@@ -393,17 +397,21 @@ class ChildReported:
     number: int
     pending: tuple[str, ...] = ()
     waiting: bool = False
-    ending: ErrandEnding | None = None
+    ending: DelegationResult | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class DoubtShared:
-    doubt: Doubt
+class UnknownWriteShared:
+    """Learnt from the parent or, if `from_below`, from a sub-agent."""
+
+    unknown_write: UnknownWrite
     from_below: bool = False
 
 
 @dataclass(frozen=True, slots=True)
-class LetterDelivered:
+class MessageDelivered:
+    """A message to the parent or to a sub-agent has been stored by its recipient."""
+
     call: str
     """The call to the child that got it. Empty if it went to the parent."""
     number: int
@@ -462,7 +470,7 @@ TurnMilestone = (
     | ScriptCalled
     | ChildReported
 )
-"""Those that only ever concern the active turn."""
+"""The milestones that only ever concern the active turn."""
 
 CallMilestone = (
     CallAnswered
@@ -470,10 +478,10 @@ CallMilestone = (
     | CallWaiting
     | CallInterrupted
     | CallDeferred
-    | CallHalted
+    | CallCancelled
     | CallEnded
     | BackgroundEnded
-    | DoubtShared
+    | UnknownWriteShared
 )
 
 Milestone = (
@@ -489,9 +497,9 @@ Milestone = (
     | TurnStarted
     | TurnEnded
     | ModelDescribed
-    | ErrandBegan
-    | ErrandStopped
-    | LetterDelivered
+    | DelegationBegan
+    | DelegationStopped
+    | MessageDelivered
     | TimerSet
     | TimerFired
     | TimerCancelled
@@ -501,14 +509,14 @@ Milestone = (
 
 
 class Position(NamedTuple):
-    """A milestone's place: entries count from 1, and milestones within one from 1."""
+    """Where a milestone is in its journal. Entries count from 1, and so do offsets within one."""
 
     entry: int = 0
     offset: int = 0
 
     @property
     def turn_id(self) -> str:
-        """A turn is named after the place of its input, so it is found without an index."""
+        """A turn is named after the position of its input, so it is found without an index."""
         return f"t{self.entry}-{self.offset}"
 
     @classmethod

@@ -7,7 +7,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from rayagent.concurrency import Tasks
 from rayagent.core.commands import Address, Command
-from rayagent.core.shapes import SessionStatus, TurnState
+from rayagent.core.api.schemas import SessionStatus, TurnState
 from rayagent.errors import RayAgentError, Unavailable
 from rayagent.models.credentials import Credentials
 from rayagent.placement.interfaces import RETRY_PAUSE, Cluster, DirectoryCalls

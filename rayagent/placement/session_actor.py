@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Literal
 
 from rayagent.core.commands import Address, Command
-from rayagent.core.shapes import ActorInfo, SessionStatus, TurnState
+from rayagent.core.api.schemas import ActorInfo, SessionStatus, TurnState
 from rayagent.errors import Unavailable
 from rayagent.placement.interfaces import Cluster, DirectoryCalls, DirectoryClient
 from rayagent.rpc import Client, Disconnected, Refusal

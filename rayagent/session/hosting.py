@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Protocol
 from rayagent.rpc import Refusal
 
 if TYPE_CHECKING:
+    from rayagent.core.api.schemas import SessionStatus, TurnState
     from rayagent.core.commands import Address, Command
-    from rayagent.core.shapes import SessionStatus, TurnState
     from rayagent.models.credentials import Credentials
     from rayagent.session.feed import Cursor, Page
 

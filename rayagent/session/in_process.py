@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import TypeVar
 
 from rayagent.concurrency import Tasks
+from rayagent.core.api.schemas import SessionStatus, TurnState
 from rayagent.core.commands import Address, Command
-from rayagent.core.shapes import SessionStatus, TurnState
 from rayagent.errors import RayAgentError
 from rayagent.models.credentials import Credentials
 from rayagent.session.bell import Bell
@@ -36,7 +36,7 @@ class InProcess:
         if world.crew:
             self._tasks.keep_running(lambda: self._lease.hold(lambda: not self._host.vacant))
         if world.crew and sweep:
-            agents = world.crew.roster.agents
+            agents = world.crew.registry.agents
             sweeper = Sweeper(
                 world.store, world.runtime, agents, world.now, self._awake, self._wake
             )

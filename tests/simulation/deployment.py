@@ -4,7 +4,7 @@ network that delays and is cut, among processes that stall and die."""
 import asyncio
 from functools import partial
 
-from rayagent.core.shapes import ActorInfo
+from rayagent.core.api.schemas import ActorInfo
 from rayagent.placement.directory import Directory
 from rayagent.placement.interfaces import DIRECTORY, DirectoryClient
 from rayagent.placement.keepers import KeeperCalls, Keepers, Ticket
@@ -77,7 +77,7 @@ class Deployment:
     def directory(self, actor):
         sim = self.sim
         return Directory(
-            Cluster(self, actor), self._world(None), sim.roster.agents, sim.scaling, None
+            Cluster(self, actor), self._world(None), sim.registry.agents, sim.scaling, None
         )
 
     def keeper(self, actor):
@@ -94,7 +94,7 @@ class Deployment:
             await (asyncio.Event().wait() if is_wedged else asyncio.sleep(sim.random.random()))
             calls = Calls(sim)
             calls.keeper = Keepers(cluster)
-            return self._world(Crew(sim.roster, calls))
+            return self._world(Crew(sim.registry, calls))
 
         info = ActorInfo(id=actor.name, node="node", pid=0)
         return SessionActor(cluster, DirectoryClient(cluster), sim.scaling, info, prepare)
@@ -185,7 +185,7 @@ class ClientSite(Member, Site):
         self.clock = deployment.clock
         cluster = Cluster(deployment, self)
         self.hosting = self.process.run(Router, cluster, self.process.name, sweep, None)
-        self.service = Service(sim.bucket, self.hosting, sim.roster, sim.scaling.max_wait)
+        self.service = Service(sim.bucket, self.hosting, sim.registry, sim.scaling.max_wait)
 
     async def _close(self):
         await self.hosting.close(hand_over=self.sim.random.random() < 0.5)

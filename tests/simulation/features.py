@@ -22,7 +22,7 @@ def check_all(sim):
         timers_fire_once(client)
         slow_results_arrive_once(client)
         nothing_is_rerun(sim, client)
-        if sim.roster.agents[client.address.agent].output_type:
+        if sim.registry.agents[client.address.agent].output_type:
             answers_are_typed(client)
         if "text calls" in sim.features:
             repeated_steps_do_not_run(client)
@@ -216,10 +216,10 @@ def slow_results_arrive_once(client):
             order = story.of("CallStarted", call=call)[0]["arguments"]["order"]
             is_own = re.search(rf" order {order}\.|is withheld", results[0]["text"])
             require("slow", is_own, "another's result", results)
-        for halt in client.exchanges("cancel_call"):
-            if halt.subject == call:
-                late = [each for each in results if each.stored_at > halt.answered_at]
-                require("slow", not late, "a result came after", halt)
+        for cancel in client.exchanges("cancel_call"):
+            if cancel.subject == call:
+                late = [each for each in results if each.stored_at > cancel.answered_at]
+                require("slow", not late, "a result came after", cancel)
 
 
 def _was_stopped(client, moved, ended):

@@ -11,7 +11,7 @@ from rayagent.session.calls import ask_model, run_timed
 from rayagent.session.in_process import InProcess
 from rayagent.session.keeper import FORGOTTEN, Keeper
 from rayagent.session.posting import leave_with
-from rayagent.session.roster import Roster
+from rayagent.session.registry import AgentRegistry
 from rayagent.session.service import Service
 from rayagent.session.work import ModelWork, WorkerLost, perform
 from rayagent.session.world import Crew, World
@@ -48,8 +48,8 @@ class Calls:
         await asyncio.sleep(self._sim.latency())
         return Capacity(context_window=100_000, max_output_tokens=4096)
 
-    async def roster(self):
-        return self._sim.roster
+    async def registry(self):
+        return self._sim.registry
 
     async def _perform(self, work, emit):
         """In the process that asks, since a task dies with its owner."""
@@ -110,7 +110,7 @@ class Cluster(Calls):
 
 
 class Pool(InProcess):
-    """Like Ray's, it may have no place for the reader of a letter until later."""
+    """Like Ray's, it may have no place for the recipient of a message until later."""
 
     def __init__(self, sim, world, scaling, sweep):
         super().__init__(world, scaling, sweep=sweep, pid=None)
@@ -142,12 +142,12 @@ class Site:
         self.runtime = runtime or self.process.name
         self.is_up = True
         self.clock = Clock(sim)
-        crew = Crew(sim.roster, cluster) if cluster else None
+        crew = Crew(sim.registry, cluster) if cluster else None
         world = World(sim.bucket, self.runtime, crew, self.clock.now, sim.token)
         scaling = sim.scaling if cluster else sim.scaling.model_copy(update={"idle_timeout": 0})
         self.hosting = self.process.run(Pool, sim, world, scaling, sweep)
-        roster = sim.roster if cluster else Roster([], {})
-        self.service = Service(sim.bucket, self.hosting, roster, scaling.max_wait)
+        registry = sim.registry if cluster else AgentRegistry([], {})
+        self.service = Service(sim.bucket, self.hosting, registry, scaling.max_wait)
         sim.note(f"starts {self.process.name} as {self.runtime}")
 
     async def has_awake(self, address):

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from rayagent.core import milestones as m
-from rayagent.core.context import preamble
 from rayagent.core.messages import AssistantMessage, ModelMessage, UserMessage
 from rayagent.core.repairs import Repair, repaired
 from rayagent.core.state import Input, State
-from rayagent.core.tokens import message_tokens
+from rayagent.core.text import message_tokens
+from rayagent.core.turn_context import preamble
 
 _FROM_A_TIMER = "[A timer that was set earlier sends this. The user may not be present.]\n\n"
 
@@ -33,7 +33,7 @@ def admit(state: State, input_id: str) -> Input:
 
 
 def drop(state: State, input_id: str) -> None:
-    """An input gets no turn. If it is a slow call's result, the model must still hear of it."""
+    """Remove a queued input. If it is a background call's result, the model gets it as a note."""
     dropped = next(each for each in state.queue if each.id == input_id)
     state.queue.remove(dropped)
     if dropped.accepted.call:
@@ -46,7 +46,7 @@ def append(state: State, message: ModelMessage) -> None:
 
 
 def take_back_answer(state: State) -> list[ModelMessage]:
-    """It may be in several pieces, if its stream broke off."""
+    """Remove and return the last answer. It is several messages if its stream broke off."""
     answer: list[ModelMessage] = []
     while state.messages and isinstance(state.messages[-1], AssistantMessage):
         answer.insert(0, state.messages.pop())
@@ -69,9 +69,9 @@ def keep_repair(state: State, repair: Repair) -> None:
     state.reduced_schemas |= repair.tools
     # A message that is gone may have told of an unknown effect, which the user has yet to hear
     # of. Its arguments may be what was refused, so they are not quoted.
-    for doubt in state.doubts.values() if repair.messages else ():
-        if doubt.status == "unknown" and doubt.warned_after is None:
-            what = f"Your call to {doubt.effect.tool} has an unknown outcome"
+    for write in state.unknown_writes.values() if repair.messages else ():
+        if write.status == "unknown" and write.warned_after is None:
+            what = f"Your call to {write.effect.tool} has an unknown outcome"
             state.notices.append(f"{what}: it may have taken effect. Tell the user.")
 
 

@@ -47,7 +47,7 @@ def request(
 def set_timer(state: State, command: Schedule, timer_id: str, now: float) -> m.TimerSet:
     if len(state.timers) + sum(bool(each.accepted.timer) for each in state.queue) >= MAX_TIMERS:
         raise Conflict(f"A session has at most {MAX_TIMERS} timers, set or queued. Cancel one.")
-    if state.errand:
+    if state.delegation:
         raise Conflict("A sub-agent ends with its task, so only its parent can set a timer.")
     if command.cron:
         due = _next_time(command.cron, _zone(command.timezone), now)
@@ -65,7 +65,11 @@ def cancel(state: State, timer_id: str) -> list[m.Milestone]:
 
 
 def fire(state: State, now: float) -> list[m.Milestone]:
-    """A schedule fires once for all the times that it missed, and not while its last one waits."""
+    """Fire what is due.
+
+    A cron timer fires once for all the times that it missed, and not at all while its last input is
+    still queued.
+    """
     timer = min(state.timers.values(), key=lambda each: each.due, default=None)
     if timer is None or timer.due > now:
         return []

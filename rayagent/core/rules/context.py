@@ -1,4 +1,4 @@
-"""All that a rule may look at."""
+"""All that a rule may look at: the state, the agent's settings, the time and random tokens."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -11,8 +11,6 @@ from rayagent.core.results import ToolSpec
 from rayagent.core.state import State, Turn
 
 OnUnknown = Literal["tell", "ask", "stop"]
-READ_FILE = "workspace_read"
-"""The built-in tool that pages through a stored file."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +32,7 @@ class Policy:
     instructions: str
     tools: Mapping[str, ToolSpec]
     fixed_tokens: int
-    """Of the instructions and tool schemas."""
+    """The estimated tokens of the instructions and tool schemas."""
     limits: Limits
     on_unknown: OnUnknown
     model: ModelSpec
@@ -52,7 +50,7 @@ class Policy:
 
 
 @dataclass(frozen=True, slots=True)
-class Scene:
+class RuleContext:
     state: State
     policy: Policy
     now: float
