@@ -22,15 +22,15 @@ from rayagent.tools.output import to_result
 class Backend(Protocol):
     """What handles ask: a runtime's own `Service`, or a server over HTTP."""
 
-    async def obey(self, address: Address, command: commands.Command) -> str:
+    async def submit(self, address: Address, command: commands.Command) -> str:
         """Returns once it is stored, with the id of the turn or timer that it made, if any."""
 
     async def fork(
         self, source: Address, turn_id: str | None, target: Address, metadata: dict[str, Any]
     ) -> None: ...
 
-    async def storable(self, agent: str, model: Model | str) -> dict[str, Any]:
-        """A turn's own model, as a `Send` carries it."""
+    def with_model(self, agent: str, command: commands.Send, model: Model | str) -> commands.Send:
+        """The command, for a turn that has a model of its own."""
 
     async def status(self, address: Address) -> SessionStatus: ...
 
@@ -82,7 +82,7 @@ class Turn:
         state = await self.state()
         while state.finished_at is None:
             target = state.steered_into or self.id
-            await self._backend.obey(self._address, commands.Cancel(target))
+            await self._backend.submit(self._address, commands.Cancel(target))
             # A steer can be taken into the running turn just before the cancel arrives.
             state = await self.state()
             if (state.steered_into or self.id) == target:
@@ -192,14 +192,14 @@ class Session:
         if images:
             raise InvalidInput("A timer's input is text, without images.")
         command = timers.request(_request_id(request_id), text, at, delay, cron, timezone)
-        return await self._obey(replace(command, metadata=inputs.metadata(metadata)))
+        return await self._submit(replace(command, metadata=inputs.metadata(metadata)))
 
     async def timers(self) -> list[Timer]:
         """Those that are set, soonest first."""
         return (await self.status()).timers
 
     async def cancel_timer(self, id: str) -> None:
-        await self._obey(commands.Unschedule(inputs.identifier(id, "timer id")))
+        await self._submit(commands.Unschedule(inputs.identifier(id, "timer id")))
 
     def turn(self, id: str) -> Turn:
         return Turn(self._backend, self._address, inputs.identifier(id, "turn id"))
@@ -229,24 +229,24 @@ class Session:
         command = commands.PutFile(
             files.canonical_path(path), files.content(data), inputs.metadata(metadata)
         )
-        await self._obey(command)
+        await self._submit(command)
 
     async def delete_file(self, path: str) -> None:
-        await self._obey(commands.DeleteFile(files.canonical_path(path)))
+        await self._submit(commands.DeleteFile(files.canonical_path(path)))
 
     async def approve(
         self, call_id: str, *, by: str | None = None, reason: str | None = None
     ) -> None:
         """Let a waiting call run, exactly as it was shown."""
-        await self._obey(commands.Decide(_call_id(call_id), True, *_signed(by, reason)))
+        await self._submit(commands.Decide(_call_id(call_id), True, *_signed(by, reason)))
 
     async def deny(self, call_id: str, *, by: str | None = None, reason: str | None = None) -> None:
         """Refuse a waiting call. The model is given the reason."""
-        await self._obey(commands.Decide(_call_id(call_id), False, *_signed(by, reason)))
+        await self._submit(commands.Decide(_call_id(call_id), False, *_signed(by, reason)))
 
     async def respond(self, call_id: str, result: Any, *, by: str | None = None) -> None:
         """Give a client-side tool or a deferred job its result: anything a tool may return."""
-        await self._obey(
+        await self._submit(
             commands.Respond(_call_id(call_id), to_result(result), inputs.note(by, "by"))
         )
 
@@ -256,28 +256,28 @@ class Session:
         """Say whether a write with an unknown outcome took effect. The model is told."""
         if not isinstance(applied, bool):
             raise InvalidInput("applied must be True or False.")
-        await self._obey(commands.Settle(_call_id(call_id), applied, *_signed(by, reason)))
+        await self._submit(commands.Settle(_call_id(call_id), applied, *_signed(by, reason)))
 
     async def move_to_background(self, call_id: str) -> None:
         """Let the model carry on without a running call. Its result arrives later, as input."""
-        await self._obey(commands.MoveToBackground(_call_id(call_id)))
+        await self._submit(commands.MoveToBackground(_call_id(call_id)))
 
     async def cancel_call(self, call_id: str) -> None:
         """Stop a call that is in the background, or stop waiting for its outside job."""
-        await self._obey(commands.CancelCall(_call_id(call_id)))
+        await self._submit(commands.CancelCall(_call_id(call_id)))
 
     async def compact(self) -> TurnState:
         """Summarize the older messages now. This takes its place in the queue like any turn."""
         command = commands.Send(_request_id(None), purpose="compact")
-        return await self.turn(await self._obey(command)).wait()
+        return await self.turn(await self._submit(command)).wait()
 
     async def resume(self) -> None:
         """Carry on any interrupted work now. Only a runtime that does not sweep needs this."""
-        await self._backend.obey(self._address, commands.Resume())
+        await self._backend.submit(self._address, commands.Resume())
 
     async def delete(self) -> None:
         """Stop the session and erase its contents. Its id can then start a new one."""
-        await self._obey(commands.Delete())
+        await self._submit(commands.Delete())
 
     async def _send(
         self, command: commands.Send, model: Model | str | None, limits: Limits | None
@@ -287,11 +287,11 @@ class Session:
         if limits:
             command = replace(command, limits=limits.model_dump(exclude_unset=True))
         if model:
-            command = replace(command, model=await self._backend.storable(self.agent, model))
-        return self.turn(await self._obey(command))
+            command = self._backend.with_model(self.agent, command, model)
+        return self.turn(await self._submit(command))
 
-    async def _obey(self, command: commands.Command) -> str:
-        return await self._backend.obey(self._address, command)
+    async def _submit(self, command: commands.Command) -> str:
+        return await self._backend.submit(self._address, command)
 
 
 def _call_id(given: str) -> str:

@@ -14,16 +14,15 @@ from rayagent.batches.rows import GivenRows, checked
 from rayagent.batches.running import Batch
 from rayagent.core.api.schemas import SessionStatus
 from rayagent.errors import ConfigError
+from rayagent.execution.registry import AgentRegistry
 from rayagent.handles import Session
 from rayagent.session.hosting import Hosting
-from rayagent.session.in_process import clerk
-from rayagent.session.local import Local
-from rayagent.session.registry import AgentRegistry
+from rayagent.session.in_process import Local, store_only
 from rayagent.session.scaling import Scaling
 from rayagent.session.service import Service
-from rayagent.session.telemetry import Telemetry
 from rayagent.storage.layout import agent_prefix
 from rayagent.storage.opening import open_store, probe
+from rayagent.telemetry.observer import Telemetry
 
 logger = logging.getLogger(__name__)
 
@@ -144,7 +143,7 @@ class Runtime:
 
     async def _open_hosting(self) -> Hosting:
         if not self._registry.agents:
-            return clerk(self._store)
+            return store_only(self._store)
         await probe(self._store)
         if self._local:
             return Local(self._store, self._registry, self._scaling, Telemetry(), sweep=self._sweep)

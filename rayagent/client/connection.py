@@ -23,7 +23,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+: ([!-~]([ -~]*[!-~])?)?", re.ASCII)
 
 
-class Patience:
+class Backoff:
     """The pauses of one outage, which is timed from its first failure."""
 
     def __init__(self, seconds: float) -> None:
@@ -57,13 +57,13 @@ class Connection:
     async def request(
         self, method: str, path: str, *, max_wait: float | None = None, **options: Any
     ) -> bytes:
-        patience = Patience(self.max_wait if max_wait is None else max_wait)
+        backoff = Backoff(self.max_wait if max_wait is None else max_wait)
         while True:
             try:
                 async with self.attempt(method, path, **options) as response:
                     return await response.aread()
             except Unavailable as trouble:
-                await patience.pause(trouble)
+                await backoff.pause(trouble)
 
     @asynccontextmanager
     async def attempt(

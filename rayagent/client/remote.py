@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from typing import Any
 
 from rayagent.client import routes, streams
@@ -26,15 +27,16 @@ class Remote:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    async def storable(self, agent: str, model: Model | str) -> dict[str, Any]:
+    def with_model(self, agent: str, command: commands.Send, model: Model | str) -> commands.Send:
         if isinstance(model, Model) and model != Model(model.name):
             raise InvalidInput(
                 "A server takes only the name of a model, and none of its settings. Pass a string.",
                 code="model_not_allowed",
             )
-        return {"name": (model if isinstance(model, Model) else Model(model)).name}
+        name = (model if isinstance(model, Model) else Model(model)).name
+        return replace(command, model={"name": name})
 
-    async def obey(self, address: Address, command: commands.Command) -> str:
+    async def submit(self, address: Address, command: commands.Command) -> str:
         if isinstance(command, commands.Resume):
             return ""  # A server sweeps, so it resumes its sessions unasked.
         method, path, options = routes.request_for(address, command)

@@ -9,7 +9,7 @@ from typing import Any
 import httpx
 
 from rayagent.client import decoding
-from rayagent.client.connection import Connection, Patience
+from rayagent.client.connection import Backoff, Connection
 from rayagent.client.failures import by_code, not_our_api
 from rayagent.core.api.events import AnyEvent
 from rayagent.errors import Unavailable
@@ -25,7 +25,7 @@ as the server does, so its end alone proves nothing."""
 async def resuming(
     connection: Connection, path: str, query: dict[str, Any], after: str | None, is_over: IsOver
 ) -> AsyncIterator[AnyEvent]:
-    patience = Patience(connection.max_wait)
+    backoff = Backoff(connection.max_wait)
     while True:
         last: str | None = None
         opened_at: float | None = None
@@ -51,9 +51,9 @@ async def resuming(
         # A quiet stream that was open for a while shows too that the last outage had ended.
         lasted = opened_at is not None and time.monotonic() - opened_at > _HEALTHY_SECONDS
         if last or (lasted and trouble.code != "store_unavailable"):
-            patience.reset()
+            backoff.reset()
         if not last:
-            await patience.pause(trouble)
+            await backoff.pause(trouble)
 
 
 async def _frames(response: httpx.Response, url: str) -> AsyncGenerator[dict[str, Any]]:

@@ -1,6 +1,8 @@
 """Starting, finding, calling and killing Ray actors. Calls that may block are made in a thread."""
 
 import asyncio
+import os
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -10,15 +12,19 @@ import ray
 from ray.exceptions import ActorDiedError, RayError, RuntimeEnvSetupError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from rayagent.cluster import ray_internals
 from rayagent.cluster.deployment import Deployment
+from rayagent.cluster.load import NodeLoad
 from rayagent.errors import ConfigError
 from rayagent.placement.interfaces import DIRECTORY
+from rayagent.placement.supervisors import supervisor_on
 from rayagent.rpc import Died, Disconnected
 
 QUIET: dict[str, Any] = {"num_cpus": 0, "enable_task_events": False}
 """Our processes mostly wait, so they leave the CPUs to tools. The journal is their event log."""
 MANY_CALLERS: dict[str, Any] = {"max_concurrency": 100_000}
 """Each caller keeps a call open, and by default Ray lets an actor have 1,000."""
+_KILLED_WITHIN = 5.0
 _ACTOR_MEMORY, _SESSION_MEMORY = 200 << 20, 256 << 10
 """What the autoscaler is asked for: the actor, a worker for its calls, and each session."""
 
@@ -83,6 +89,8 @@ class RayCluster:
 
     def __init__(self, deployment: Deployment) -> None:
         self.deployment = deployment
+        self.node: str = ray.get_runtime_context().get_node_id()
+        self._load = NodeLoad()
 
     @property
     def is_connected(self) -> bool:
@@ -100,28 +108,43 @@ class RayCluster:
         # descend from its controller, and it takes an environment of their own to part them.
         inside_actor = ray.get_runtime_context().get_actor_id() is not None
         marked = {"env_vars": {"RAYAGENT_DEPLOYMENT": self.deployment.name}}
-        start = self._starter(RayDirectory, DIRECTORY, runtime_env=marked if inside_actor else None)
+        start = self._starter(
+            RayDirectory, DIRECTORY, runtime_env=marked if inside_actor else None, **near_here()
+        )
         return _ToDirectory(start, by_name=True)
 
-    def start_keeper(self) -> RayTransport:
-        from rayagent.cluster.keeper import RayKeeper
+    def start_supervisor(self) -> RayTransport:
+        from rayagent.cluster.supervisor import RaySupervisor
 
-        node = ray.get_runtime_context().get_node_id()
-        here = NodeAffinitySchedulingStrategy(node, soft=False)
-        start = self._starter(RayKeeper, f"keeper-{node[:8]}", scheduling_strategy=here)
+        here = NodeAffinitySchedulingStrategy(self.node, soft=False)
+        start = self._starter(RaySupervisor, supervisor_on(self.node), scheduling_strategy=here)
         return RayTransport(start, by_name=True)
 
-    def start_session_actor(self, name: str) -> RayTransport:
+    def start_session_actor(self, name: str, avoid: tuple[str, ...]) -> RayTransport:
         from rayagent.cluster.session_actor import RaySessionActor
 
         memory = _ACTOR_MEMORY + _SESSION_MEMORY * self.deployment.scaling.sessions_per_actor
-        return RayTransport(self._starter(RaySessionActor, name, memory=memory))
+        selector = {"ray.io/node-id": f"!in({','.join(avoid)})"} if avoid else None
+        return RayTransport(
+            self._starter(RaySessionActor, name, memory=memory, label_selector=selector)
+        )
 
     async def actor_names(self) -> list[str]:
         return await asyncio.to_thread(actor_names, self.deployment.name)
 
     async def free_resources(self) -> Mapping[str, float]:
         return await asyncio.to_thread(ray.available_resources)
+
+    async def draining_nodes(self) -> frozenset[str]:
+        return await asyncio.to_thread(ray_internals.draining_nodes)
+
+    async def node_load(self) -> float:
+        return await asyncio.to_thread(self._load.measure)
+
+    async def move_directory(self) -> None:
+        alive = {node["NodeID"] for node in await asyncio.to_thread(ray.nodes) if node["Alive"]}
+        if alive - await self.draining_nodes():
+            exit_now()
 
     async def remove(self, name: str) -> None:
         if actor := await find_actor(self.deployment.name, name):
@@ -130,6 +153,25 @@ class RayCluster:
     def _starter(self, kind: Any, name: str, **options: Any) -> Callable[[], Any]:
         deployment = self.deployment
         return lambda: named_actor(kind, deployment.name, name, **options).remote(deployment, name)
+
+
+def near_here() -> dict[str, Any]:
+    """Options for an actor that asks for no resources, which Ray would put on a random node.
+
+    It would then keep that node from being removed, and miss the drain of the one it belongs to.
+    """
+    node = ray.get_runtime_context().get_node_id()
+    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=True)}
+
+
+def exit_now() -> None:
+    """End this actor, with nothing else running first. One that is set to restart does."""
+    try:
+        # Asked of Ray, which would log a plain exit as a crash. Blocking keeps other calls out.
+        ray.kill(ray.get_runtime_context().current_actor, no_restart=False)
+        time.sleep(_KILLED_WITHIN)
+    finally:
+        os._exit(0)
 
 
 def named_actor(actor_class: Any, deployment: str, name: str, **options: Any) -> Any:

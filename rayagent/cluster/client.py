@@ -16,20 +16,22 @@ from rayagent.cluster.deployment import (
     WITNESS,
     Deployment,
     name_for,
+    own_digest,
     own_folders,
     pack,
     source_digest,
 )
 from rayagent.errors import ConfigError
+from rayagent.execution.registry import AgentRegistry
 from rayagent.placement.interfaces import DIRECTORY
-from rayagent.placement.router import GIVE_UP_AFTER, Router
-from rayagent.session.registry import AgentRegistry
+from rayagent.placement.router import Router
+from rayagent.session.dependencies import random_token
 from rayagent.session.scaling import Scaling
-from rayagent.session.world import random_token
 from rayagent.storage.folder import FolderStore
 from rayagent.storage.store import Store
 
 _CHECK_WITHIN = 60.0
+_HAND_OVER_WITHIN = 120.0
 _START_WITHIN = 600.0
 """An autoscaler may have to add the first node."""
 
@@ -47,7 +49,15 @@ async def join(
         await store.create(WITNESS, random_token().encode())
         witness = await store.get(WITNESS)
     definition = registry.credentials_digest() if code else sha256(pickled).hexdigest()
-    identity = (starting.cluster_id(), sources, definition, pickle.dumps(store), witness, scaling)
+    identity = (
+        starting.cluster_id(),
+        own_digest(),
+        sources,
+        definition,
+        pickle.dumps(store),
+        witness,
+        scaling,
+    )
     deployment = Deployment(
         name=name_for(*identity),
         agents=tuple(registry.agents),
@@ -111,4 +121,4 @@ def _hand_over_at_exit() -> None:
     """A private Ray ends with this process. Let its running writes finish first."""
     for name in _private_deployments if starting.ray_is_private() else ():
         with suppress(ValueError, RayError):
-            ray.get(ray.get_actor(DIRECTORY, name).shut_down.remote(), timeout=GIVE_UP_AFTER)
+            ray.get(ray.get_actor(DIRECTORY, name).shut_down.remote(), timeout=_HAND_OVER_WITHIN)

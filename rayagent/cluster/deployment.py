@@ -11,6 +11,7 @@ import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,7 +22,7 @@ from rayagent.errors import ConfigError
 from rayagent.storage.store import Store
 
 if TYPE_CHECKING:
-    from rayagent.session.registry import AgentRegistry
+    from rayagent.execution.registry import AgentRegistry
     from rayagent.session.scaling import Scaling
 
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
@@ -101,6 +102,18 @@ def source_digest() -> str:
     for file in sorted(files):
         with suppress(OSError):
             digest.update(f"{file} {file.stat().st_size} {file.stat().st_mtime_ns}".encode())
+    return digest.hexdigest()[:16]
+
+
+@cache
+def own_digest() -> str:
+    """Of rayagent's own code, whose actors understand only their own release's calls.
+
+    It goes by contents, because paths and times differ between the nodes that must agree on it.
+    """
+    digest = sha256()
+    for file in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(file.read_bytes())
     return digest.hexdigest()[:16]
 
 

@@ -11,19 +11,18 @@ from pathlib import Path
 from typing import Any, Literal
 
 import ray
-from ray._private.state import state
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rayagent.agent import Agent
-from rayagent.cluster import starting
+from rayagent.cluster import ray_internals, starting
 from rayagent.cluster.resources import demand, describe, some_node_has
 from rayagent.core.messages import UserMessage
 from rayagent.core.replies import Prompt
 from rayagent.errors import RayAgentError
 from rayagent.models.client import call_model
 from rayagent.models.model import Model
-from rayagent.session.world import random_token
+from rayagent.session.dependencies import random_token
 from rayagent.storage.opening import probe
 from rayagent.storage.store import Store
 
@@ -145,7 +144,7 @@ def _look_around(store: Store | None, key: str, token: bytes) -> _NodeReport:
         version=version("rayagent"),
         store_problem=asyncio.run(_store_problem(store, key, token)) if store else "",
         compiled=Path(cache_from_source(ray.__file__)).exists(),
-        idle_worker_ms=int(state.get_system_config().get(setting, from_environment)),
+        idle_worker_ms=int(ray_internals.system_config().get(setting, from_environment)),
     )
 
 

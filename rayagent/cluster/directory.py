@@ -9,15 +9,15 @@ from rayagent.cluster.actors import MANY_CALLERS, QUIET, RayCluster
 from rayagent.cluster.deployment import Deployment
 from rayagent.placement.directory import Directory
 from rayagent.rpc import Server
-from rayagent.session.world import World
+from rayagent.session.dependencies import Dependencies
 
 
 class DirectoryActor(Server):
     def __init__(self, deployment: Deployment, name: str) -> None:
-        world = World(deployment.store, deployment.name, None)
+        deps = Dependencies(deployment.store, deployment.name, None)
         self._deployment = deployment
         self._directory = Directory(
-            RayCluster(deployment), world, deployment.agents, deployment.scaling, os.getpid()
+            RayCluster(deployment), deps, deployment.agents, deployment.scaling, os.getpid()
         )
         super().__init__(self._directory)
 

@@ -8,7 +8,7 @@ from ray.util.metrics import Counter, Gauge, Histogram
 
 from rayagent.core import milestones as m
 from rayagent.core.commands import Address
-from rayagent.session.telemetry import Telemetry
+from rayagent.telemetry.observer import Telemetry
 
 _STORE_SECONDS = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10]
 _TURN_SECONDS = [0.25, 1, 2.5, 5, 10, 30, 60, 300, 1800]

@@ -7,7 +7,7 @@ from typing import Any
 
 import ray
 
-from rayagent.session.work import Began, Emit, Signal, ToolWork, Unschedulable, Waiting
+from rayagent.execution.work import Began, Emit, Signal, ToolWork, Unschedulable, Waiting
 
 _CHECK_EVERY = 0.5
 

@@ -14,14 +14,12 @@ import ray
 from ray.exceptions import RayError, RayTaskError, RuntimeEnvSetupError
 
 from rayagent.cluster import workers
-from rayagent.cluster.actors import QUIET, RayTransport, find_actor, named_actor
+from rayagent.cluster.actors import QUIET, RayTransport, find_actor, named_actor, near_here
 from rayagent.cluster.deployment import Deployment
 from rayagent.cluster.resources import demand, watching_resources
 from rayagent.cluster.workers import WorkerProcess
 from rayagent.concurrency import Tasks
-from rayagent.placement.interfaces import DirectoryCalls, DirectoryClient, Slots
-from rayagent.rpc import Client, Disconnected
-from rayagent.session.work import (
+from rayagent.execution.work import (
     Began,
     Emit,
     ModelWork,
@@ -31,6 +29,8 @@ from rayagent.session.work import (
     Work,
     WorkerLost,
 )
+from rayagent.placement.interfaces import DirectoryCalls, DirectoryClient, Slots
+from rayagent.rpc import Client, Died, Disconnected
 
 logger = logging.getLogger(__name__)
 
@@ -48,6 +48,7 @@ _call_task: Any = ray.remote(**QUIET, max_retries=0)(workers.call)
 _gpu_task: Any = ray.remote(**QUIET, max_retries=0, max_calls=1)(workers.call)
 _warm_up_task: Any = ray.remote(**QUIET, max_retries=0)(workers.warm_up)
 _Worker: Any = ray.remote(**QUIET)(workers.WorkerActor)
+_Replica: Any = ray.remote(**QUIET)(workers.ReplicaActor)
 _Client = Client[WorkerProcess]
 
 
@@ -64,6 +65,7 @@ class RayRunner:
         self._listeners: dict[int, Emit] = {}
         self._numbers = itertools.count()
         self._calls_per_worker = deployment.scaling.calls_per_worker
+        self._replica_idle_timeout = deployment.scaling.replica_idle_timeout
         self._shared: list[_Shared] = []
         self._replicas: dict[str, tuple[Any, _Client]] = {}
         self._tasks = Tasks()
@@ -139,7 +141,9 @@ class RayRunner:
     def _shared_worker(self) -> _Shared:
         worker = next((each for each in self._shared if each.calls < self._calls_per_worker), None)
         if worker is None:
-            transport = RayTransport(partial(_Worker.remote, self._deployment))
+            transport = RayTransport(
+                partial(_Worker.options(**near_here()).remote, self._deployment)
+            )
             self._shared.append(worker := _Shared(Client(transport)))
         if worker.expiry:
             worker.expiry.cancel()
@@ -166,7 +170,7 @@ class RayRunner:
         tool = f"replica-{work.context.agent}-{work.tool}"
         slots = Slots(tool, work.needs.replicas, tuple(demand(work.needs.options)))
         asking: asyncio.Task[None] | None = None
-        index = -1
+        index, deaths = -1, 0
         try:
             while True:
                 async with self._directory.slot(slots, after=index) as index:
@@ -180,6 +184,13 @@ class RayRunner:
                         # It may never get its resources, and a running one may be free by now.
                         asking = asking or await self._ask_for_room(work, tool)
                         continue
+                    except Died as error:
+                        # It may have just retired. One that can never start dies every time.
+                        if (deaths := deaths + 1) > work.needs.replicas or isinstance(
+                            error.__cause__, RuntimeEnvSetupError
+                        ):
+                            raise
+                        continue
                     if asking:
                         asking.cancel()
                     return await self._perform_on(replica, work, emit)
@@ -189,8 +200,10 @@ class RayRunner:
 
     async def _replica(self, name: str, work: ToolWork) -> _Client:
         with _refusals_as_unschedulable():
-            options = named_actor(_Worker, self._deployment, name, **work.needs.options)
-            actor = await asyncio.to_thread(options.remote, self._deployment)
+            options = named_actor(_Replica, self._deployment, name, **work.needs.options)
+            actor = await asyncio.to_thread(
+                options.remote, self._deployment, self._replica_idle_timeout
+            )
         if name not in self._replicas or self._replicas[name][0] != actor:
             self._replicas[name] = actor, Client(RayTransport(lambda: actor))
         return self._replicas[name][1]
@@ -206,7 +219,7 @@ class RayRunner:
             raise
 
     async def _ask_for_room(self, work: ToolWork, asker: str) -> asyncio.Task[None]:
-        """An idle replica would hold its GPU for ever. Asks now, and on until it is cancelled."""
+        """An idle replica holds its GPU for minutes. Asks now, and on until it is cancelled."""
         ask = partial(
             self._directory.call, DirectoryCalls.make_room, demand(work.needs.options), asker
         )

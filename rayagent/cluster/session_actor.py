@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import os
-import pickle
 from typing import Any
 
 import ray
@@ -12,18 +11,19 @@ from rayagent.cluster.actors import QUIET, RayCluster
 from rayagent.cluster.deployment import Deployment, pack
 from rayagent.cluster.metrics import Metered
 from rayagent.cluster.runners import RayRunner
-from rayagent.core.replies import Capacity, Reply
 from rayagent.core.api.schemas import ActorInfo
+from rayagent.core.replies import Capacity, Reply
+from rayagent.execution.calls import Ending, ask_model, run_timed
+from rayagent.execution.catalog import Catalog
+from rayagent.execution.work import Emit, ModelWork, ToolWork, unpickled
 from rayagent.models.credentials import Credentials
 from rayagent.models.model import Model, credentials_of, with_credentials
 from rayagent.placement.interfaces import DirectoryCalls, DirectoryClient, Slots
-from rayagent.placement.keepers import Keepers
+from rayagent.placement.keys import ActorKeys
 from rayagent.placement.session_actor import SessionActor
+from rayagent.placement.supervisors import Supervisors
 from rayagent.rpc import Server
-from rayagent.session.calls import Ending, ask_model, run_timed
-from rayagent.session.catalog import Catalog
-from rayagent.session.work import Emit, ModelWork, ToolWork, unpickled
-from rayagent.session.world import Crew, World
+from rayagent.session.dependencies import Dependencies, Executor
 from rayagent.storage import codec
 
 
@@ -31,7 +31,7 @@ class RayCalls:
     def __init__(self, cluster: RayCluster, name: str) -> None:
         self.directory = DirectoryClient(cluster)
         self.runner = RayRunner(cluster.deployment, name, self.directory)
-        self.keeper = Keepers(cluster)
+        self.supervisor = Supervisors(cluster)
         self._catalog = Catalog()
 
     async def ask(self, work: ModelWork, emit: Emit) -> Reply:
@@ -51,16 +51,12 @@ class RayCalls:
             return await self._catalog.capacity(with_credentials(model, unpickled(pack(given))))
         return await self.directory.call(DirectoryCalls.capacity, model)
 
-    async def key(self, key_id: str) -> Credentials | None:
-        pickled = await self.directory.call(DirectoryCalls.key, key_id)
-        return pickle.loads(pickled) if pickled else None
-
 
 class SessionsActor(Server):
     def __init__(self, deployment: Deployment, name: str) -> None:
         cluster = RayCluster(deployment)
         self._deployment, self._calls = deployment, RayCalls(cluster, name)
-        info = ActorInfo(id=name, node=ray.get_runtime_context().get_node_id(), pid=os.getpid())
+        info = ActorInfo(id=name, node=cluster.node, pid=os.getpid())
         directory = self._calls.directory
         super().__init__(SessionActor(cluster, directory, deployment.scaling, info, self._prepare))
 
@@ -68,18 +64,21 @@ class SessionsActor(Server):
         """Tasks call this directly."""
         self._calls.runner.hear(number, signals)
 
-    async def _prepare(self) -> World:
+    async def _prepare(self, keys: ActorKeys) -> Dependencies:
         deployment, calls = self._deployment, self._calls
         # Ray may have made this actor out of the one worker that stood ready for calls.
-        helpers = [calls.runner.warm_up(), *([calls.keeper.warm_up()] if deployment.writes else [])]
+        helpers = [
+            calls.runner.warm_up(),
+            *([calls.supervisor.warm_up()] if deployment.writes else []),
+        ]
         starting_helpers = asyncio.gather(*helpers)
         await asyncio.sleep(0.005)  # So that they start while the imports below block this loop.
-        crew = Crew(deployment.load_registry(), calls)
+        executor = Executor(deployment.load_registry(), calls, keys)
         codec.warm_up()
         await deployment.check_store(ray.util.get_node_ip_address())
         await starting_helpers
         gc.freeze()  # What is loaded by now stays, and need not be walked at each collection.
-        return World(deployment.store, deployment.name, crew, observer=Metered())
+        return Dependencies(deployment.store, deployment.name, executor, observer=Metered())
 
 
 RaySessionActor: Any = ray.remote(**QUIET)(SessionsActor)

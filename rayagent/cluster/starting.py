@@ -8,9 +8,9 @@ import warnings
 from concurrent.futures import Future
 
 import ray
-from ray._private import ray_constants, services, worker
 from ray.exceptions import AuthenticationError
 
+from rayagent.cluster import ray_internals
 from rayagent.errors import ConfigError
 
 IDLE_WORKER_VARIABLE = "RAY_idle_worker_killing_time_threshold_ms"
@@ -34,7 +34,7 @@ async def ensure_ray() -> None:
         return
     started: Future[None] = Future()
 
-    def start_and_stay() -> None:
+    def start_and_wait() -> None:
         try:
             connect()
             started.set_result(None)
@@ -44,7 +44,7 @@ async def ensure_ray() -> None:
             # Linux kills Ray's processes with the thread that started them.
             threading.Event().wait()
 
-    threading.Thread(target=start_and_stay, name="rayagent.ray", daemon=True).start()
+    threading.Thread(target=start_and_wait, name="rayagent.ray", daemon=True).start()
     await asyncio.shield(asyncio.wrap_future(started))
 
 
@@ -55,19 +55,15 @@ def connect() -> None:
         if ray.is_initialized():
             return
         logging.getLogger("ray").setLevel(logging.ERROR)
-        # The raylet's remarks go to standard output whatever `log_to_driver` says.
-        worker._worker_logs_enabled = False
-        address = os.environ.get("RAY_ADDRESS") or services.canonicalize_bootstrap_address(None)  # type: ignore[arg-type]
+        ray_internals.silence_the_raylet()
+        address = os.environ.get("RAY_ADDRESS") or ray_internals.running_cluster_address()
         try:
             if address and address != "local":
                 ray.init(logging_level=logging.ERROR, log_to_driver=False)
                 return
             for name, value in _PRIVATE_RAY.items():
                 os.environ.setdefault(name, value)
-            # Ray read these two when it was imported. The second would make it copy the project
-            # to each worker under `uv run`, though they share our disk and interpreter.
-            ray_constants.ENABLE_RAY_CLUSTER = False
-            ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
+            ray_internals.stay_on_this_machine()
             ray.init(
                 "local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False
             )

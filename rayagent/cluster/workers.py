@@ -4,6 +4,7 @@ import asyncio
 import gc
 import pickle
 import threading
+import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,15 +15,19 @@ import ray
 import uvloop
 from ray.exceptions import RayActorError
 
+from rayagent.cluster import ray_internals
+from rayagent.cluster.actors import exit_now
+from rayagent.concurrency import Tasks
+from rayagent.execution.work import Emit, Signal, Work, perform
 from rayagent.placement.interfaces import DIRECTORY
-from rayagent.placement.keepers import Ticket
+from rayagent.placement.supervisors import Ticket
 from rayagent.rpc import Server, batching
-from rayagent.session.work import Emit, Signal, Work, perform
 
 if TYPE_CHECKING:
-    from rayagent.session.registry import AgentRegistry
+    from rayagent.execution.registry import AgentRegistry
 
 
+_LOOK_EVERY = 1.0
 _NEARLY_OVER = 0.002
 """A call that ends within this time of a signal needs no message for it."""
 
@@ -56,9 +61,10 @@ class WorkerProcess:
         """Answers unless a tool blocks the loop."""
 
     async def begin(self, ticket: str) -> bool:
-        keeper = Ticket.parse(ticket).keeper
-        with self.reaching(keeper):
-            return bool(await self.actor(keeper).begin.remote(ticket))
+        supervisor = Ticket.parse(ticket).supervisor
+        for _ in range(2):  # The handle that we have may be that of one which has since retired.
+            with self.reaching(supervisor):
+                return bool(await self.actor(supervisor).begin.remote(ticket))
         return False
 
     def actor(self, name: str) -> Any:
@@ -78,6 +84,45 @@ class WorkerProcess:
 class WorkerActor(Server):
     def __init__(self, deployment: str) -> None:
         super().__init__(WorkerProcess(deployment))
+
+
+class Replica(WorkerProcess):
+    """It ends itself, since only it knows for certain that no call is running."""
+
+    def __init__(self, deployment: str, idle_timeout: float) -> None:
+        super().__init__(deployment)
+        self._idle_timeout, self._used_at, self._calls = idle_timeout, time.monotonic(), 0
+        self._is_drained = False
+        self._tasks = Tasks()
+        self._tasks.keep_running(self._watch)
+
+    async def perform(self, work: Work, emit: Emit) -> Any:
+        self._calls += 1
+        try:
+            return await super().perform(work, emit)
+        finally:
+            self._calls, self._used_at = self._calls - 1, time.monotonic()
+
+    async def ping(self) -> None:
+        """A caller asks before each call, and looks for another replica if this one is gone."""
+        if self._is_drained and not self._calls:
+            exit_now()
+        self._used_at = time.monotonic()
+
+    async def _watch(self) -> None:
+        node = ray.get_runtime_context().get_node_id()
+        while True:
+            await asyncio.sleep(_LOOK_EVERY)
+            self._is_drained = node in await asyncio.to_thread(ray_internals.draining_nodes)
+            # Even on a drained node, the last result needs a moment to reach its caller.
+            wait = max(0 if self._is_drained else self._idle_timeout, 2 * _LOOK_EVERY)
+            if not self._calls and time.monotonic() - self._used_at > wait:
+                exit_now()
+
+
+class ReplicaActor(Server):
+    def __init__(self, deployment: str, idle_timeout: float) -> None:
+        super().__init__(Replica(deployment, idle_timeout))
 
 
 def warm_up(deployment: str) -> None:

@@ -34,6 +34,8 @@ class Send:
     context: dict[str, str] = field(default_factory=dict)
     model: dict[str, Any] | None = None
     limits: dict[str, Any] = field(default_factory=dict)
+    keys: dict[str, Any] = field(default_factory=dict, repr=False)
+    """The credentials that `model` names by its `key_id`. No rule reads them."""
 
 
 @dataclass(frozen=True, slots=True)

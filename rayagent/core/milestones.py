@@ -35,7 +35,7 @@ class Forked:
 
 @dataclass(frozen=True, slots=True)
 class Claimed:
-    """A new owner begins its stay."""
+    """A new owner takes the session."""
 
     owner: str
     crashed: str = ""

@@ -220,7 +220,7 @@ class State:
     origin: int = 0
     """The entry that holds the last tombstone."""
     deletion: m.SessionDeleted | None = None
-    """The tombstone, until all before it has been scrubbed."""
+    """The tombstone, until all before it has been erased."""
     forked_from: ForkPoint | None = None
     delegation: Delegation | None = None
     children: list[Address] = field(default_factory=list)
@@ -292,6 +292,14 @@ class State:
         outboxes = {call.id: call.child.outbox for call in calls if call.child}
         outboxes |= {"": self.delegation.outbox} if self.delegation else {}
         return {key: each.written for key, each in outboxes.items() if each.owed}
+
+    @property
+    def key_ids(self) -> set[str]:
+        """The names of the credentials that came with turns which may yet call their model."""
+        inputs = [each.accepted for each in self.queue]
+        inputs += [self.turn.input.accepted] if self.turn else []
+        inputs += [call.result_input for call in self.background.values() if call.result_input]
+        return {each.model["key_id"] for each in inputs if each.model and "key_id" in each.model}
 
     @property
     def delegation_is_over(self) -> bool:

@@ -1,4 +1,4 @@
-"""Keeping secrets out of what the libraries log: URLs, and messages that a server sent."""
+"""Supervision secrets out of what the libraries log: URLs, and messages that a server sent."""
 
 import logging
 from contextvars import ContextVar

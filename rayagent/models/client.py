@@ -145,8 +145,8 @@ class _Attempt:
             if size > self._max_bytes or reader.progress > self._max_characters:
                 raise too_large("far more than its output limit allows")
             if (reader.progress, reader.finish, reader.ended) != before:
-                patience = self._patience()
-                deadline.reschedule(clock() + patience if patience else None)
+                allowed = self._silence_allowed()
+                deadline.reschedule(clock() + allowed if allowed else None)
         if not reader.ended:
             self._read(self._parser.close())
 
@@ -160,7 +160,7 @@ class _Attempt:
             if self.reader.ended:
                 return
 
-    def _patience(self) -> float:
+    def _silence_allowed(self) -> float:
         if self.reader.ended:
             return _CLOSE_WAIT_SECONDS
         return _USAGE_WAIT_SECONDS if self.reader.finish else self._prompt.stall_timeout

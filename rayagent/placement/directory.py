@@ -13,18 +13,28 @@ from rayagent.concurrency import Tasks
 from rayagent.core.commands import Address
 from rayagent.core.replies import Capacity
 from rayagent.errors import RayAgentError, Unavailable
+from rayagent.execution.catalog import Catalog
 from rayagent.models.model import Model
-from rayagent.placement import policy
-from rayagent.placement.interfaces import DIRECTORY, RETRY_PAUSE, Cluster, DirectoryCalls, Slots
+from rayagent.placement.interfaces import (
+    DIRECTORY,
+    RETRY_PAUSE,
+    Cluster,
+    DirectoryCalls,
+    KeyChange,
+    KeyTable,
+    Slots,
+)
+from rayagent.placement.keys import DirectoryKeys
+from rayagent.placement.nodes import NodeWatch
+from rayagent.placement.policy import events
 from rayagent.placement.pool import Pool
 from rayagent.placement.session_actor import SessionActor
 from rayagent.placement.slots import SlotBook
 from rayagent.rpc import Disconnected
-from rayagent.session.catalog import Catalog
+from rayagent.session.dependencies import Dependencies
 from rayagent.session.hosting import NotHere
 from rayagent.session.scaling import Scaling
 from rayagent.session.sweep import SWEEP_INTERVAL, Lease, Sweeper
-from rayagent.session.world import World
 from rayagent.storage.journal import Journal
 from rayagent.storage.layout import session_prefix
 from rayagent.storage.markers import Marker, address_of, due_markers
@@ -32,8 +42,8 @@ from rayagent.storage.retrying import persist
 
 logger = logging.getLogger(__name__)
 
-_TICK = 0.25
-_LINGER_TICKS = 20
+_TICK = 1.0
+_LINGER_TICKS = 5
 """With no client and no work for this many, the deployment leaves the cluster."""
 
 
@@ -41,19 +51,19 @@ class Directory(DirectoryCalls):
     def __init__(
         self,
         cluster: Cluster,
-        world: World,
+        deps: Dependencies,
         agents: Iterable[str],
         scaling: Scaling,
         pid: int | None,
     ) -> None:
-        self._cluster, self._store, self._runtime = cluster, world.store, world.runtime
-        self._pool = Pool(cluster, scaling, world.token(), self._start_recovery)
-        self._lease = Lease(world.store, world.runtime, world.now, pid)
+        self._cluster, self._store, self._runtime = cluster, deps.store, deps.runtime
+        self._pool = Pool(cluster, scaling, deps.token(), self._start_recovery)
+        self._lease = Lease(deps.store, deps.runtime, deps.now, pid)
         self._sweeper = Sweeper(
-            world.store, world.runtime, agents, world.now, self._pool.state.bound.keys, self._wake
+            deps.store, deps.runtime, agents, deps.now, lambda: self._pool.state.awake, self._wake
         )
         self._catalog = Catalog()
-        self._keys: dict[str, bytes] = {}
+        self._keys = DirectoryKeys(deps.store)
         self._slots = SlotBook(cluster)
         self._draining = self._hand_over = False
         self._clients: dict[str, bool] = {}
@@ -63,14 +73,18 @@ class Directory(DirectoryCalls):
         # Started here, and not by a call, so that a restarted directory resumes with no client.
         self._tasks.keep_running(self._start)
 
-    async def attend(self, client: str, sweep: bool, emit: Callable[[None], None]) -> None:
+    async def attend(
+        self, client: str, sweep: bool, keys: KeyTable, emit: Callable[[KeyChange | None], None]
+    ) -> None:
         self._clients[client], self._hand_over = sweep, False
+        self._keys.restore(keys)
         try:
-            await self._rebuilt.wait()
-            if not self._pool.state.closed:
-                await self._pool.until_usable()
-                emit(None)
-            await asyncio.Event().wait()
+            with self._keys.copied_to(emit):
+                await self._rebuilt.wait()
+                if not self._pool.state.closed:
+                    await self._pool.until_usable()
+                    emit(None)
+                await asyncio.Event().wait()
         finally:
             self._clients.pop(client, None)
 
@@ -125,26 +139,31 @@ class Directory(DirectoryCalls):
     async def capacity(self, model: Model) -> Capacity:
         return await self._catalog.capacity(model)
 
-    async def share_key(self, key_id: str, key: bytes) -> None:
-        self._keys[key_id] = key
+    async def change_keys(self, change: KeyChange) -> None:
+        self._keys.change(change)
 
-    async def key(self, key_id: str) -> bytes | None:
-        return self._keys.get(key_id)
+    async def restore_keys(self, keys: KeyTable) -> None:
+        self._keys.restore(keys)
+
+    async def key(self, address: Address, key_id: str) -> bytes | None:
+        return await self._keys.get(address, key_id)
 
     async def _start(self) -> None:
         await self._pool.rebuild()
         self._rebuilt.set()
         pool, run = self._pool.state, self._tasks.keep_running
-        run(partial(self._lease.hold, lambda: bool(pool.bound) or self._draining))
+        run(partial(self._lease.hold, lambda: bool(pool.awake) or self._draining))
         run(partial(self._sweeper.run, lambda: any(self._clients.values()) and not pool.closed))
         run(self._tick)
+        run(NodeWatch(self._cluster, self._pool).run)
+        run(self._keys.audit_for_ever)
         run(self._shut_down_when_unused)
         self._recoveries.keep_running(self._recover_the_unseen)
 
     async def _tick(self) -> None:
         while True:
             await asyncio.sleep(_TICK)
-            self._pool.handle(policy.Tick())
+            self._pool.handle(events.Tick())
 
     async def _shut_down_when_unused(self) -> None:
         """It counts ticks and not seconds, so that clients can call again after we have stalled."""
@@ -152,11 +171,11 @@ class Directory(DirectoryCalls):
         while not self._pool.state.closed:
             await asyncio.sleep(_TICK)
             unused_for = 0 if await self._is_in_use() else unused_for + 1
-            if unused_for > _LINGER_TICKS:
+            if unused_for >= _LINGER_TICKS:
                 await self.shut_down()
 
     async def _is_in_use(self) -> bool:
-        # A session whose actor has died is in no actor, though a keeper may be running its write.
+        # A session that is being recovered is in no actor, though its write may be running.
         has_work = not (self._clients or self._hand_over) and (
             await self._pool.is_busy() or len(self._recoveries) > 0
         )
@@ -170,8 +189,8 @@ class Directory(DirectoryCalls):
 
     async def _wake(self, address: Address, markers: list[Marker]) -> None:
         while True:
-            name = await self.place(address)
             with suppress(Disconnected, NotHere):
+                name = await self.place(address)
                 return await self._pool.client(name).call(SessionActor.wake, address, markers)
             if markers:
                 return None  # The next sweep finds them again.
@@ -195,7 +214,7 @@ class Directory(DirectoryCalls):
             try:
                 if (await journal.load()).state.busy:
                     return await self._wake(address, [])
-                return self._pool.handle(policy.WasIdle(address))
+                return self._pool.handle(events.WasIdle(address))
             except RayAgentError as error:
                 if not isinstance(error, Unavailable) or error.code == "owned_elsewhere":
                     return logger.warning("The %s is not resumed: %s", address, error)

@@ -19,6 +19,11 @@ DIRECTORY = "directory"
 """The name of its actor."""
 RETRY_PAUSE = 0.1
 
+KeyTable = dict[Address, dict[str, bytes]]
+"""For each session, its turns' pickled credentials by key id."""
+KeyChange = tuple[Address, Mapping[str, bytes | None]]
+"""None releases the key."""
+
 
 class Cluster(Protocol):
     """The actors of one deployment. Ray supplies one, and the simulation another.
@@ -30,21 +35,33 @@ class Cluster(Protocol):
     def is_connected(self) -> bool:
         """False once this process has left the cluster."""
 
+    @property
+    def node(self) -> str:
+        """The one that this process is on."""
+
     def find(self, name: str, deployment: str = "") -> Transport:
         """To whichever actor has the name, in this deployment unless another is given."""
 
     def start_directory(self) -> Transport:
         """To the directory, which is started whenever there is none."""
 
-    def start_keeper(self) -> Transport:
-        """To the keeper of this node, which is started whenever there is none."""
+    def start_supervisor(self) -> Transport:
+        """To the supervisor of this node, which is started whenever there is none."""
 
-    def start_session_actor(self, name: str) -> Transport:
-        """To a new actor. Once that has died, it stays dead."""
+    def start_session_actor(self, name: str, avoid: tuple[str, ...]) -> Transport:
+        """To a new actor, on none of those nodes. Once that has died, it stays dead."""
 
     async def actor_names(self) -> list[str]: ...
 
     async def free_resources(self) -> Mapping[str, float]: ...
+
+    async def draining_nodes(self) -> frozenset[str]: ...
+
+    async def node_load(self) -> float:
+        """The share of this node's CPUs that has been in use since this was last asked."""
+
+    async def move_directory(self) -> None:
+        """Restart it, if there is a node for it that is not being drained."""
 
     async def remove(self, name: str) -> None:
         """Kill the actor for good, if there is one."""
@@ -66,13 +83,18 @@ class Slots:
 class DirectoryCalls(Protocol):
     """Each is safe to make again."""
 
-    async def attend(self, client: str, sweep: bool, emit: Callable[[None], None]) -> None:
-        """Keep the deployment up for as long as this call is open. The signal means ready."""
+    async def attend(
+        self, client: str, sweep: bool, keys: KeyTable, emit: Callable[[KeyChange | None], None]
+    ) -> None:
+        """Keep the deployment up for as long as this call is open. The signal None means ready."""
 
     async def leave(self, client: str, hand_over: bool) -> None: ...
 
     async def place(self, address: Address) -> str:
-        """The actor that keeps a place for the session. Waits for one, up to `max_wait`."""
+        """The actor that keeps a place for the session. Waits for one, up to `max_wait`.
+
+        Raises `NotHere` if that actor is lost just then.
+        """
 
     async def place_at_once(self, address: Address) -> str | None:
         """Never waits for capacity: a parent and its sub-agent would deadlock on a full pool."""
@@ -91,9 +113,11 @@ class DirectoryCalls(Protocol):
 
     async def capacity(self, model: Model) -> Capacity: ...
 
-    async def share_key(self, key_id: str, key: bytes) -> None: ...
+    async def change_keys(self, change: KeyChange) -> None: ...
 
-    async def key(self, key_id: str) -> bytes | None: ...
+    async def restore_keys(self, keys: KeyTable) -> None: ...
+
+    async def key(self, address: Address, key_id: str) -> bytes | None: ...
 
 
 class DirectoryClient:

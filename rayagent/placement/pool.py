@@ -11,8 +11,11 @@ from rayagent.core.commands import Address
 from rayagent.errors import RayAgentError, Unavailable
 from rayagent.placement import policy
 from rayagent.placement.interfaces import RETRY_PAUSE, Cluster
+from rayagent.placement.policy import events
+from rayagent.placement.policy.state import PoolState
 from rayagent.placement.session_actor import Closing, Report, SessionActor
 from rayagent.rpc import SILENCE, Client, Died, Disconnected, Transport
+from rayagent.session.hosting import NotHere
 from rayagent.session.scaling import Scaling
 
 _NAME_PREFIX = "sessions-"
@@ -26,7 +29,9 @@ class Pool:
     ) -> None:
         self._cluster, self._recover = cluster, recover
         self._now = asyncio.get_running_loop().time
-        self.state = policy.PoolState(scaling, f"{_NAME_PREFIX}{token[:6]}-", self._now())
+        self.state = PoolState(scaling, f"{_NAME_PREFIX}{token[:6]}-", self._now(), cluster.node)
+        self.stopped = 0
+        """How many actors it has stopped or lost."""
         self.changed = Notifier()
         self._clients: dict[str, ActorClient] = {}
         self._grants: dict[Address, asyncio.Future[str]] = {}
@@ -34,19 +39,19 @@ class Pool:
         self._tick_is_due = False
         self._tasks = Tasks()
 
-    def handle(self, event: policy.Event) -> None:
+    def handle(self, event: events.Event) -> None:
         for action in policy.handle(self.state, event, self._now()):
             self._perform(action)
-        if not isinstance(event, policy.Tick):
+        if not isinstance(event, events.Tick):
             self.changed.notify()
 
     async def rebuild(self) -> None:
         """Find the actors of an earlier directory, and hear from each whom it hosts."""
         for name in await self._cluster.actor_names():
             if name.startswith(_NAME_PREFIX) and name not in self._clients:
-                self.handle(policy.Found(name))
+                self.handle(events.Found(name))
                 self._watch(name, self._cluster.find(name))
-        found, overdue = list(self.state.actors.values()), asyncio.Event()
+        found, overdue = self.state.counted, asyncio.Event()
         timer = SilenceTimer(SILENCE, overdue.set)
         while not overdue.is_set() and any(
             each.name in self.state.actors and not each.ready for each in found
@@ -56,31 +61,31 @@ class Pool:
 
     async def until_usable(self) -> None:
         """Raises if the agents' code cannot be loaded."""
-        self.handle(policy.NeedsOne(True))
+        self.handle(events.NeedsOne(True))
         try:
             while not any(each.ready for each in self.state.actors.values()):
                 if self.state.problem:
                     raise self.state.problem
                 if not self.state.needs_one:  # Another client that was waiting has left.
-                    self.handle(policy.NeedsOne(True))
+                    self.handle(events.NeedsOne(True))
                 await self.changed.wait(1)
         finally:
-            self.handle(policy.NeedsOne(False))
+            self.handle(events.NeedsOne(False))
 
     async def place(self, address: Address) -> str:
         """The actor that has admitted the session."""
-        while True:
-            bound = self.state.bound.get(address)
-            name = bound.name if bound else await self._wait_for_grant(address)
-            with suppress(Disconnected):
-                await self.client(name).call(SessionActor.admit, address)
-                return name
-            await asyncio.sleep(RETRY_PAUSE / 10)
+        bound = self.state.bound.get(address)
+        name = bound.name if bound else await self._wait_for_grant(address)
+        try:
+            await self.client(name).call(SessionActor.admit, address)
+        except (Disconnected, Closing):
+            raise NotHere from None
+        return name
 
     async def place_at_once(self, address: Address) -> str | None:
-        self.handle(policy.Wanted(address, at_once=True))
+        self.handle(events.Wanted(address, at_once=True))
         if actor := self.state.bound.get(address):
-            with suppress(Disconnected):
+            with suppress(Disconnected, Closing):
                 await self.client(actor.name).call(SessionActor.admit, address)
         return actor.name if actor else None
 
@@ -93,19 +98,23 @@ class Pool:
         """An actor that cannot be asked counts as busy."""
         hosts = [self.client(name) for name, each in self.state.actors.items() if each.sessions]
         asked = (each.call(SessionActor.is_busy) for each in hosts)
-        return any(await asyncio.gather(*asked, return_exceptions=True)) or bool(self.state.queue)
+        return any(await asyncio.gather(*asked, return_exceptions=True)) or bool(
+            self.state.queue or any(self.state.leaving.values())
+        )
 
     async def drain(self) -> None:
-        self.handle(policy.Closed())
+        self.handle(events.Closed())
         ready = [self.client(name) for name, each in self.state.actors.items() if each.ready]
         await asyncio.gather(*(c.call(SessionActor.drain) for c in ready), return_exceptions=True)
+        while any(self.state.leaving.values()):
+            await self.changed.wait()
 
     async def _wait_for_grant(self, address: Address) -> str:
         loop, began = asyncio.get_running_loop(), self._now()
         grant = self._grants.setdefault(address, loop.create_future())
         self._waiters[address] += 1
         try:
-            self.handle(policy.Wanted(address))
+            self.handle(events.Wanted(address))
             if not self._tick_is_due:
                 self._tick_is_due = True
                 loop.call_soon(self._tick)
@@ -128,31 +137,31 @@ class Pool:
             if not self._waiters[address]:
                 del self._waiters[address]
                 self._grants.pop(address, None)
-                self.handle(policy.Unwanted(address))
+                self.handle(events.Unwanted(address))
 
     def _tick(self) -> None:
         self._tick_is_due = False
-        self.handle(policy.Tick())
+        self.handle(events.Tick())
 
-    def _perform(self, action: policy.Action) -> None:
+    def _perform(self, action: events.Action) -> None:
         match action:
-            case policy.Start(name):
-                self._watch(name, self._cluster.start_session_actor(name))
-            case policy.Stop(name, gently):
+            case events.Start(name, avoid):
+                self._watch(name, self._cluster.start_session_actor(name, avoid))
+            case events.Stop(name, gently):
                 client = self._clients.pop(name)
-                self._tasks.keep_running(lambda: _stop(client, gently))
-            case policy.Grant(address, name):
+                self._tasks.keep_running(lambda: self._stop(name, client, gently))
+            case events.Grant(address, name):
                 # Also for a caller who has left, since only the actor's report frees the place.
                 self._clients[name].tell(SessionActor.admit, address)
                 if grant := self._grants.pop(address, None):
                     grant.set_result(name)
-            case policy.Refuse(address, error):
+            case events.Refuse(address, error):
                 if grant := self._grants.pop(address, None):
                     grant.set_exception(error)
                     grant.exception()  # Its callers may have just been cancelled.
-            case policy.Evict(address, name):
+            case events.Evict(address, name):
                 self._tasks.start(self._evict(self._clients[name], address))
-            case policy.Recover(address):
+            case events.Recover(address):
                 self._recover(address)
             case _:
                 assert_never(action)
@@ -162,7 +171,7 @@ class Pool:
 
         async def watch() -> None:
             why = await self._follow(name, client)
-            self.handle(policy.Lost(name, why))
+            self.handle(events.Lost(name, why))
 
         self._tasks.keep_running(watch)
 
@@ -176,7 +185,7 @@ class Pool:
         def hear(report: Report) -> None:
             nonlocal failures
             failures = 0
-            self.handle(policy.Reported(name, *report))
+            self.handle(events.Reported(name, *report))
 
         while name in self._clients:
             try:
@@ -196,11 +205,12 @@ class Pool:
             with suppress(Disconnected):
                 await client.call(SessionActor.evict, address)
         finally:
-            self.handle(policy.EvictionEnded())
+            self.handle(events.EvictionEnded())
 
-
-async def _stop(client: ActorClient, gently: bool) -> None:
-    if gently:
-        with suppress(Disconnected):
-            await client.call(SessionActor.drain)
-    await client.transport.kill()
+    async def _stop(self, name: str, client: ActorClient, gently: bool) -> None:
+        if gently:
+            with suppress(Disconnected):
+                await client.call(SessionActor.drain)
+        await client.transport.kill()
+        self.stopped += 1
+        self.handle(events.Stopped(name))

@@ -3,14 +3,16 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Concatenate, ParamSpec, TypeVar
 
 from rayagent.concurrency import Tasks
-from rayagent.core.commands import Address, Command
 from rayagent.core.api.schemas import SessionStatus, TurnState
+from rayagent.core.commands import Address, Command, Send
 from rayagent.errors import RayAgentError, Unavailable
 from rayagent.models.credentials import Credentials
-from rayagent.placement.interfaces import RETRY_PAUSE, Cluster, DirectoryCalls
+from rayagent.placement import keys
+from rayagent.placement.interfaces import RETRY_PAUSE, Cluster, DirectoryCalls, KeyChange, KeyTable
 from rayagent.placement.session_actor import SessionActor
 from rayagent.rpc import Client, Disconnected
 from rayagent.session.feed import Cursor, Page
@@ -20,7 +22,6 @@ P = ParamSpec("P")
 R = TypeVar("R")
 _Method = Callable[Concatenate[SessionActor, Address, P], Awaitable[R]]
 
-GIVE_UP_AFTER = 120.0
 _ROUTES_KEPT = 20_000
 
 
@@ -34,28 +35,27 @@ class Router:
         self._directory = Client[DirectoryCalls](cluster.start_directory(), kill_if_silent=True)
         self._actors: dict[str, Client[SessionActor]] = {}
         self._routes: dict[Address, str] = {}
-        self._keys: dict[str, bytes] = {}
+        self._keys: KeyTable = {}
         self.ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._closed, self._tasks = False, Tasks()
         self._tasks.keep_running(self._attend)
 
-    async def obey(self, address: Address, command: Command) -> str:
-        # Commands are safe to repeat, so one whose actor died is simply sent to the next.
-        loop = asyncio.get_running_loop()
-        give_up_at = loop.time() + GIVE_UP_AFTER
-        while loop.time() < give_up_at and self.cluster.is_connected and not self._closed:
-            try:
-                name = self._routes.get(address)
-                name = name or await self._directory.call(DirectoryCalls.place, address)
-                return await self._ask(name, SessionActor.obey, address, command)
-            except NotHere:
-                pass
-            except Disconnected:
-                await asyncio.sleep(RETRY_PAUSE / 5)
-        raise Unavailable(
-            "The runtime is closed, or its Ray cluster does not answer. The request may have been "
-            "stored; send it again with the same request id."
-        )
+    async def submit(self, address: Address, command: Command) -> str:
+        if self._closed or not self.cluster.is_connected:
+            raise Unavailable(
+                "The runtime is closed, or has left its Ray cluster. The request may have been "
+                "stored; send it again with the same request id."
+            )
+        if isinstance(command, Send) and command.keys:
+            command = replace(
+                command, keys={id: self._pack(key) for id, key in command.keys.items()}
+            )
+        try:
+            name = self._routes.get(address)
+            name = name or await self._directory.call(DirectoryCalls.place, address)
+            return await self._ask(name, SessionActor.submit, address, command)
+        except Disconnected:
+            raise NotHere from None
 
     async def read(self, address: Address, cursor: Cursor, wait: float) -> Page | None:
         return await self._if_awake(SessionActor.read, address, cursor, wait)
@@ -72,29 +72,24 @@ class Router:
         except Disconnected:
             await asyncio.sleep(min(timeout, RETRY_PAUSE))
 
-    async def share_key(self, key_id: str, key: Credentials) -> None:
-        if key_id not in self._keys:
-            self._keys[key_id] = self._pack(key)
-            with suppress(Disconnected):  # The next directory is told them all.
-                await self._directory.call(DirectoryCalls.share_key, key_id, self._keys[key_id])
-
     async def close(self, hand_over: bool = False) -> None:
         self._closed = True
         self._tasks.cancel()
+        self._keys.clear()
         with suppress(Disconnected):
             await self._directory.call(DirectoryCalls.leave, self._id, hand_over)
 
     async def _attend(self) -> None:
-        def on_ready(_: None) -> None:
-            if not self.ready.done():
+        def hear(change: KeyChange | None) -> None:
+            if change:
+                keys.apply(self._keys, change)
+            elif not self.ready.done():
                 self.ready.set_result(None)
 
         while self.cluster.is_connected:
-            for key_id, key in self._keys.items():
-                self._directory.tell(DirectoryCalls.share_key, key_id, key)
             try:
                 attend = DirectoryCalls.attend
-                await self._directory.call(attend, self._id, self._sweep, emit=on_ready)
+                await self._directory.call(attend, self._id, self._sweep, self._keys, emit=hear)
             except (Disconnected, RayAgentError) as error:
                 # A transport gives the cause if the directory itself cannot start.
                 fault = error.__cause__ if isinstance(error, Disconnected) else error

@@ -6,31 +6,33 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
 
-from rayagent.core.commands import Address, Command
 from rayagent.core.api.schemas import ActorInfo, SessionStatus, TurnState
+from rayagent.core.commands import Address, Command
 from rayagent.errors import Unavailable
 from rayagent.placement.interfaces import Cluster, DirectoryCalls, DirectoryClient
+from rayagent.placement.keys import ActorKeys
 from rayagent.rpc import Client, Disconnected, Refusal
+from rayagent.session.dependencies import Dependencies
 from rayagent.session.feed import Cursor, Page
-from rayagent.session.host import Host
+from rayagent.session.host import Host, Presence
 from rayagent.session.hosting import NotHere
-from rayagent.session.posting import leave_with
+from rayagent.session.posting import store_for
 from rayagent.session.scaling import Scaling
-from rayagent.session.world import World
 from rayagent.storage.markers import Marker
 
-Report = tuple[Literal["all", "here", "idle", "busy", "gone"], tuple[Address, ...]]
+Report = tuple[Literal["all", "here", "idle", "busy", "gone"], tuple[Address, ...], str]
+"""The fields of the policy's `Reported`, after the actor's name."""
 
 
 class Closing(Refusal):
-    """An earlier directory has drained this actor, so it admits nobody."""
+    """This actor has been drained, so it admits nobody."""
 
 
 class SessionActor:
     """`prepare` does all that the first session would otherwise wait for."""
 
     _host: Host
-    _world: World
+    _deps: Dependencies
 
     def __init__(
         self,
@@ -38,13 +40,15 @@ class SessionActor:
         directory: DirectoryClient,
         scaling: Scaling,
         info: ActorInfo,
-        prepare: Callable[[], Awaitable[World]],
+        prepare: Callable[[ActorKeys], Awaitable[Dependencies]],
     ) -> None:
         self._cluster, self._directory, self._scaling = cluster, directory, scaling
         self._info, self._prepare = info, prepare
         self._starting: asyncio.Task[None] | None = None
         self._drained = False
-        self._listener: Callable[[Report], None] = lambda _: None
+        self.keys = ActorKeys(directory)
+        self._listeners: list[Callable[[Report], None]] = []
+        """All who ask are told, since a dead directory's call can arrive after its successor's."""
 
     # For the directory
 
@@ -55,11 +59,17 @@ class SessionActor:
         if self._drained:
             await self.drain()
             raise Closing
-        self._listener = emit
-        emit(("all", tuple(self._host.watch_anew())))
-        await asyncio.Event().wait()
+        emit(("all", tuple(self._host.report_anew()), self._info.node))
+        self.keys.restore()
+        self._listeners.append(emit)
+        try:
+            await asyncio.Event().wait()
+        finally:
+            self._listeners.remove(emit)
 
     async def admit(self, address: Address) -> None:
+        if self._drained:
+            raise Closing
         self._host.admit(address)
 
     async def evict(self, address: Address) -> bool:
@@ -71,14 +81,17 @@ class SessionActor:
     async def is_busy(self) -> bool:
         return self._host.busy
 
+    async def node_load(self) -> float:
+        return await self._cluster.node_load()
+
     async def drain(self) -> None:
         self._drained = True
         await self._host.drain(self._scaling.drain_timeout)
 
     # For clients, and for other sessions
 
-    async def obey(self, address: Address, command: Command) -> str:
-        return await self._host.obey(address, command)
+    async def submit(self, address: Address, command: Command) -> str:
+        return await self._host.submit(address, command)
 
     async def read(self, address: Address, cursor: Cursor, wait: float) -> Page | None:
         return await self._host.read(address, cursor, wait)
@@ -90,22 +103,24 @@ class SessionActor:
         return (await self._host.status(address)).model_copy(update={"actor": self._info})
 
     async def _start(self) -> None:
-        self._world = replace(await self._prepare(), post=self._post)
-        self._host = Host(
-            self._world,
-            self._scaling.idle_timeout,
-            lambda address, status: self._listener((status, (address,))),
-        )
+        self._deps = replace(await self._prepare(self.keys), post=self._post)
+        self._host = Host(self._deps, self._scaling.idle_timeout, self._report)
+
+    def _report(self, address: Address, status: Presence) -> None:
+        if status == "gone":
+            self.keys.table.pop(address, None)
+        for emit in self._listeners:
+            emit((status, (address,), self._info.node))
 
     async def _post(self, address: Address, command: Command) -> None:
         """From one of our sessions to another, which may be asleep or in another actor."""
         name = await self._directory.call(DirectoryCalls.place_at_once, address)
         if name is None:
-            await leave_with(self._world, address, command)
+            await store_for(self._deps, address, command)
             await self._directory.call(DirectoryCalls.wake_later, address)
             return
         with suppress(NotHere, Disconnected):
             actor = Client[SessionActor](self._cluster.find(name))
-            await actor.call(SessionActor.obey, address, command)
+            await actor.call(SessionActor.submit, address, command)
             return
         raise Unavailable(f"The {address} is between actors.")

@@ -13,15 +13,15 @@ from typing import Any
 
 from rayagent.agent import Agent
 from rayagent.errors import ConfigError
+from rayagent.execution.registry import AgentRegistry
 from rayagent.serve.access import KEY_VARIABLE, Access, configured_key
 from rayagent.serve.local import LocalServer, listen
-from rayagent.session.local import Local
-from rayagent.session.registry import AgentRegistry
+from rayagent.session.in_process import Local
 from rayagent.session.scaling import Scaling
 from rayagent.session.service import Service
-from rayagent.session.telemetry import Telemetry
 from rayagent.storage.opening import probe
 from rayagent.storage.store import Store
+from rayagent.telemetry.observer import Telemetry
 
 APPLICATION = "rayagent"
 

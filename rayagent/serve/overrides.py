@@ -5,7 +5,7 @@ from typing import Any
 from rayagent.core.limits import Limits
 from rayagent.core.milestones import InputAccepted
 from rayagent.errors import ConfigError, InvalidInput
-from rayagent.session.registry import AgentRegistry
+from rayagent.execution.registry import AgentRegistry
 
 _UNLIMITED = 10**9
 """Stands for a limit that is off. As seconds, it still gives a date that can be written."""

@@ -7,20 +7,20 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from hashlib import sha256
-from typing import Any, Self
+from typing import Self
 
-import ray
 from fastapi import FastAPI
 from ray import serve
 
 from rayagent.agent import Agent
+from rayagent.cluster import ray_internals
 from rayagent.cluster.client import join
 from rayagent.cluster.deployment import own_folders, pack, source_digest
 from rayagent.errors import ConfigError
+from rayagent.execution.registry import AgentRegistry
 from rayagent.serve.access import KEY_VARIABLE, Access, configured_key
 from rayagent.serve.api import create_api
 from rayagent.serve.closing import Closing
-from rayagent.session.registry import AgentRegistry
 from rayagent.session.scaling import Scaling
 from rayagent.session.service import Service
 from rayagent.storage.opening import open_store, probe
@@ -86,9 +86,7 @@ class Replica:
     async def _close_when_told(self) -> None:
         # Serve runs the destructor only once no request is open, and kills the replica if that
         # takes too long. It has no public way to say that it is waiting.
-        worker: Any = ray._private.worker.global_worker
-        replica = worker.actors[worker.actor_id]._replica_impl
-        while not replica._shutting_down:
+        while not ray_internals.replica_is_shutting_down():
             await asyncio.sleep(_SHUTDOWN_POLL)
         self._closing.begin()
 

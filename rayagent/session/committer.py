@@ -1,8 +1,8 @@
-"""Group commit for one stay: what arrives during a write goes into the next entry."""
+"""Group commit for one activation: what arrives during a write goes into the next entry."""
 
 import asyncio
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,8 +10,8 @@ from functools import partial
 from rayagent.core.commands import Address
 from rayagent.core.milestones import Milestone, Position, Record, SessionDeleted
 from rayagent.errors import Unavailable
+from rayagent.session.dependencies import Dependencies
 from rayagent.session.feed import Feed, Live
-from rayagent.session.world import World
 from rayagent.storage.codec import Entry, Snapshot, encode_snapshot
 from rayagent.storage.journal import Fenced, Journal, Loaded
 from rayagent.storage.markers import Marker, new_marker, put_marker
@@ -29,15 +29,16 @@ class _Batch:
     blobs: dict[str, bytes] = field(default_factory=dict)
     held: list[Record | Live] = field(default_factory=list)
     """Shown once the entry is stored."""
+    callbacks: list[Callable[[], None]] = field(default_factory=list)
     sealed: bool = False
     over: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Committer:
     def __init__(
-        self, world: World, address: Address, journal: Journal, loaded: Loaded, feed: Feed
+        self, deps: Dependencies, address: Address, journal: Journal, loaded: Loaded, feed: Feed
     ) -> None:
-        self._world, self._address, self._journal, self._feed = world, address, journal, feed
+        self._deps, self._address, self._journal, self._feed = deps, address, journal, feed
         self._state = loaded.state
         self._head = loaded.head.entry
         self._snapshot_entry = loaded.snapshot_entry
@@ -56,7 +57,7 @@ class Committer:
         if self._failure:
             raise self._failure
         last = self._batches[-1] if self._batches else None
-        # A tombstone opens an entry, so that all before it can be scrubbed.
+        # A tombstone opens an entry, so that all before it can be erased.
         if last is None or last.sealed or isinstance(milestone, SessionDeleted):
             last = _Batch((last.entry if last else self._head) + 1)
             self._batches.append(last)
@@ -73,6 +74,12 @@ class Committer:
             self._batches[-1].held.append(live)
         elif not self._failure:
             self._feed.publish(live)
+
+    def when_stored(self, callback: Callable[[], None]) -> None:
+        if self._batches:
+            self._batches[-1].callbacks.append(callback)
+        elif not self._failure:
+            callback()
 
     async def stored(self) -> None:
         """Wait until all that was added so far is durable."""
@@ -106,7 +113,7 @@ class Committer:
             self._batches.popleft().over.set()
 
     async def leave(self, due: float | None) -> None:
-        """End the stay, with all stored. Its marker gives way to one for what is left, if any."""
+        """Call with all stored. Our marker gives way to one for when work is next due, if ever."""
         if self._head - self._snapshot_entry >= _SNAPSHOT_AT_SLEEP:
             await self._save(encode_snapshot(Snapshot(self._head, self._state)), self._head)
         if self._marker and due is not None:
@@ -119,7 +126,7 @@ class Committer:
 
     async def drop_marker(self) -> None:
         if self._marker:
-            await self._world.store.delete(self._marker.key)
+            await self._deps.store.delete(self._marker.key)
 
     async def _commit(self, batch: _Batch) -> None:
         # A milestone often leads to the next within a few turns of the loop. Let them share a PUT.
@@ -136,28 +143,30 @@ class Committer:
             encode_snapshot(Snapshot(batch.entry, self._state)) if is_due and is_last else None
         )
 
-        began, self.writing_since = self._world.now(), asyncio.get_running_loop().time()
+        began, self.writing_since = self._deps.now(), asyncio.get_running_loop().time()
         if self._marker is None:
             # Before the first entry, or a crash could leave work that no sweep finds.
-            self._marker = await self._put_marker(0, batch.entry, self._world.runtime)
+            self._marker = await self._put_marker(0, batch.entry, self._deps.runtime)
         for name, data in batch.blobs.items():
             await persist(partial(self._journal.put_blob, name, data))
-        await self._journal.append(batch.entry, Entry(self._world.token(), batch.records))
+        await self._journal.append(batch.entry, Entry(self._deps.token(), batch.records))
         self.writing_since = None
-        self._world.patience.renew()
+        self._deps.store_deadline.renew()
 
         self._head = batch.entry
         self._batches.popleft().over.set()
         for item in batch.held:
             self._feed.publish(item)
-        self._world.observer.committed(self._address, batch.records, self._world.now() - began)
+        for callback in batch.callbacks:
+            callback()
+        self._deps.observer.committed(self._address, batch.records, self._deps.now() - began)
         if snapshot:
             await self._save(snapshot, batch.entry)
 
     async def _put_marker(self, due: float, entry: int, runtime: str) -> Marker:
-        marker = new_marker(self._address, due, entry, runtime, self._world.token())
-        await persist(partial(put_marker, self._world.store, marker, self._address))
-        self._world.patience.renew()
+        marker = new_marker(self._address, due, entry, runtime, self._deps.token())
+        await persist(partial(put_marker, self._deps.store, marker, self._address))
+        self._deps.store_deadline.renew()
         return marker
 
     async def _save(self, snapshot: bytes, entry: int) -> None:

@@ -1,12 +1,14 @@
 """The loop of one session: decide, commit, act. Recovery is this loop, begun on a loaded state."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from rayagent.concurrency import Notifier
 from rayagent.core import commands
 from rayagent.core import milestones as m
 from rayagent.core.commands import Address, Command
@@ -16,14 +18,12 @@ from rayagent.core.replies import Delta
 from rayagent.core.rules import handling, ownership, requests, turns
 from rayagent.core.rules.context import RuleContext
 from rayagent.errors import RayAgentError, Unavailable
+from rayagent.execution.registry import ResolvedAgent
 from rayagent.session import jobs
-from rayagent.session.bell import Bell
 from rayagent.session.committer import Committer
+from rayagent.session.dependencies import Dependencies, Executor
 from rayagent.session.feed import Feed, Live
 from rayagent.session.hosting import NotHere
-from rayagent.session.jobs.sub_agents import resume_children
-from rayagent.session.registry import ResolvedAgent
-from rayagent.session.world import Crew, World
 from rayagent.storage import leases
 from rayagent.storage.journal import Fenced, Journal, Loaded
 from rayagent.storage.layout import session_prefix
@@ -34,47 +34,55 @@ _NO_BLOBS: Mapping[str, bytes] = {}
 
 
 class Driver:
-    """One stay of a session in one process. Once it has failed or left, it is of no further use."""
+    """One activation of a session, from waking in a process until it sleeps or fails there."""
 
-    def __init__(self, world: World, address: Address, journal: Journal, loaded: Loaded) -> None:
-        self.world, self.address, self.journal = world, address, journal
+    def __init__(
+        self, deps: Dependencies, address: Address, journal: Journal, loaded: Loaded
+    ) -> None:
+        self.deps, self.address, self.journal = deps, address, journal
         self.state = loaded.state
         """Runs ahead of the store. Nothing read from it may be shown before `stored` returns."""
-        stay = world.token()[:8]
-        self.feed = Feed(stay, loaded.head)
-        self.changed = Bell()
+        activation = deps.token()[:8]
+        self.feed = Feed(activation, loaded.head)
+        self.changed = Notifier()
         self.failure: Exception | None = None
         self.streamed: list[str] = []
         self.images: dict[str, bytes] = {}
-        self._owner = f"{world.runtime}:{stay}"
-        self._committer = Committer(world, address, journal, loaded, self.feed)
+        self._owner = f"{deps.runtime}:{activation}"
+        self._committer = Committer(deps, address, journal, loaded, self.feed)
         self._committing = self._spawn(self._committer.run())
         self._jobs: dict[turns.Job, asyncio.Task[None]] = {}
         self._alarm: asyncio.TimerHandle | None = None
         self._resolved: tuple[str, ResolvedAgent] | None = None
         self._leaving = False
+        self._key_ids = loaded.state.key_ids
+        self._arriving_keys = Counter[str]()
 
     @classmethod
     async def wake(
-        cls, world: World, address: Address, by_force: Callable[[], bool], deposed: bool = False
+        cls,
+        deps: Dependencies,
+        address: Address,
+        by_force: Callable[[], bool],
+        was_fenced: bool = False,
     ) -> "Driver":
         """`by_force` says whether to take a busy session even from a runtime that is alive.
 
-        One who has just been `deposed` does not take it back from its own runtime, where no lease
-        would keep the two from taking turns.
+        A process that `was_fenced` a moment ago does not take the session back from its own
+        runtime, where no lease would keep two processes from taking it from each other for ever.
         """
-        if world.crew and address.agent not in world.crew.registry.agents:
-            world = replace(world, crew=None)
-        journal = Journal(world.store, session_prefix(address))
+        if deps.executor and address.agent not in deps.executor.registry.agents:
+            deps = replace(deps, executor=None)
+        journal = Journal(deps.store, session_prefix(address))
         loaded = await journal.load()
-        world.patience.renew()
+        deps.store_deadline.renew()
         runtime = loaded.state.owner.partition(":")[0]
         # An undelivered message does not hold a session: two that write to each other would wait.
-        held = loaded.state.busy if deposed else loaded.state.working
-        if held and runtime == world.runtime and deposed:
+        held = loaded.state.busy if was_fenced else loaded.state.working
+        if held and runtime == deps.runtime and was_fenced:
             raise NotHere
-        if held and runtime not in ("", world.runtime):
-            left = await leases.seconds_left(world.store, runtime, world.now())
+        if held and runtime not in ("", deps.runtime):
+            left = await leases.seconds_left(deps.store, runtime, deps.now())
             if left and not by_force():
                 raise Unavailable(
                     f"The {address} is busy in another runtime. Try again once its turn has "
@@ -82,7 +90,7 @@ class Driver:
                     code="owned_elsewhere",
                     retry_after=min(left, 1),
                 )
-        driver = cls(world, address, journal, loaded)
+        driver = cls(deps, address, journal, loaded)
         if loaded.state.busy:
             driver._claim()
         driver.record([])
@@ -91,25 +99,40 @@ class Driver:
     @property
     def idle(self) -> bool:
         """Whether leaving now would interrupt nothing."""
-        return self._committer.idle and not (self.state.busy and self.world.crew)
+        return self._committer.idle and not (self.state.busy and self.deps.executor)
 
     @property
-    def deposed(self) -> bool:
+    def was_fenced(self) -> bool:
         """Whether it had won the session, and another has since taken it."""
         return isinstance(self.failure, Fenced) and bool(self.feed.records)
 
     # What callers ask
 
-    async def obey(self, command: Command) -> str:
+    async def submit(self, command: Command) -> str:
         """Return once the command is stored; with the id of the turn or timer that it made."""
+        if not (isinstance(command, commands.Send) and command.keys and self.deps.executor):
+            return await self._submit(command)
+        # Counted, so that an earlier turn with the same key does not release it in the meantime.
+        self._arriving_keys.update(command.keys.keys())
+        try:
+            self._key_ids.update(command.keys)
+            await self.executor.keys.hold(self.address, command.keys)
+            return await self._submit(command)
+        finally:
+            self._arriving_keys -= Counter(command.keys.keys())
+            self._release_keys()
+
+    async def _submit(self, command: Command) -> str:
         since = self._committer.writing_since
-        if since is not None and self.world.patience.left(since) < 0:
+        if since is not None and self.deps.store_deadline.left(since) < 0:
             raise self._store_is_down("The request was not taken")
-        world, crew = self.world, self.world.crew
-        limits = crew.registry.resolve(self.address.agent).policy.limits if crew else Limits()
+        deps, executor = self.deps, self.deps.executor
+        limits = (
+            executor.registry.resolve(self.address.agent).policy.limits if executor else Limits()
+        )
         try:
             change = handling.handle(
-                self.state, self.address, command, limits, world.now(), world.token
+                self.state, self.address, command, limits, deps.now(), deps.token
             )
         except RayAgentError:
             await self.confirm()  # An idle session may have moved on elsewhere.
@@ -123,7 +146,7 @@ class Driver:
             await self.changed.wait()
             await self.stored()
         if isinstance(command, commands.Send | commands.Resume):
-            await resume_children(self)
+            await self._resume_children()
         return receipt
 
     async def confirm(self) -> None:
@@ -148,7 +171,7 @@ class Driver:
         await self.confirm()
         for marker in markers:
             if self._committer.supersedes(marker):
-                await self.world.store.delete(marker.key)
+                await self.deps.store.delete(marker.key)
 
     async def leave(self, grace: float = 0) -> None:
         """Sleep. Running writes get `grace` seconds; other work is left to the next owner."""
@@ -173,73 +196,86 @@ class Driver:
             self._committer.fail(failure)
             self._committing.cancel()
             self._stop_jobs()
-            for bell in (self.changed, self.feed.any_change, self.feed.stored_change):
-                bell.ring()
+            for notifier in (self.changed, self.feed.any_change, self.feed.stored_change):
+                notifier.notify()
 
-    async def stand_down(self) -> None:
+    async def drop_marker(self) -> None:
         """After losing an entry. Its winner stored a marker first, so ours is not needed."""
         await self._committer.drop_marker()
 
-    # What jobs use
+    # What jobs use: the `JobContext`
 
     @property
-    def crew(self) -> Crew:
-        assert self.world.crew
-        return self.world.crew
+    def executor(self) -> Executor:
+        assert self.deps.executor
+        return self.deps.executor
 
     @property
     def resolved(self) -> ResolvedAgent:
         current = self.state.current_input
         if current is None:
-            return self.crew.registry.resolve(self.address.agent)
+            return self.executor.registry.resolve(self.address.agent)
         if self._resolved is None or self._resolved[0] != current.id:
             self._resolved = (
                 current.id,
-                self.crew.registry.resolve(self.address.agent, current.accepted),
+                self.executor.registry.resolve(self.address.agent, current.accepted),
             )
         return self._resolved[1]
 
     @property
     def rule_context(self) -> RuleContext:
-        world = self.world
+        deps = self.deps
         return RuleContext(
             self.state,
             self.resolved.policy,
-            world.now(),
-            self.crew.catalog,
+            deps.now(),
+            self.executor.catalog,
             self._text,
-            world.token,
+            deps.token,
         )
 
     def record(self, milestones: list[m.Milestone], blobs: Mapping[str, bytes] = _NO_BLOBS) -> None:
         """Add milestones and all that follows from them, then bring the jobs into line."""
         try:
             self._append(milestones, blobs)
-            while self.world.crew and (following := turns.advance(self.rule_context)):
+            while self.deps.executor and (following := turns.advance(self.rule_context)):
                 self._append(following)
             self._reconcile()
         except Exception as error:
             self.fail(error)  # The state may be half changed.
             raise
-        self.changed.ring()
+        self.changed.notify()
+        self._release_keys()
 
-    def record_and_go_on(self, milestones: list[m.Milestone]) -> None:
-        """For a job that has more to do. It ends here if it is no longer wanted."""
-        self.record(milestones)
+    async def record_and_go_on(self, milestone: m.Milestone) -> None:
+        self.record([milestone])
         if asyncio.current_task() not in self._jobs.values():
             raise asyncio.CancelledError
+        if turns.holds_up_its_job(self.state, milestone):
+            await self.stored()
+
+    def when_stored(self, callback: Callable[[], None]) -> None:
+        self._committer.when_stored(callback)
 
     def show(self, delta: Delta, turn_id: str, call_id: str = "") -> None:
-        self._committer.show(Live(turn_id, call_id, self.world.now(), delta))
+        self._committer.show(Live(turn_id, call_id, self.deps.now(), delta))
 
     async def blob(self, name: str) -> bytes | None:
         await self.stored()  # It may still be on its way.
         return await persist(partial(self.journal.blob, name))
 
-    async def stored(self) -> None:
-        await self._committer.stored()
+    async def post(self, address: Address, message: Command) -> None:
+        await self.stored()  # A message may only tell of what is already stored.
+        await persist(partial(self.deps.post, address, message))
+
+    async def erase(self, tombstone: int) -> None:
+        await self.stored()
+        await self.journal.erase(tombstone)
 
     # The loop
+
+    async def stored(self) -> None:
+        await self._committer.stored()
 
     def _append(
         self, milestones: list[m.Milestone], blobs: Mapping[str, bytes] = _NO_BLOBS
@@ -252,7 +288,7 @@ class Driver:
             and not isinstance(milestones[0], m.Claimed)
         ):
             self._claim()
-        at = round(self.world.now(), 3)
+        at = round(self.deps.now(), 3)
         for milestone in milestones:
             apply(self.state, self._committer.add(milestone, at, blobs))
             if isinstance(milestone, m.AttemptStarted):
@@ -265,7 +301,7 @@ class Driver:
 
     def _reconcile(self) -> None:
         wanted, alarm = turns.cleanup_jobs(self.state), None
-        if self.world.crew:
+        if self.deps.executor:
             ctx = self.rule_context
             wanted, alarm = wanted + turns.jobs(ctx), turns.alarm(ctx)
         for job in [job for job in self._jobs if job not in wanted]:
@@ -273,12 +309,32 @@ class Driver:
                 task.cancel()
         for job in wanted:
             if job not in self._jobs and not self._leaving:
-                self._jobs[job] = self._spawn(jobs.do(self, job))
+                self._jobs[job] = self._spawn(self._do(job))
         if self._alarm:
             self._alarm.cancel()
         if alarm is not None and not self._leaving:
-            delay = max(alarm - self.world.now(), 0.001)
+            delay = max(alarm - self.deps.now(), 0.001)
             self._alarm = asyncio.get_running_loop().call_later(delay, self.record, [])
+
+    async def _do(self, job: turns.Job) -> None:
+        if job.after_commit:
+            await self.stored()
+        await jobs.do(self, job)
+
+    async def _resume_children(self) -> None:
+        """A runtime that does not sweep would otherwise wait for ever on an interrupted child."""
+        calls = self.state.turn.open_calls if self.state.turn else []
+        for child in [call.child for call in calls if call.child and call.is_with_child]:
+            with suppress(RayAgentError):
+                await self.deps.post(child.address, commands.Resume())
+
+    def _release_keys(self) -> None:
+        def in_use() -> set[str]:
+            return self.state.key_ids | set(self._arriving_keys)
+
+        if self._key_ids and self.deps.executor and (done := self._key_ids - in_use()):
+            self._key_ids -= done
+            self.when_stored(lambda: self.executor.keys.release(self.address, done - in_use()))
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         def check(task: asyncio.Task[None]) -> None:
@@ -303,13 +359,13 @@ class Driver:
 
     async def _promptly(self, storing: Awaitable[None], consequence: str) -> None:
         try:
-            await self.world.patience.wait_for(storing)
+            await self.deps.store_deadline.wait_for(storing)
         except TimeoutError:
             raise self._store_is_down(consequence) from None
 
     def _store_is_down(self, consequence: str) -> Unavailable:
         return Unavailable(
-            f"The store {self.world.store.url} is not answering. {consequence}; send it again "
+            f"The store {self.deps.store.url} is not answering. {consequence}; send it again "
             "with the same request id.",
             code="store_unavailable",
             retry_after=2,

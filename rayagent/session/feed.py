@@ -5,25 +5,25 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
+from rayagent.concurrency import Notifier
 from rayagent.core import milestones as m
 from rayagent.core.replies import Delta
 from rayagent.errors import InvalidInput
-from rayagent.session.bell import Bell
 
 _RECORDS_KEPT = 128
 _PAGE = 2048
 
 
 class Cursor(NamedTuple):
-    """A place in the journal, and one among the deltas of a particular stay."""
+    """A place in the journal, and one among the deltas of a particular activation."""
 
     position: m.Position = m.Position()
-    stay: str = ""
+    activation: str = ""
     live: int = 0
 
     def __str__(self) -> str:
         stored = f"{self.position.entry}.{self.position.offset}"
-        return f"{stored}.{self.stay}.{self.live}" if self.stay else stored
+        return f"{stored}.{self.activation}.{self.live}" if self.activation else stored
 
     @classmethod
     def parse(cls, text: str) -> "Cursor":
@@ -53,21 +53,21 @@ class _Stream:
 
 
 class Feed:
-    def __init__(self, stay: str, head: m.Position) -> None:
-        self._stay = stay
+    def __init__(self, activation: str, head: m.Position) -> None:
+        self._activation = activation
         self._floor = head
         self._dropped = 0
         self._items: list[tuple[m.Record | Live, _Stream | None]] = []
         self._streams: dict[str, _Stream] = {}
         self.records: list[m.Record] = []
-        self.any_change, self.stored_change = Bell(), Bell()
+        self.any_change, self.stored_change = Notifier(), Notifier()
 
     def publish(self, item: m.Record | Live) -> None:
-        self.any_change.ring()
+        self.any_change.notify()
         if isinstance(item, Live):
             self._items.append((item, self._streams.setdefault(item.call, _Stream())))
             return
-        self.stored_change.ring()
+        self.stored_change.notify()
         self._items.append((item, None))
         self.records.append(item)
         for source in self._sources_ended_by(item.milestone):
@@ -83,7 +83,7 @@ class Feed:
             return None
         if cursor.position > (self.records[-1].position if self.records else self._floor):
             return []  # The reader has heard from a later owner, so our deltas are void.
-        start = max(0, cursor.live - self._dropped) if cursor.stay == self._stay else 0
+        start = max(0, cursor.live - self._dropped) if cursor.activation == self._activation else 0
         position, page = cursor.position, Page()
         for count, (item, stream) in enumerate(self._items[start:], self._dropped + start + 1):
             if isinstance(item, m.Record):
@@ -92,7 +92,7 @@ class Feed:
                 position = item.position
             elif stream and stream.ended and stream.ended <= position:
                 continue  # The reader has already been told how that attempt ended.
-            page.append((Cursor(position, self._stay, count), item))
+            page.append((Cursor(position, self._activation, count), item))
             if len(page) == _PAGE:
                 break
         return _merged(page)

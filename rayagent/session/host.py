@@ -7,21 +7,21 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
+from rayagent.concurrency import Notifier
 from rayagent.core.api import views
 from rayagent.core.api.schemas import SessionStatus, TurnState
 from rayagent.core.commands import Address, Command, stops_work
 from rayagent.errors import RayAgentError, Unavailable
-from rayagent.session.bell import Bell
+from rayagent.session.dependencies import Dependencies
 from rayagent.session.driver import Driver
 from rayagent.session.feed import Cursor, Page
 from rayagent.session.hosting import NotHere
-from rayagent.session.world import World
 from rayagent.storage.journal import Fenced
 from rayagent.storage.markers import Marker
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
-News = Literal["here", "idle", "busy", "gone"]
+Presence = Literal["here", "idle", "busy", "gone"]
 
 _PAUSE_AFTER_FAULT = 0.5
 _RESERVATION = 5.0
@@ -30,13 +30,13 @@ _REPORT_BUSY_AFTER = 1.0
 
 
 @dataclass(slots=True)
-class _Resident:
+class _Hosted:
     asked: asyncio.Event = field(default_factory=asyncio.Event)
     requests: int = 0
     forcing: int = 0
     """How many of the requests under way override another runtime's lease."""
     driver: Driver | None = None
-    ready: Bell = field(default_factory=Bell)
+    ready: Notifier = field(default_factory=Notifier)
     refusal: Exception | None = None
     """Why it could not be woken."""
     grace: float | None = None
@@ -47,78 +47,79 @@ class _Resident:
     def idle(self) -> bool:
         return self.driver is not None and self.driver.idle and not self.requests
 
-    def nudge(self) -> None:
+    def recheck(self) -> None:
+        """Have the task that keeps the session look at it again."""
         if self.driver:
-            self.driver.feed.stored_change.ring()
+            self.driver.feed.stored_change.notify()
 
 
 class Host:
     def __init__(
-        self, world: World, idle_timeout: float, report: Callable[[Address, News], None]
+        self, deps: Dependencies, idle_timeout: float, report: Callable[[Address, Presence], None]
     ) -> None:
-        self._world, self._idle_timeout, self._report = world, idle_timeout, report
-        self._residents: dict[Address, _Resident] = {}
+        self._deps, self._idle_timeout, self._report = deps, idle_timeout, report
+        self._sessions: dict[Address, _Hosted] = {}
         self._tasks: dict[asyncio.Task[None], Address] = {}
         self._closed = False
 
     @property
-    def residents(self) -> list[Address]:
-        return list(self._residents)
+    def sessions(self) -> list[Address]:
+        return list(self._sessions)
 
     @property
-    def vacant(self) -> bool:
+    def is_empty(self) -> bool:
         """Whether no session is here, nor still on its way out."""
         return not self._tasks
 
     @property
     def busy(self) -> bool:
-        return any(not each.idle for each in self._residents.values())
+        return any(not each.idle for each in self._sessions.values())
 
-    def watch_anew(self) -> list[Address]:
+    def report_anew(self) -> list[Address]:
         """Who is here, for a listener that has missed the reports so far."""
-        for resident in self._residents.values():
-            resident.reported_idle = False
-            resident.nudge()
-        return self.residents
+        for hosted in self._sessions.values():
+            hosted.reported_idle = False
+            hosted.recheck()
+        return self.sessions
 
     def has(self, address: Address) -> bool:
-        return address in self._residents
+        return address in self._sessions
 
     def admit(self, address: Address) -> None:
         """Keep a place for the session. The first request wakes it, and hears how that went."""
         if self._closed:
             raise Unavailable("This runtime is shutting down. Try again.", code="shutting_down")
-        if address not in self._residents:
-            resident = self._residents[address] = _Resident()
-            task = asyncio.create_task(self._keep(address, resident))
+        if address not in self._sessions:
+            hosted = self._sessions[address] = _Hosted()
+            task = asyncio.create_task(self._keep(address, hosted))
             self._tasks[task] = address
             task.add_done_callback(self._tasks.pop)
             self._report(address, "here")
 
     def evict(self, address: Address) -> bool:
         """Put the session to sleep if that interrupts nothing."""
-        resident = self._residents.get(address)
-        if resident and not resident.idle:
-            resident.reported_idle = False
+        hosted = self._sessions.get(address)
+        if hosted and not hosted.idle:
+            hosted.reported_idle = False
             return False
-        if resident:
-            self._dismiss(address, resident, grace=0)
+        if hosted:
+            self._dismiss(address, hosted, grace=0)
         return True
 
     async def drain(self, grace: float) -> None:
         """Let running writes finish, and hand every session over."""
         self._closed = True
-        for address, resident in list(self._residents.items()):
-            self._dismiss(address, resident, grace)
+        for address, hosted in list(self._sessions.items()):
+            self._dismiss(address, hosted, grace)
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=grace + 10)
         for task, address in self._tasks.items():
             if task.cancel():
                 logger.warning("The %s could not be handed over, and is left to a sweep.", address)
 
-    async def obey(self, address: Address, command: Command) -> str:
+    async def submit(self, address: Address, command: Command) -> str:
         with self._request(address, force=stops_work(command)):
-            return await self._with_driver(address, lambda driver: driver.obey(command))
+            return await self._with_driver(address, lambda driver: driver.submit(command))
 
     async def wake(self, address: Address, markers: list[Marker]) -> None:
         """Resume whatever the session has left to do, and clear the markers that said so."""
@@ -170,111 +171,109 @@ class Host:
 
     @contextmanager
     def _request(self, address: Address, force: bool = False) -> Iterator[None]:
-        if (resident := self._residents.get(address)) is None:
+        if (hosted := self._sessions.get(address)) is None:
             raise NotHere
-        resident.asked.set()
-        resident.requests += 1
-        resident.forcing += force
+        hosted.asked.set()
+        hosted.requests += 1
+        hosted.forcing += force
         try:
             yield
         finally:
-            resident.requests -= 1
-            resident.forcing -= force
-            if resident.idle:
-                resident.nudge()
+            hosted.requests -= 1
+            hosted.forcing -= force
+            if hosted.idle:
+                hosted.recheck()
 
     async def _with_driver(self, address: Address, use: Callable[[Driver], Awaitable[T]]) -> T:
-        resident = self._residents.get(address)
-        while resident and resident.grace is None:
-            if resident.refusal:
-                raise resident.refusal
-            if resident.driver is None or resident.driver.failure:
-                await resident.ready.wait()
-                continue
-            # Whatever the old state led to is void. The request is tried again on the new one.
-            with suppress(Fenced):
-                return await use(resident.driver)
+        hosted = self._sessions.get(address)
+        while hosted and hosted.grace is None:
+            if hosted.refusal:
+                raise hosted.refusal
+            if hosted.driver and not hosted.driver.failure:
+                # Once fenced, all that the old state led to is void, and the caller asks again.
+                with suppress(Fenced):
+                    return await use(hosted.driver)
+                break
+            await hosted.ready.wait()
         raise NotHere
 
-    async def _keep(self, address: Address, resident: _Resident) -> None:
+    async def _keep(self, address: Address, hosted: _Hosted) -> None:
         try:
             with suppress(TimeoutError):
-                await asyncio.wait_for(resident.asked.wait(), _RESERVATION)
-            while resident.asked.is_set() and resident.grace is None:
-                await self._stay(address, resident)
+                await asyncio.wait_for(hosted.asked.wait(), _RESERVATION)
+            while hosted.asked.is_set() and hosted.grace is None:
+                await self._activate(address, hosted)
         except Exception as error:
-            resident.refusal = error
+            hosted.refusal = error
             if not isinstance(error, RayAgentError | Fenced | NotHere):
                 logger.exception("The %s could not be kept awake.", address)
         finally:
-            if resident.driver:
-                resident.driver.fail(Fenced())
-            self._vacate(address, resident)
-            self._world.observer.slept(address)
+            if hosted.driver:
+                hosted.driver.fail(Fenced())
+            self._vacate(address, hosted)
+            self._deps.observer.slept(address)
 
-    async def _stay(self, address: Address, resident: _Resident) -> None:
+    async def _activate(self, address: Address, hosted: _Hosted) -> None:
         """Wake the session, and keep it until it sleeps or its driver fails."""
-        began = self._world.now()
-        deposed = resident.driver is not None and resident.driver.deposed
-        driver = await Driver.wake(self._world, address, lambda: resident.forcing > 0, deposed)
-        self._world.observer.woke(address, self._world.now() - began)
-        resident.driver = driver
-        resident.ready.ring()
-        await self._until_idle_for_long(address, resident, driver)
+        began = self._deps.now()
+        was_fenced = hosted.driver is not None and hosted.driver.was_fenced
+        driver = await Driver.wake(self._deps, address, lambda: hosted.forcing > 0, was_fenced)
+        self._deps.observer.woke(address, self._deps.now() - began)
+        hosted.driver = driver
+        hosted.ready.notify()
+        await self._until_idle_for_long(address, hosted, driver)
         if driver.failure is None:
-            self._dismiss(address, resident, resident.grace or 0)
-            await driver.leave(resident.grace or 0)
+            self._dismiss(address, hosted, hosted.grace or 0)
+            await driver.leave(hosted.grace or 0)
         elif isinstance(driver.failure, Fenced):
             with suppress(Unavailable):
-                await driver.stand_down()
+                await driver.drop_marker()
         elif isinstance(driver.failure, RayAgentError):
             raise driver.failure
         else:
             logger.error("The %s is rebuilt after a fault.", address, exc_info=driver.failure)
             await asyncio.sleep(_PAUSE_AFTER_FAULT)
 
-    async def _until_idle_for_long(
-        self, address: Address, resident: _Resident, driver: Driver
-    ) -> None:
+    async def _until_idle_for_long(self, address: Address, hosted: _Hosted, driver: Driver) -> None:
         loop = asyncio.get_running_loop()
         # With no agent to run it, the session is wanted back by a runtime that has one.
-        timeout = self._idle_timeout if driver.world.crew else 0
+        timeout = self._idle_timeout if driver.deps.executor else 0
         leave_at = loop.time() + timeout
-        while not driver.failure and resident.grace is None:
-            if not resident.idle:
-                await self._until_idle(address, resident, driver)
+        while not driver.failure and hosted.grace is None:
+            if not hosted.idle:
+                await self._until_idle(address, hosted, driver)
                 leave_at = loop.time() + timeout
             elif loop.time() >= leave_at:
                 return
             else:
-                if not resident.reported_idle:
-                    resident.reported_idle = True
+                if not hosted.reported_idle:
+                    hosted.reported_idle = True
                     self._report(address, "idle")
                 await driver.feed.stored_change.wait(max(leave_at - loop.time(), 0.001))
 
-    async def _until_idle(self, address: Address, resident: _Resident, driver: Driver) -> None:
+    async def _until_idle(self, address: Address, hosted: _Hosted, driver: Driver) -> None:
         def report_busy() -> None:
-            if resident.reported_idle and resident.grace is None:
-                resident.reported_idle = False
+            if hosted.reported_idle and hosted.grace is None:
+                hosted.reported_idle = False
                 self._report(address, "busy")
 
         timer = asyncio.get_running_loop().call_later(_REPORT_BUSY_AFTER, report_busy)
         try:
-            while not (resident.idle or driver.failure) and resident.grace is None:
+            while not (hosted.idle or driver.failure) and hosted.grace is None:
                 await driver.feed.stored_change.wait()
         finally:
             timer.cancel()
 
-    def _dismiss(self, address: Address, resident: _Resident, grace: float) -> None:
-        resident.grace = grace
-        resident.asked.set()
-        resident.nudge()
-        self._vacate(address, resident)
+    def _dismiss(self, address: Address, hosted: _Hosted, grace: float) -> None:
+        hosted.grace = grace
+        hosted.asked.set()
+        hosted.recheck()
+        self._vacate(address, hosted)
 
-    def _vacate(self, address: Address, resident: _Resident) -> None:
-        # The place is free before the last writes of a stay, which need not hold anyone up.
-        if self._residents.get(address) is resident:
-            del self._residents[address]
+    def _vacate(self, address: Address, hosted: _Hosted) -> None:
+        # The place is free before the last writes of an activation, which need not hold anyone up.
+        if self._sessions.get(address) is hosted:
+            del self._sessions[address]
             self._report(address, "gone")
-        resident.refusal = resident.refusal or NotHere()
-        resident.ready.ring()
+        hosted.refusal = hosted.refusal or NotHere()
+        hosted.ready.notify()

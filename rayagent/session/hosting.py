@@ -9,18 +9,18 @@ from rayagent.rpc import Refusal
 if TYPE_CHECKING:
     from rayagent.core.api.schemas import SessionStatus, TurnState
     from rayagent.core.commands import Address, Command
-    from rayagent.models.credentials import Credentials
     from rayagent.session.feed import Cursor, Page
 
 
 class NotHere(Refusal):
-    """The session is not awake in the host that was asked."""
+    """The session is not awake in the host that was asked, or that host is gone. Ask again."""
 
 
 class Hosting(Protocol):
-    """Only `obey` wakes a session. The others give None for one that sleeps."""
+    """Only `submit` wakes a session. The others give None for one that sleeps."""
 
-    async def obey(self, address: Address, command: Command) -> str: ...
+    async def submit(self, address: Address, command: Command) -> str:
+        """One attempt. After `NotHere`, the command may or may not have been stored."""
 
     async def read(self, address: Address, cursor: Cursor, wait: float) -> Page | None: ...
 
@@ -30,9 +30,6 @@ class Hosting(Protocol):
 
     async def until_awake(self, address: Address, timeout: float) -> None:
         """Return when the session is awake here, or after the timeout."""
-
-    async def share_key(self, key_id: str, key: Credentials) -> None:
-        """Hold the credentials of some turn's own model, in memory."""
 
     async def close(self, hand_over: bool = False) -> None:
         """With `hand_over`, the last to leave stops the work, for another runtime to resume."""

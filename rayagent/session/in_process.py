@@ -1,23 +1,24 @@
 """Sessions hosted in the caller's own process."""
 
 import asyncio
+import os
 from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
-from rayagent.concurrency import Tasks
+from rayagent.concurrency import Notifier, Tasks
 from rayagent.core.api.schemas import SessionStatus, TurnState
 from rayagent.core.commands import Address, Command
-from rayagent.errors import RayAgentError
-from rayagent.models.credentials import Credentials
-from rayagent.session.bell import Bell
+from rayagent.errors import RayAgentError, Unavailable
+from rayagent.execution.local import LocalCalls
+from rayagent.execution.registry import AgentRegistry
+from rayagent.session.dependencies import Dependencies, Executor, Observer, random_token
 from rayagent.session.feed import Cursor, Page
 from rayagent.session.host import Host
 from rayagent.session.hosting import NotHere
 from rayagent.session.scaling import Scaling
 from rayagent.session.sweep import Lease, Sweeper
-from rayagent.session.world import World, random_token
 from rayagent.storage.markers import Marker
 from rayagent.storage.store import Store
 
@@ -27,29 +28,30 @@ T = TypeVar("T")
 class InProcess:
     """One host, with its lease and its sweep."""
 
-    def __init__(self, world: World, scaling: Scaling, *, sweep: bool, pid: int | None) -> None:
+    def __init__(
+        self, deps: Dependencies, scaling: Scaling, *, sweep: bool, pid: int | None
+    ) -> None:
         self._scaling = scaling
-        self._host = Host(replace(world, post=self.post), scaling.idle_timeout, lambda *_: None)
-        self._admitted = Bell()
-        self._lease = Lease(world.store, world.runtime, world.now, pid)
+        self._host = Host(replace(deps, post=self.post), scaling.idle_timeout, lambda *_: None)
+        self._admitted = Notifier()
+        self._lease = Lease(deps.store, deps.runtime, deps.now, pid)
         self._tasks = Tasks()
-        if world.crew:
-            self._tasks.keep_running(lambda: self._lease.hold(lambda: not self._host.vacant))
-        if world.crew and sweep:
-            agents = world.crew.registry.agents
-            sweeper = Sweeper(
-                world.store, world.runtime, agents, world.now, self._awake, self._wake
-            )
+        if deps.executor:
+            self._tasks.keep_running(lambda: self._lease.hold(lambda: not self._host.is_empty))
+        if deps.executor and sweep:
+            agents = deps.executor.registry.agents
+            sweeper = Sweeper(deps.store, deps.runtime, agents, deps.now, self._awake, self._wake)
             self._tasks.keep_running(sweeper.run)
 
-    async def obey(self, address: Address, command: Command) -> str:
-        while True:
-            self._admit(address)
-            with suppress(NotHere):
-                return await self._host.obey(address, command)
+    async def submit(self, address: Address, command: Command) -> str:
+        self._admit(address)
+        return await self._host.submit(address, command)
 
     async def post(self, address: Address, command: Command) -> None:
-        await self.obey(address, command)  # One process has a place for every session.
+        try:
+            await self.submit(address, command)  # One process has a place for every session.
+        except NotHere:
+            raise Unavailable(f"The {address} has just moved.") from None
 
     async def read(self, address: Address, cursor: Cursor, wait: float) -> Page | None:
         return await _if_awake(self._host.read(address, cursor, wait))
@@ -66,9 +68,6 @@ class InProcess:
                 while not self._host.has(address):
                     await self._admitted.wait()
 
-    async def share_key(self, key_id: str, key: Credentials) -> None:
-        """There is no other process to tell."""
-
     async def close(self, hand_over: bool = False) -> None:
         await self._host.drain(self._scaling.drain_timeout)
         self._tasks.cancel()
@@ -78,10 +77,10 @@ class InProcess:
     def _admit(self, address: Address) -> None:
         self._host.admit(address)
         self._lease.want()
-        self._admitted.ring()
+        self._admitted.notify()
 
     def _awake(self) -> list[Address]:
-        return self._host.residents
+        return self._host.sessions
 
     async def _wake(self, address: Address, markers: list[Marker]) -> None:
         self._admit(address)
@@ -89,10 +88,33 @@ class InProcess:
             await self._host.wake(address, markers)
 
 
-def clerk(store: Store) -> InProcess:
+class Local(InProcess):
+    """`local=True`: the same driver, where a debugger can reach the tools."""
+
+    def __init__(
+        self,
+        store: Store,
+        registry: AgentRegistry,
+        scaling: Scaling,
+        observer: Observer,
+        *,
+        sweep: bool,
+    ) -> None:
+        self._calls = LocalCalls(registry, random_token)
+        deps = Dependencies(
+            store, random_token(), Executor(registry, self._calls), observer=observer
+        )
+        super().__init__(deps, scaling, sweep=sweep, pid=os.getpid())
+
+    async def close(self, hand_over: bool = False) -> None:
+        await super().close()
+        self._calls.supervisor.close()
+
+
+def store_only(store: Store) -> InProcess:
     """Records decisions and deletions with only the store. A serving runtime does what follows."""
-    world = World(store, random_token(), crew=None)
-    return InProcess(world, Scaling(idle_timeout=0), sweep=False, pid=None)
+    deps = Dependencies(store, random_token(), executor=None)
+    return InProcess(deps, Scaling(idle_timeout=0), sweep=False, pid=None)
 
 
 async def _if_awake(request: Awaitable[T]) -> T | None:

@@ -4,27 +4,24 @@ from dataclasses import replace
 
 from rayagent.core.commands import Address, Command, stops_work
 from rayagent.errors import Conflict, InvalidInput, Unavailable
+from rayagent.session.dependencies import Dependencies, Observer
 from rayagent.session.driver import Driver
-from rayagent.session.world import Observer, World
 from rayagent.storage.journal import Fenced
 
 
-async def leave_with(world: World, address: Address, command: Command) -> None:
+async def store_for(deps: Dependencies, address: Address, command: Command) -> None:
     """Store it in the session's journal, and mark whatever follows for the next owner to do."""
-    clerk = await Driver.wake(_clerical(world), address, lambda: stops_work(command))
+    store_only = replace(deps, executor=None, observer=Observer())
+    driver = await Driver.wake(store_only, address, lambda: stops_work(command))
     try:
         try:
-            await clerk.obey(command)
+            await driver.submit(command)
         except (Conflict, InvalidInput):
-            await clerk.leave()
+            await driver.leave()
             raise
-        await clerk.leave()
+        await driver.leave()
     except Fenced:
-        await clerk.stand_down()
+        await driver.drop_marker()
         raise Unavailable(f"The {address} woke elsewhere in the meantime.") from None
     finally:
-        clerk.fail(Fenced())
-
-
-def _clerical(world: World) -> World:
-    return replace(world, crew=None, observer=Observer())
+        driver.fail(Fenced())

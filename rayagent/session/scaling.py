@@ -19,4 +19,6 @@ class Scaling(Settings):
     max_wait: NonNegativeFloat = 15
     """How long a request waits for a place, or for another runtime, before it is refused."""
     drain_timeout: PositiveFloat = 30
-    """How long running writes get to finish at shutdown."""
+    """How long running writes get to finish at shutdown, and on a node that is drained."""
+    replica_idle_timeout: PositiveFloat = 300
+    """A tool's replica ends after this long without a call, which frees its GPU and its node."""

@@ -1,246 +1,80 @@
-"""Sessions as a caller meets them: ask the host where one is awake, and the store where not."""
+"""Sessions as a caller meets them. The commands are here, and the queries in `queries.py`.
+
+A command goes from here to the session's host, through the router if that is on a cluster, and on
+to its driver. Each of those makes one attempt. Only this module tries again, which is safe because
+the rules recognize a command that they have seen.
+"""
 
 import asyncio
-import logging
 import time
-from collections.abc import AsyncIterator, Awaitable
-from contextlib import aclosing, suppress
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import Any
 
-from rayagent.core import milestones as m
-from rayagent.core.api import events, views
-from rayagent.core.api.events import AnyEvent
-from rayagent.core.api.schemas import File, Message, SessionStatus, TurnState
-from rayagent.core.commands import Address, Command, Delete, Opening
-from rayagent.errors import JournalError, NotFound, Unavailable
+from rayagent.core.commands import Address, Command, Delete, Opening, Send
+from rayagent.errors import JournalError, Unavailable
+from rayagent.execution.registry import AgentRegistry
 from rayagent.models.model import Model, credentials_of
 from rayagent.session import forking
-from rayagent.session.feed import Cursor, Live, Page
-from rayagent.session.history import find_input, read_messages
-from rayagent.session.hosting import Hosting
-from rayagent.session.registry import AgentRegistry
-from rayagent.session.world import random_token
-from rayagent.storage.journal import Journal
-from rayagent.storage.layout import SESSIONS, session_prefix
+from rayagent.session.dependencies import random_token
+from rayagent.session.hosting import Hosting, NotHere
+from rayagent.session.queries import Queries
 from rayagent.storage.store import Store
 
-logger = logging.getLogger(__name__)
-T = TypeVar("T")
-
-_LONG_POLL = 5.0
-_STORE_POLL = 1.0
-"""How often a reader looks for what another runtime may have added."""
+_DEADLINE = 120.0
+"""Long enough for a frozen actor to be noticed and replaced. `max_wait` bounds mere waiting."""
 _WORTH_WAITING = ("owned_elsewhere", "shutting_down", "call_running")
+_PAUSES, _LONGEST_PAUSE = (0, 0, 0.01, 0.02, 0.05, 0.1), 0.25
 
 
-class Service:
+class Service(Queries):
     def __init__(
         self, store: Store, hosting: Hosting, registry: AgentRegistry, max_wait: float
     ) -> None:
-        self.store, self.hosting, self.registry, self._max_wait = store, hosting, registry, max_wait
+        super().__init__(store, hosting)
+        self.registry, self._max_wait = registry, max_wait
 
-    async def storable(self, agent: str, model: Model | str) -> dict[str, Any]:
-        """A turn's own model as the journal keeps it. Its credentials stay in memory."""
+    def with_model(self, agent: str, command: Send, model: Model | str) -> Send:
+        """The journal gets the model's settings, and only a name for its credentials."""
         stored = self.registry.storable(agent, model)
         key_id = stored.get("key_id")
         if isinstance(model, Model) and key_id and not self.registry.has_credentials(key_id):
-            await self.hosting.share_key(key_id, credentials_of(model))
-        return stored
+            return replace(command, model=stored, keys={key_id: credentials_of(model)})
+        return replace(command, model=stored)
 
-    async def obey(self, address: Address, command: Command) -> str:
+    async def submit(self, address: Address, command: Command) -> str:
         if isinstance(command, Opening):
             self.registry.check_is_public(address.agent)
         try:
-            return await self._obey(address, command)
+            return await self._until_taken(address, command)
         except JournalError as error:
             # What a newer version wrote is not ours to erase: it may keep more than we know of.
             if not isinstance(command, Delete) or error.code == "journal_too_new":
                 raise
-        await self._journal(address).scrap(random_token(), time.time())
-        return await self._obey(address, command)
+        await self._journal(address).erase_damaged(random_token(), time.time())
+        return await self._until_taken(address, command)
 
     async def fork(
         self, source: Address, turn_id: str | None, target: Address, metadata: dict[str, Any]
     ) -> None:
         self.registry.check_is_public(target.agent)
         if command := await forking.prepare(self.store, source, turn_id, target, metadata):
-            await self.obey(target, command)
+            await self.submit(target, command)
 
-    async def status(self, address: Address) -> SessionStatus:
-        if status := await self._ask_host(self.hosting.status(address)):
-            return status
-        return views.session_status((await self._journal(address).load()).state, address)
-
-    async def turn(self, address: Address, turn_id: str, wait: float = 0) -> TurnState:
-        """The turn's state once it is at rest, or as it is after `wait` seconds."""
-        loop = asyncio.get_running_loop()
-        give_up_at = loop.time() + wait
-        while True:
-            left = max(0, give_up_at - loop.time())
-            try:
-                asked = self.hosting.turn(address, turn_id, min(left, _LONG_POLL))
-                live = await self._ask_host(asked)
-                turn = live or await self._stored_turn(address, turn_id)
-            except Unavailable:
-                if loop.time() >= give_up_at:
-                    raise
-                await asyncio.sleep(_STORE_POLL)
-                continue
-            if turn.at_rest or loop.time() >= give_up_at:
-                return turn
-            if not live:
-                await self._until_news(address, min(left, _STORE_POLL))
-
-    async def events(
-        self, address: Address, after: str | None, follow: bool
-    ) -> AsyncIterator[AnyEvent]:
-        cursor, wait = Cursor.parse(after) if after else Cursor(), 0.0
-        while (page := await self._page(address, cursor, wait, patient=follow)) or follow:
-            wait = _LONG_POLL if follow else 0
-            for cursor, item in page:
-                if event := _event(cursor, item):
-                    yield event
-
-    async def turn_events(
-        self, address: Address, turn_id: str, after: str | None
-    ) -> AsyncIterator[AnyEvent]:
-        """One turn's events, until it ends or waits for a person."""
-        start = m.Position.of_turn(turn_id)
-        if start is None:
-            raise _no_turn(address, turn_id)
-        cursor = Cursor.parse(after) if after else Cursor(start.previous())
-        state = await self.turn(address, turn_id)
-        followed, at_rest = {turn_id, state.steered_into}, state.at_rest
-        # Once it is at rest, all that is left is to catch up.
-        while (
-            page := await self._page(address, cursor, 0 if at_rest else _LONG_POLL)
-        ) or not at_rest:
-            for cursor, item in page:
-                event = _event(cursor, item)
-                if isinstance(event, events.SessionDeleted):
-                    raise _no_turn(address, turn_id)
-                if isinstance(event, events.InputReceived) and event.input_id == turn_id:
-                    followed.add(event.turn_id)
-                if event and event.turn_id in followed:
-                    yield event
-                    if isinstance(event, events.TurnFinished):
-                        return
-                    if event.type in ("turn.waiting", "input.received"):
-                        at_rest = (await self.turn(address, turn_id)).at_rest
-
-    async def messages(
-        self, address: Address, after: str | None = None, limit: int | None = None
-    ) -> tuple[list[Message], str | None]:
-        start = Cursor.parse(after).position if after else m.Position()
-        messages, onward = await read_messages(self._journal(address), start, limit)
-        return messages, onward and str(Cursor(onward))
-
-    async def agent_prefixes(self) -> list[str]:
-        return [f"{SESSIONS}{folder}/" for folder in await self.store.folders(SESSIONS)]
-
-    async def sessions(
-        self, prefix: str, after: str | None, limit: int
-    ) -> tuple[list[SessionStatus], str | None]:
-        """A page of sessions from the store alone, and where the next starts. It may be short."""
-        folders = await self.store.folders(prefix, after=after or "", limit=limit)
-        found = await asyncio.gather(*(self._stored_status(f"{prefix}{each}/") for each in folders))
-        return list(filter(None, found)), folders[-1] if len(folders) == limit else None
-
-    async def files(self, address: Address) -> list[File]:
-        files = (await self._journal(address).load()).state.files
-        return [File(path=path, size=files[path].size) for path in sorted(files)]
-
-    async def file(self, address: Address, path: str) -> bytes:
-        journal = self._journal(address)
-        file = (await journal.load()).state.files.get(path)
-        data = await journal.blob(file.blob) if file else None
-        if data is None:
-            raise NotFound(f"The {address} has no file {path[:200]!r}.")
-        return data
-
-    async def _obey(self, address: Address, command: Command) -> str:
-        loop = asyncio.get_running_loop()
-        give_up_at = loop.time() + self._max_wait
+    async def _until_taken(self, address: Address, command: Command) -> str:
+        clock = asyncio.get_running_loop().time
+        began, pauses = clock(), iter(_PAUSES)
         while True:
             try:
-                return await self.hosting.obey(address, command)
+                return await self.hosting.submit(address, command)
+            except NotHere:
+                pause = next(pauses, _LONGEST_PAUSE)
+                if clock() - began > max(_DEADLINE, self._max_wait):
+                    raise Unavailable(
+                        f"No actor has answered for the {address}. The request may have been "
+                        "stored; send it again with the same request id."
+                    ) from None
             except Unavailable as refusal:
-                pause = min(refusal.retry_after, 0.25)
-                if refusal.code not in _WORTH_WAITING or loop.time() + pause > give_up_at:
+                pause = min(refusal.retry_after, _LONGEST_PAUSE)
+                if refusal.code not in _WORTH_WAITING or clock() + pause - began > self._max_wait:
                     raise
-                await asyncio.sleep(pause)
-
-    async def _stored_status(self, prefix: str) -> SessionStatus | None:
-        try:
-            state = (await Journal(self.store, prefix).load()).state
-        except JournalError as error:
-            logger.warning("A session is left out of the listing. %s", error)
-            return None
-        return (
-            views.session_status(state, Address(state.agent, state.session))
-            if state.session
-            else None
-        )
-
-    async def _stored_turn(self, address: Address, turn_id: str) -> TurnState:
-        journal = self._journal(address)
-        if (accepted := await find_input(journal, turn_id)) is None:
-            raise _no_turn(address, turn_id)
-        position, followed = accepted.position, turn_id
-        while True:
-            async for page in journal.pages(position):
-                followed, ended = views.trace_turn(page, followed)
-                if ended:
-                    return views.seen_from(turn_id, ended)
-                position = page[-1].position if page else position
-            state = (await journal.load()).state
-            if state.origin > accepted.position.entry:
-                raise _no_turn(address, turn_id)
-            # Otherwise it moved on between the two reads.
-            if turn := views.open_turn(state, followed):
-                return views.seen_from(turn_id, turn)
-
-    async def _page(
-        self, address: Address, cursor: Cursor, wait: float, patient: bool = True
-    ) -> Page:
-        while True:
-            try:
-                return await self._next_page(address, cursor, wait)
-            except Unavailable:
-                if not patient:
-                    raise
-                await asyncio.sleep(_STORE_POLL)
-
-    async def _next_page(self, address: Address, cursor: Cursor, wait: float) -> Page:
-        if (page := await self._ask_host(self.hosting.read(address, cursor, wait))) is not None:
-            return page
-        async with aclosing(self._journal(address).pages(cursor.position, size=64)) as pages:
-            async for records in pages:
-                if records:
-                    return [(cursor._replace(position=each.position), each) for each in records]
-        if wait:
-            await self._until_news(address, _STORE_POLL)
-        return []
-
-    async def _until_news(self, address: Address, timeout: float) -> None:
-        # The pause keeps a host that has the session, but cannot answer for it, from being spun on.
-        await asyncio.gather(self.hosting.until_awake(address, timeout), asyncio.sleep(0.01))
-
-    async def _ask_host(self, request: Awaitable[T | None]) -> T | None:
-        """A reader is not turned away because a session failed to wake: the store can answer."""
-        with suppress(Unavailable):
-            return await request
-        return None
-
-    def _journal(self, address: Address) -> Journal:
-        return Journal(self.store, session_prefix(address))
-
-
-def _event(cursor: Cursor, item: m.Record | Live) -> AnyEvent | None:
-    if isinstance(item, Live):
-        return events.delta_event(item.delta, item.turn, item.call, item.at, str(cursor))
-    return events.milestone_event(item, str(cursor))
-
-
-def _no_turn(address: Address, turn_id: str) -> NotFound:
-    return NotFound(f"The {address} has no turn {turn_id[:80]!r}, or was deleted.")
+            await asyncio.sleep(pause)

@@ -5,9 +5,9 @@ import logging
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from itertools import count, islice
 
+from rayagent.concurrency import Notifier
 from rayagent.core.commands import Address
 from rayagent.errors import RayAgentError, Unavailable
-from rayagent.session.bell import Bell
 from rayagent.storage import leases
 from rayagent.storage.layout import folder_name
 from rayagent.storage.markers import Marker, address_of, due_markers
@@ -30,12 +30,12 @@ class Lease:
         self, store: Store, runtime: str, now: Callable[[], float], pid: int | None
     ) -> None:
         self._store, self._runtime, self._now, self._pid = store, runtime, now, pid
-        self._wanted = Bell()
+        self._wanted = Notifier()
         self._held = False
 
     def want(self) -> None:
         if not self._held:
-            self._wanted.ring()
+            self._wanted.notify()
 
     async def hold(self, needed: Callable[[], bool]) -> None:
         while True:

@@ -18,7 +18,7 @@ from rayagent.storage.retrying import pauses, persist
 from rayagent.storage.store import Store
 
 _FIRST_PAGE, _LARGEST_PAGE = 16, 512
-_SCRUBBED_AT_ONCE = 32
+_ERASED_AT_ONCE = 32
 
 
 class Fenced(Exception):
@@ -107,21 +107,21 @@ class Journal:
     async def blob(self, name: str) -> bytes | None:
         return await self._store.get(self._blobs + name)
 
-    async def scrub(self, tombstone: int) -> None:
+    async def erase(self, tombstone: int) -> None:
         """Empty all that came before a tombstone. Safe to repeat from any point.
 
         The keys stay: were one removed, a stalled writer could create it again, and believe that
         it still owns the session.
         """
-        for start in range(1, tombstone, _SCRUBBED_AT_ONCE):
-            numbers = range(start, min(start + _SCRUBBED_AT_ONCE, tombstone))
+        for start in range(1, tombstone, _ERASED_AT_ONCE):
+            numbers = range(start, min(start + _ERASED_AT_ONCE, tombstone))
             await asyncio.gather(*(persist(partial(self._erase, n, tombstone)) for n in numbers))
         for key in await persist(partial(self._store.keys, self._blobs)):
             if int(key.removeprefix(self._blobs).partition("-")[0]) < tombstone:
                 await persist(partial(self._store.delete, key))
         await persist(partial(self._store.delete, self._snapshot))
 
-    async def scrap(self, token: str, at: float) -> None:
+    async def erase_damaged(self, token: str, at: float) -> None:
         """Delete a journal too damaged to load, which leaves it one that loads as just deleted."""
         keys = await self._store.keys(self._entries)
         # The snapshot may be all that tells of entries that went missing from the end.
@@ -131,7 +131,7 @@ class Journal:
             with suppress(Fenced):
                 await self.append(number, Entry(token, [tombstone]))
                 break
-        await self.scrub(number)
+        await self.erase(number)
 
     async def _read_snapshot(self) -> Snapshot:
         data = await self._store.get(self._snapshot)

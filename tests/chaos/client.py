@@ -7,7 +7,7 @@ from collections import Counter
 
 import httpx
 
-PATIENCE = 150
+TIMEOUT = 150
 """Seconds. Several times what the longest faults take to heal."""
 PAUSE = 0.5
 SILENCE = 12
@@ -23,7 +23,7 @@ class _TryAgain(Exception):
 
 
 class Client:
-    """Each method raises TimeoutError once its patience is used up."""
+    """Each method raises TimeoutError after `TIMEOUT`."""
 
     def __init__(self, port):
         self.http = httpx.AsyncClient(
@@ -100,7 +100,7 @@ class Client:
                     events.append(event)
 
     async def _insist(self, attempt):
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(TIMEOUT):
             while True:
                 try:
                     return await attempt()

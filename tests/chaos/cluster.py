@@ -22,7 +22,7 @@ ON_LOOPBACK = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "AWS_CONFIG_FILE": os.devnull,
 }
-PATIENCE = 150
+TIMEOUT = 150
 
 
 class Cluster:
@@ -89,7 +89,7 @@ class Cluster:
         with self._lock:
             try:
                 self._connection.send(request)
-                if self._connection.poll(PATIENCE):
+                if self._connection.poll(TIMEOUT):
                     return self._connection.recv()
             except (EOFError, OSError):
                 pass

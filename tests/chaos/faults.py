@@ -15,17 +15,17 @@ from tests.support.waiting import until
 TITLES = {
     "session actor": ("ray::SessionActor",),
     "worker": ("ray::WorkerActor", "ray::call"),
-    "keeper": ("ray::KeeperActor",),
+    "supervisor": ("ray::SupervisorActor",),
     "directory": ("ray::Directory",),
     "replica": ("ray::ServeReplica",),
 }
 KINDS = list(product(["kill", "freeze"], [*TITLES, "node", "store"]))
 BRIEF = (1, 2, 3)
 SOME_LONG = (1, 1, 2, 2, 3, 3, 5, 12, 25)
-"""Seconds frozen. The longest outlast a lease, and the patience of rayagent and of Ray."""
+"""Seconds frozen. The longest outlast a lease, and the timeouts of rayagent and of Ray."""
 SALVO = 5
 STORE_DOWN = 1
-VICTIM_PATIENCE = 90
+VICTIM_TIMEOUT = 90
 
 
 class Fault(NamedTuple):
@@ -82,7 +82,7 @@ class Saboteur:
         await strike.get(fault.target, self._strike_process)(fault)
 
     async def _strike_process(self, fault):
-        give_up_at = time.monotonic() + VICTIM_PATIENCE
+        give_up_at = time.monotonic() + VICTIM_TIMEOUT
         while not (candidates := self._cluster.titled(TITLES[fault.target])):
             if time.monotonic() > give_up_at:
                 self.missed.append(fault)

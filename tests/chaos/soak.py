@@ -18,7 +18,13 @@ from tests.support.waiting import until
 TURNS_A_SECOND = 2
 FEWEST_SAMPLES = 6
 LONG_LIVED = (*TITLES["replica"], *TITLES["directory"])
-POOL = (*TITLES["session actor"], *TITLES["keeper"], *TITLES["worker"], "ray::IDLE", "ray::warm_up")
+POOL = (
+    *TITLES["session actor"],
+    *TITLES["supervisor"],
+    *TITLES["worker"],
+    "ray::IDLE",
+    "ray::warm_up",
+)
 TOLERANCES = {
     "servers MB": 15,
     "pool MB": 200,  # Processes of about 70 MB come and go with the load.

@@ -1,4 +1,4 @@
-"""Tools whose workers and keepers die, and tools that will not stop. A ledger counts effects."""
+"""Tools whose workers and supervisors die, or that will not stop. A ledger counts effects."""
 
 import os
 import signal
@@ -26,12 +26,12 @@ async def test_worker_killed_mid_write_is_unknown_and_refused_until_a_later_turn
     assert (await session.status()).unknown_effects == []
 
 
-async def test_keeper_killed_mid_write_is_unknown_until_settled(runtime, session, ledger):
+async def test_supervisor_killed_mid_write_is_unknown_until_settled(runtime, session, ledger):
     write = use("pay_blocking", key="a", gate="g")
     text = script(write, write, use("look", key="b", gate="settled"), write)
     turn = await session.send(text, metadata=ledger.metadata)
     (paid,) = await until(lambda: ledger.lines("pay"))
-    os.kill(pid_of(runtime, "keeper"), signal.SIGKILL)
+    os.kill(pid_of(runtime, "supervisor"), signal.SIGKILL)
 
     await until(lambda: ledger.lines("look"))
     await until(lambda: is_gone(paid["pid"]))

@@ -6,9 +6,9 @@ import pytest
 
 from rayagent import Agent, Runtime
 from rayagent.core.replies import Capacity
+from rayagent.execution.catalog import Catalog
 from rayagent.models.catalog import look_up
 from rayagent.models.model import Model
-from rayagent.session.catalog import Catalog
 from rayagent.testing import ScriptedModel, http_error, raw, say, silence
 from rayagent.testing.server import Server
 
@@ -74,7 +74,7 @@ async def test_ollama_is_asked_about_the_loaded_model():
     ("first", "later"), [(http_error(503), Capacity(900)), (listing(), Capacity())]
 )
 async def test_only_a_catalog_that_gave_no_answer_is_asked_again(monkeypatch, first, later):
-    monkeypatch.setattr("rayagent.session.catalog.ASK_AGAIN_AFTER", 0)
+    monkeypatch.setattr("rayagent.execution.catalog.ASK_AGAIN_AFTER", 0)
     catalog, pages = Catalog(), {"/v1/models": first}
     with serving(pages) as model:
         assert await catalog.capacity(model) == Capacity()
@@ -84,7 +84,7 @@ async def test_only_a_catalog_that_gave_no_answer_is_asked_again(monkeypatch, fi
 
 
 async def test_a_session_gets_the_limits_once_the_catalog_is_back(monkeypatch, tmp_path):
-    monkeypatch.setattr("rayagent.session.catalog.ASK_AGAIN_AFTER", 0.05)
+    monkeypatch.setattr("rayagent.execution.catalog.ASK_AGAIN_AFTER", 0.05)
     pages, limits = {"/v1/models": http_error(503)}, []
 
     def answer(request):

@@ -4,20 +4,22 @@ import pytest
 
 from rayagent import ConfigError, Scaling
 from rayagent.core.commands import Address
-from rayagent.placement import policy as p
+from rayagent.placement import policy
+from rayagent.placement.policy import events as p
+from rayagent.placement.policy.state import PoolState
 
 A, B, C = (Address("shop", id) for id in "abc")
 
 
 class Pool:
     def __init__(self, ready=0, **scaling):
-        self.state, self.now = p.PoolState(Scaling(**{"spare_actors": 0} | scaling), "x", 0), 0
+        self.state, self.now = PoolState(Scaling(**{"spare_actors": 0} | scaling), "x", 0), 0
         for name in [f"old{number}" for number in range(ready)]:
             self(p.Found(name), p.Reported(name, "all", ()))
 
     def __call__(self, *events, after=0):
         self.now += after
-        return [action for event in events for action in p.handle(self.state, event, self.now)]
+        return [action for event in events for action in policy.handle(self.state, event, self.now)]
 
     def want(self, *addresses):
         return self(*map(p.Wanted, addresses), p.Tick())
@@ -26,7 +28,7 @@ class Pool:
 def test_a_burst_starts_what_it_needs_up_to_the_limit_and_is_served_in_order():
     pool = Pool(max_actors=2)
     assert pool.want(A, B, C) == [p.Start("x1"), p.Start("x2")]
-    assert [p.is_provided_for(pool.state, each) for each in (A, B, C)] == [True, True, False]
+    assert [policy.is_provided_for(pool.state, each) for each in (A, B, C)] == [True, True, False]
     assert pool(p.Reported("x2", "all", ())) == [p.Grant(A, "x2")]
     assert pool(p.Reported("x2", "gone", (A,))) == [p.Grant(B, "x2")]
 

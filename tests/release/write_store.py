@@ -23,8 +23,8 @@ from rayagent import (
     tool,
 )
 from rayagent.core.results import Interruption
-from rayagent.session.local import LocalCalls
-from rayagent.session.work import Waiting
+from rayagent.execution.local import LocalCalls
+from rayagent.execution.work import Waiting
 from rayagent.testing import ScriptedModel, call, cut, http_error, stall
 from tests.release.stored import CONTENTS, MILESTONES, STORE, contents, milestones_text, refund
 from tests.support.waiting import until

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import httpx
 
 from rayagent import Agent, OutcomeUnknown, Scaling, ToolContext, tool
+from rayagent.execution.registry import AgentRegistry
 from rayagent.serve.access import Access
 from rayagent.serve.local import LocalServer, listen
-from rayagent.session.local import Local
-from rayagent.session.registry import AgentRegistry
+from rayagent.session.in_process import Local
 from rayagent.session.service import Service
-from rayagent.session.telemetry import Telemetry
 from rayagent.storage.opening import open_store
+from rayagent.telemetry.observer import Telemetry
 from rayagent.testing import ScriptedModel
 from tests.support.waiting import until
 

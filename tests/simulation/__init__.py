@@ -1,4 +1,4 @@
-"""The real core, journal, driver, host, keeper and sweep, on virtual time and under faults.
+"""The real core, journal, driver, host, supervisor and sweep, on virtual time and under faults.
 
     python -m tests.simulation --seeds 50000             many seeds, with totals
     python -m tests.simulation --features agents code    with these on in every seed

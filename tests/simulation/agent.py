@@ -21,7 +21,7 @@ from rayagent import (
     workspace_tools,
 )
 from rayagent.core.results import ToolResult
-from rayagent.session.registry import AgentRegistry
+from rayagent.execution.registry import AgentRegistry
 from rayagent.tools.builtin.code import CallFailed, CodeTool
 
 AGENT = "shop"

@@ -5,14 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from rayagent import Conflict, Image, NotFound, Session, Unavailable
+from rayagent import Conflict, Image, Model, NotFound, Session, Unavailable
 from rayagent.core.commands import Address
 from rayagent.storage.layout import folder_name
 from tests.simulation.loop import Gone
 from tests.simulation.model import PATHS
 
 _PICTURE = b"\x89PNG\r\n\x1a\n"
-_PATIENCE = 6
+_TIMEOUT = 6
 
 
 @dataclass(slots=True)
@@ -152,9 +152,18 @@ class Client:
         text = text or f"[{self._sim.name('input')}]"
         when_busy = when_busy or random.choice(["queue", "queue", "steer", "interrupt", "reject"])
         content = [text, Image(_PICTURE + text.encode())] if text.endswith("7]") else text
+        has_key = self._sim.is_stormy and self._sim.deployment and text.endswith(("1]", "4]"))
 
         async def send(session):
-            return (await session.send(content, request_id=text, when_busy=when_busy)).id
+            # Only a runtime that has the agent can take a model for it.
+            model = (
+                Model("simulated", api_key=text[-2])
+                if has_key and session._backend.registry.agents
+                else None
+            )
+            return (
+                await session.send(content, request_id=text, when_busy=when_busy, model=model)
+            ).id
 
         return await self._insist("send", text, when_busy, send, site)
 
@@ -304,7 +313,7 @@ class Client:
         sim = self._sim
 
         async def read(session):
-            async with asyncio.timeout(self._random.uniform(0, _PATIENCE)):
+            async with asyncio.timeout(self._random.uniform(0, _TIMEOUT)):
                 async for event in events_of(session):
                     reading.seen.append((sim.now, event))
 
@@ -369,5 +378,5 @@ async def _after(seconds, action):
 
 async def _briefly(wait):
     with suppress(TimeoutError):
-        async with asyncio.timeout(_PATIENCE):
+        async with asyncio.timeout(_TIMEOUT):
             return await wait()

@@ -1,29 +1,40 @@
-"""A deployment as on Ray: the real directory, session actors, keeper, router and RPC, over a
-network that delays and is cut, among processes that stall and die."""
+"""A deployment as on Ray: the real directory, session actors, supervisor, router and RPC, over a
+network that delays and is cut, among processes that stall and die, on nodes that are
+overloaded, drained and added."""
 
 import asyncio
+import pickle
 from functools import partial
 
 from rayagent.core.api.schemas import ActorInfo
+from rayagent.execution.supervisor import WriteSupervisor
 from rayagent.placement.directory import Directory
 from rayagent.placement.interfaces import DIRECTORY, DirectoryClient
-from rayagent.placement.keepers import KeeperCalls, Keepers, Ticket
 from rayagent.placement.router import Router
 from rayagent.placement.session_actor import SessionActor
+from rayagent.placement.supervisors import (
+    SUPERVISOR,
+    SupervisorCalls,
+    Supervisors,
+    Ticket,
+    supervisor_on,
+)
 from rayagent.rpc import Died, Disconnected, Server
-from rayagent.session.keeper import Keeper
+from rayagent.session.dependencies import Dependencies, Executor
 from rayagent.session.service import Service
-from rayagent.session.world import Crew, World
 from tests.simulation.loop import Gone, Process
 from tests.simulation.sites import Calls, Clock, Site
 
-KEEPER = "keeper"
+HEAD = "node0"
+"""Where clients run. It is never drained."""
+_NEW_NODE_TAKES = 5
 
 
 class Member:
     """A process on the network."""
 
-    def __init__(self, sim, kind):
+    def __init__(self, sim, kind, node=HEAD):
+        self.node = node
         self.sim, self.process = sim, Process(sim.loop, sim.name(kind), owner=self)
         self.stalls, self.partitions, self.cut_until = [], [], 0
 
@@ -39,20 +50,20 @@ class Member:
 
 
 class Actor(Member):
-    def __init__(self, deployment, name, make):
-        super().__init__(deployment.sim, name.partition("-")[0])
+    def __init__(self, deployment, name, make, node=HEAD):
+        super().__init__(deployment.sim, name.partition("-")[0], node)
         self.deployment, self.name, self._make = deployment, name, make
         self.target = self.process.run(make, self)
         self.server = Server(self.target)
         deployment.actors[name] = self
-        self.sim.note(f"starts {self.process.name} as {name}")
+        self.sim.note(f"starts {self.process.name} as {name} on {node}")
 
     def crash(self, restart=True):
         if not self.process.dead:
             self.process.crash()
             del self.deployment.actors[self.name]
             if restart and self.name == DIRECTORY:
-                Actor(self.deployment, self.name, self._make)
+                Actor(self.deployment, self.name, self._make, self.deployment.pick_node())
 
 
 class Deployment:
@@ -62,14 +73,51 @@ class Deployment:
         self.wedged_starts = 0
         """How many of the next session actors never finish starting."""
         self.clock = Clock(sim)
+        self.nodes, self.draining, self.overloaded_until = [HEAD], set(), {}
+        self.can_add_nodes = False
 
     @property
     def session_actors(self):
         return [each for each in self.actors.values() if isinstance(each.target, SessionActor)]
 
-    def lose_keeper(self):
-        if KEEPER in self.actors:
-            self.actors[KEEPER].crash()
+    @property
+    def supervisors(self):
+        return [each for name, each in self.actors.items() if name.startswith(SUPERVISOR)]
+
+    def lose_supervisor(self):
+        if self.supervisors:
+            self.sim.random.choice(self.supervisors).crash()
+
+    async def audit_keys(self):
+        """As the directory would within the hour."""
+        if directory := self.actors.get(DIRECTORY):
+            await directory.process.call(directory.target._keys.audit_all())
+
+    def add_node(self):
+        self.nodes.append(self.sim.name("node"))
+        return self.nodes[-1]
+
+    def pick_node(self, avoid=()):
+        usable = [each for each in self.nodes if each not in (*avoid, *self.draining)]
+        return self.sim.random.choice(usable) if usable else None
+
+    def drain(self, node, deadline=None):
+        """With no deadline, the node stays until it is empty."""
+        if node != HEAD and node not in self.draining:
+            self.draining.add(node)
+            self.add_node()
+            if deadline is not None:
+                self.sim.later(deadline, self._end, node)
+
+    def overload(self, node, seconds):
+        self.overloaded_until[node] = self.sim.now + seconds
+
+    def on(self, node):
+        return [each for each in self.actors.values() if each.node == node]
+
+    def _end(self, node):
+        for actor in self.on(node):
+            actor.crash()
 
     def some_actor(self):
         return self.sim.random.choice(list(self.actors.values())) if self.actors else None
@@ -77,30 +125,39 @@ class Deployment:
     def directory(self, actor):
         sim = self.sim
         return Directory(
-            Cluster(self, actor), self._world(None), sim.registry.agents, sim.scaling, None
+            Cluster(self, actor), self._deps(None), sim.registry.agents, sim.scaling, None
         )
 
-    def keeper(self, actor):
-        calls = Calls(self.sim)
-        keeper = Keeper(calls.run, lambda: str(Ticket(self.name, KEEPER, self.sim.token())))
-        calls.begin = keeper.begin
-        return KeeperCalls(keeper, partial(asyncio.sleep, 0))
+    def supervisor(self, actor):
+        def new_ticket():
+            actor.issued.add(ticket := str(Ticket(self.name, actor.name, self.sim.token())))
+            return ticket
+
+        calls, actor.issued = Calls(self.sim), set()
+        supervisor = WriteSupervisor(calls.run, new_ticket)
+        calls.begin = supervisor.begin
+        return SupervisorCalls(supervisor, partial(asyncio.sleep, 0), partial(self._exit, actor))
+
+    def _exit(self, actor):
+        self.sim.note("retires")
+        self.sim.placement.observe_retirement(actor)
+        actor.crash()
 
     def session_actor(self, actor):
         sim, cluster = self.sim, Cluster(self, actor)
         is_wedged, self.wedged_starts = self.wedged_starts > 0, max(0, self.wedged_starts - 1)
 
-        async def prepare():
+        async def prepare(keys):
             await (asyncio.Event().wait() if is_wedged else asyncio.sleep(sim.random.random()))
             calls = Calls(sim)
-            calls.keeper = Keepers(cluster)
-            return self._world(Crew(sim.registry, calls))
+            calls.supervisor = Supervisors(cluster)
+            return self._deps(Executor(sim.registry, calls, keys))
 
-        info = ActorInfo(id=actor.name, node="node", pid=0)
+        info = ActorInfo(id=actor.name, node=actor.node, pid=0)
         return SessionActor(cluster, DirectoryClient(cluster), sim.scaling, info, prepare)
 
-    def _world(self, crew):
-        return World(self.sim.bucket, self.name, crew, self.clock.now, self.sim.token)
+    def _deps(self, executor):
+        return Dependencies(self.sim.bucket, self.name, executor, self.clock.now, self.sim.token)
 
 
 class Cluster:
@@ -109,21 +166,38 @@ class Cluster:
     is_connected = True
 
     def __init__(self, deployment, member):
-        self.deployment, self.member = deployment, member
+        self.deployment, self.member, self.node = deployment, member, member.node
 
     def find(self, name, deployment=""):
         is_ours = deployment in ("", self.deployment.name)
         return Transport(self, lambda: self.deployment.actors.get(name) if is_ours else None)
 
     def start_directory(self):
-        return Transport(self, partial(self._started, DIRECTORY, self.deployment.directory))
+        return Transport(self, partial(self._started, DIRECTORY, self.deployment.directory, None))
 
-    def start_keeper(self):
-        return Transport(self, partial(self._started, KEEPER, self.deployment.keeper))
+    def start_supervisor(self):
+        return Transport(
+            self,
+            partial(self._started, supervisor_on(self.node), self.deployment.supervisor, self.node),
+        )
 
-    def start_session_actor(self, name):
-        actor = self._started(name, self.deployment.session_actor)
-        return Transport(self, lambda: actor)
+    def start_session_actor(self, name, avoid):
+        deployment = self.deployment
+        if node := deployment.pick_node(avoid):
+            actor = self._started(name, deployment.session_actor, node)
+            return Transport(self, lambda: actor)
+        return PendingTransport(self, name)
+
+    async def draining_nodes(self):
+        return frozenset(self.deployment.draining)
+
+    async def node_load(self):
+        return (
+            1.0 if self.deployment.overloaded_until.get(self.node, 0) > self.member.sim.now else 0.1
+        )
+
+    async def move_directory(self):
+        self.member.crash()
 
     async def actor_names(self):
         await self.reach(self.member)
@@ -137,7 +211,7 @@ class Cluster:
         if actor and not actor.process.dead:
             sim = self.deployment.sim
             sim.note(f"kills {actor.process.name}")
-            sim.placement.witness_kill(self.member, actor, restart)
+            sim.placement.observe_kill(self.member, actor, restart)
             actor.crash(restart)
 
     async def reach(self, other):
@@ -149,8 +223,11 @@ class Cluster:
                 raise Disconnected("The network is down.")
             await asyncio.sleep(min(cut, 5))
 
-    def _started(self, name, make):
-        return self.deployment.actors.get(name) or Actor(self.deployment, name, make)
+    def _started(self, name, make, node):
+        deployment = self.deployment
+        if name in deployment.actors or node in deployment.draining:
+            return deployment.actors.get(name)
+        return Actor(deployment, name, make, node or deployment.pick_node())
 
 
 class Transport:
@@ -176,6 +253,31 @@ class Transport:
         self._cluster.kill(actor, restart=True)
 
 
+class PendingTransport(Transport):
+    """To an actor that fits on no node. An autoscaler, if there is one, adds a node for it."""
+
+    def __init__(self, cluster, name):
+        super().__init__(cluster, lambda: self._placed)
+        self._name, self._placed, self._decided = name, None, asyncio.Event()
+        if cluster.deployment.can_add_nodes:
+            asyncio.get_running_loop().call_later(_NEW_NODE_TAKES, self._place)
+
+    async def exchange(self, *message):
+        await self._decided.wait()
+        return await super().exchange(*message)
+
+    async def kill(self):
+        self._decided.set()
+        await super().kill()
+
+    def _place(self):
+        if not self._decided.is_set():
+            deployment = self._cluster.deployment
+            node = deployment.add_node()
+            self._placed = Actor(deployment, self._name, deployment.session_actor, node)
+            self._decided.set()
+
+
 class ClientSite(Member, Site):
     """A runtime on a deployment. Its sessions outlive it."""
 
@@ -184,7 +286,7 @@ class ClientSite(Member, Site):
         self.cluster, self.runtime, self.is_up = deployment, deployment.name, True
         self.clock = deployment.clock
         cluster = Cluster(deployment, self)
-        self.hosting = self.process.run(Router, cluster, self.process.name, sweep, None)
+        self.hosting = self.process.run(Router, cluster, self.process.name, sweep, pickle.dumps)
         self.service = Service(sim.bucket, self.hosting, sim.registry, sim.scaling.max_wait)
 
     async def _close(self):

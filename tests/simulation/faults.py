@@ -21,7 +21,7 @@ AT_ANY_TIME = {
     "pause": lambda faults, site: site.pause(faults.long_while()),
     "replaced while paused": lambda faults, site: site.replace(faults.long_while()),
     "hand-over": lambda faults, site: site.hand_over(),
-    "lost keeper": lambda faults, site: site.cluster and site.cluster.lose_keeper(),
+    "lost supervisor": lambda faults, site: site.cluster and site.cluster.lose_supervisor(),
     "clock skew": lambda faults, site: site.move_clock(faults.random.uniform(-20, 20)),
     "outage": lambda faults, site: faults.take_store_down(),
 }
@@ -29,6 +29,9 @@ ON_ACTORS = {
     "actor dies": lambda faults, actor: actor.crash(),
     "actor stalls": lambda faults, actor: actor.pause(faults.long_while()),
     "partition": lambda faults, actor: actor.partition(faults.long_while()),
+    "drain": lambda faults, actor: actor.deployment.drain(actor.node),
+    "spot notice": lambda faults, actor: actor.deployment.drain(actor.node, faults.long_while()),
+    "overload": lambda faults, actor: actor.deployment.overload(actor.node, 40),
 }
 KINDS = (*ON_ACTORS, *ON_ANY_REQUEST, *ON_WRITES, *ON_CALLS, *AT_ANY_TIME)
 

@@ -42,10 +42,11 @@ class Simulation:
         self.registry, self.scaling = agent.registry(), Scaling(idle_timeout=3, drain_timeout=20)
         self.sites, self.clients, self.batch = [], [], None
         self.deployment, self.placement = None, placement.Checker(self)
+        self.is_stormy = False
         self.crowding = 0
         """The share of messages to a sleeping session for which no place is free."""
         self.snapshot_after = committer._SNAPSHOT_AT_SLEEP
-        self._outside = Process(self.loop, "world")
+        self._outside = Process(self.loop, "outside")
         self._notes, self._names = [], Counter()
         self._slowest_request = 0.01
         self._background_tasks = []
@@ -76,8 +77,8 @@ class Simulation:
     def timeline(self):
         return "\n".join(f"{at:9.3f}  {who:9} {_describe(what)}" for at, who, what in self._notes)
 
-    def add_site(self, cluster=None, *, clerk=False, **options):
-        self.sites.append(Site(self, None if clerk else cluster or Cluster(self), **options))
+    def add_site(self, cluster=None, *, store_only=False, **options):
+        self.sites.append(Site(self, None if store_only else cluster or Cluster(self), **options))
         return self.sites[-1]
 
     def add_deployment_site(self, **options):
@@ -95,7 +96,7 @@ class Simulation:
         self.clients.append(Client(self, of, session_id))
         return self.clients[-1]
 
-    def witness(self, request):
+    def observe(self, request):
         for fact in self.history.add(request):
             owner = next((e for e in self.clients if request.key.startswith(e.prefix)), None)
             require("agents", owner, "no stored call names the session of", request)
@@ -143,10 +144,12 @@ class Simulation:
 
     async def _weather_a_storm(self):
         self._cast()
+        self.is_stormy = True
         await asyncio.gather(
             self.faults.rage(_STORM_SECONDS),
             *(each.bustle(_STORM_SECONDS) for each in self.clients),
         )
+        self.is_stormy = False
         self.note("faults and clients stop")
         await self.settle()
         await self._keep_silence()
@@ -165,6 +168,7 @@ class Simulation:
                     await client.catch_up(reading, self.sites[0])
             await promises.waking_reads_only_the_tail(self, client)
         if self.deployment:
+            await self.deployment.audit_keys()
             await self.settle(lambda: self.placement.loose_ends(self.deployment))
 
     def _cast(self):
@@ -184,7 +188,7 @@ class Simulation:
             if random.random() < 0.6:
                 self.add_site(random.choice([first.cluster, None]))
         if random.random() < 0.2:
-            self.add_site(clerk=True)
+            self.add_site(store_only=True)
         for _ in range(1 if self.features else random.choice([1, 1, 1, 1, 1, 2])):
             self.add_client()
         if "batch" in self.features:
@@ -201,6 +205,9 @@ class Simulation:
         }
         self.scaling = self.scaling.model_copy(update=pool)
         self.add_deployment_site()
+        self.deployment.can_add_nodes = choose([True, False])
+        for _ in range(choose([0, 1, 2])):
+            self.deployment.add_node()
         self.deployment.wedged_starts = choose([0] * 9 + [1])
         choose([self.add_deployment_site, self.add_site, lambda: None])()
         self.add_client()

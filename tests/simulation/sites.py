@@ -1,4 +1,4 @@
-"""Where runtimes run: processes that are restarted, and clusters that each have a keeper."""
+"""Where runtimes run: processes that are restarted, and clusters that each have a supervisor."""
 
 import asyncio
 from contextlib import suppress
@@ -7,14 +7,14 @@ from functools import partial
 
 from rayagent.core.replies import Capacity
 from rayagent.errors import Unavailable
-from rayagent.session.calls import ask_model, run_timed
+from rayagent.execution.calls import ask_model, run_timed
+from rayagent.execution.registry import AgentRegistry
+from rayagent.execution.supervisor import FORGOTTEN, WriteSupervisor
+from rayagent.execution.work import ModelWork, WorkerLost, perform
+from rayagent.session.dependencies import Dependencies, Executor
 from rayagent.session.in_process import InProcess
-from rayagent.session.keeper import FORGOTTEN, Keeper
-from rayagent.session.posting import leave_with
-from rayagent.session.registry import AgentRegistry
+from rayagent.session.posting import store_for
 from rayagent.session.service import Service
-from rayagent.session.work import ModelWork, WorkerLost, perform
-from rayagent.session.world import Crew, World
 from tests.simulation.loop import Gone, Process
 
 EPOCH = 1_800_000_055
@@ -33,7 +33,7 @@ class Clock:
 
 
 class Calls:
-    """Model calls and reads. Whoever makes one gives it a `keeper`, or a `begin`."""
+    """Model calls and reads. Whoever makes one gives it a `supervisor`, or a `begin`."""
 
     def __init__(self, sim):
         self._sim = sim
@@ -67,64 +67,68 @@ class Calls:
 
 
 class Cluster(Calls):
-    """With a keeper that is reached without RPC, and knows nothing of another's tickets."""
+    """With a supervisor that is reached without RPC, and knows nothing of another's tickets."""
 
     def __init__(self, sim):
         super().__init__(sim)
-        self.keeper = self
-        self._start_keeper()
+        self.supervisor = self
+        self._start_supervisor()
 
-    def lose_keeper(self):
+    def lose_supervisor(self):
         self._process.crash()
-        self._start_keeper()
+        self._start_supervisor()
 
     async def issue(self):
         while True:
             with suppress(Gone):
-                return await self._ask_keeper("issue")
+                return await self._ask_supervisor("issue")
 
     async def launch(self, work, emit):
         with suppress(Gone):
-            return await self._ask_keeper("launch", work, partial(Process.current().post, emit))
+            return await self._ask_supervisor("launch", work, partial(Process.current().post, emit))
         return FORGOTTEN
 
-    async def rejoin(self, ticket, halt, emit):
+    async def rejoin(self, ticket, cancel, emit):
         with suppress(Gone):
             relay = partial(Process.current().post, emit)
-            return await self._ask_keeper("rejoin", ticket, halt, relay)
+            return await self._ask_supervisor("rejoin", ticket, cancel, relay)
         return FORGOTTEN
 
     def forget(self, ticket):
-        self._process.post(self._keeper.forget, ticket)
+        self._process.post(self._supervisor.forget, ticket)
 
     async def begin(self, ticket):
-        return await self._keeper.begin(ticket)
+        return await self._supervisor.begin(ticket)
 
-    def _start_keeper(self):
-        self._process = Process(self._sim.loop, self._sim.name("keeper"))
-        self._keeper = Keeper(self.run, self._sim.token)
+    def _start_supervisor(self):
+        self._process = Process(self._sim.loop, self._sim.name("supervisor"))
+        self._supervisor = WriteSupervisor(self.run, self._sim.token)
 
-    async def _ask_keeper(self, method, *arguments):
+    async def _ask_supervisor(self, method, *arguments):
         await asyncio.sleep(self._sim.latency())
-        return await self._process.call(getattr(self._keeper, method)(*arguments))
+        return await self._process.call(getattr(self._supervisor, method)(*arguments))
 
 
 class Pool(InProcess):
     """Like Ray's, it may have no place for the recipient of a message until later."""
 
-    def __init__(self, sim, world, scaling, sweep):
-        super().__init__(world, scaling, sweep=sweep, pid=None)
-        self._sim, self._world = sim, replace(world, post=self.post)
+    def __init__(self, sim, deps, scaling, sweep):
+        super().__init__(deps, scaling, sweep=sweep, pid=None)
+        self._sim, self._deps = sim, replace(deps, post=self.post)
 
     async def post(self, address, command):
         sim = self._sim
         await asyncio.sleep(sim.latency())
-        if self._host.has(address) or not self._world.crew or sim.random.random() >= sim.crowding:
+        if (
+            self._host.has(address)
+            or not self._deps.executor
+            or sim.random.random() >= sim.crowding
+        ):
             await super().post(address, command)
             return
         sim.faults.struck["no free place"] += 1
         sim.note(f"leaves a {type(command).__name__} with {address.session}")
-        await leave_with(self._world, address, command)
+        await store_for(self._deps, address, command)
         asyncio.create_task(self._summon(address))  # noqa: RUF006  The loop holds every task.
 
     async def _summon(self, address):
@@ -134,18 +138,18 @@ class Pool(InProcess):
 
 
 class Site:
-    """One process at a time of a runtime. With no cluster it is a clerk, and runs no turns."""
+    """One process at a time of a runtime. With no cluster it runs no turns."""
 
     def __init__(self, sim, cluster, runtime=None, sweep=True):
         self.sim, self.cluster = sim, cluster
-        self.process = Process(sim.loop, sim.name("host" if cluster else "clerk"), owner=self)
+        self.process = Process(sim.loop, sim.name("host" if cluster else "store-only"), owner=self)
         self.runtime = runtime or self.process.name
         self.is_up = True
         self.clock = Clock(sim)
-        crew = Crew(sim.registry, cluster) if cluster else None
-        world = World(sim.bucket, self.runtime, crew, self.clock.now, sim.token)
+        executor = Executor(sim.registry, cluster) if cluster else None
+        deps = Dependencies(sim.bucket, self.runtime, executor, self.clock.now, sim.token)
         scaling = sim.scaling if cluster else sim.scaling.model_copy(update={"idle_timeout": 0})
-        self.hosting = self.process.run(Pool, sim, world, scaling, sweep)
+        self.hosting = self.process.run(Pool, sim, deps, scaling, sweep)
         registry = sim.registry if cluster else AgentRegistry([], {})
         self.service = Service(sim.bucket, self.hosting, registry, scaling.max_wait)
         sim.note(f"starts {self.process.name} as {self.runtime}")
@@ -158,13 +162,13 @@ class Site:
 
     def crash(self):
         self.process.crash()
-        # A session actor's death leaves the deployment and its keeper. A local runtime's does not.
+        # A supervisor outlives a session actor, and dies with a local runtime.
         if self.sim.random.random() < 0.6:
             self._give_way(self.runtime)
         else:
             self._give_way(None)
             if self.cluster:
-                self.cluster.lose_keeper()
+                self.cluster.lose_supervisor()
 
     def pause(self, seconds):
         self.process.pause()

@@ -110,7 +110,7 @@ class Bucket:
                 self.landed.append(request)
                 self._sim.note(request, who=request.sender)
             if request.wrote:
-                self._sim.witness(request)
+                self._sim.observe(request)
 
         self._server.post(land, delay=delay)
 

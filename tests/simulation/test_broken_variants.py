@@ -24,9 +24,12 @@ from rayagent.core.rules import (
     turns,
 )
 from rayagent.errors import Unavailable
-from rayagent.placement import policy, pool
-from rayagent.rpc import Disconnected
-from rayagent.session import committer, keeper
+from rayagent.execution import supervisor
+from rayagent.placement import keys, policy
+from rayagent.placement.nodes import NodeWatch
+from rayagent.placement.policy import sizing
+from rayagent.rpc import client
+from rayagent.session import committer
 from rayagent.session.committer import Committer
 from rayagent.session.driver import Driver
 from rayagent.session.host import Host
@@ -67,7 +70,7 @@ def show_before_the_commit(patch):
 
 @breaks(1)
 def delete_without_erasing(patch):
-    patch(Journal, "scrub", do_nothing)
+    patch(Journal, "erase", do_nothing)
 
 
 @breaks(2)
@@ -77,8 +80,8 @@ def launch_before_the_intent_is_stored(patch):
 
 @breaks(2)
 def take_a_forgotten_ticket_for_unused(patch):
-    patch(keeper, "FORGOTTEN", keeper.VOID)
-    patch(sites, "FORGOTTEN", keeper.VOID)
+    patch(supervisor, "FORGOTTEN", supervisor.VOID)
+    patch(sites, "FORGOTTEN", supervisor.VOID)
 
 
 @breaks(3)
@@ -92,12 +95,12 @@ def put_without_the_condition(patch):
 
 @breaks(3)
 def remove_the_keys_of_a_deleted_session(patch):
-    async def scrub_and_remove(self, tombstone, scrub=Journal.scrub):
-        await scrub(self, tombstone)
+    async def erase_and_remove(self, tombstone, erase=Journal.erase):
+        await erase(self, tombstone)
         with suppress(Unavailable):
             await self._store.delete(self._key(tombstone - 1))
 
-    patch(Journal, "scrub", scrub_and_remove)
+    patch(Journal, "erase", erase_and_remove)
 
 
 @breaks(4)
@@ -121,8 +124,8 @@ def sleep_without_a_marker_for_the_timer(patch):
 
 @breaks(6)
 def never_sleep(patch):
-    async def until_it_must_go(self, address, resident, driver):
-        while not driver.failure and resident.grace is None:
+    async def until_it_must_go(self, address, hosted, driver):
+        while not driver.failure and hosted.grace is None:
             await driver.feed.stored_change.wait()
 
     patch(Host, "_until_idle_for_long", until_it_must_go)
@@ -146,7 +149,7 @@ def poll_the_store_while_idle(patch):
 def commit_each_piece_of_text(patch):
     def show_and_commit(self, *arguments, show=Driver.show):
         show(self, *arguments)
-        self._committer.add(m.Claimed(self.state.owner), self.world.now(), {})
+        self._committer.add(m.Claimed(self.state.owner), self.deps.now(), {})
 
     patch(Driver, "show", show_and_commit)
 
@@ -261,13 +264,34 @@ def run_a_repeated_step_again(patch):
 
 
 @breaks("kills", "placement")
-def take_a_broken_connection_for_a_death(patch):
-    patch(pool, "Died", Disconnected)
+def take_a_quiet_actor_for_a_frozen_one(patch):
+    patch(client, "SILENCE", 3)
+
+
+@breaks("leaks", "placement")
+def keep_every_supervisor(patch):
+    patch(NodeWatch, "_retire_unused_supervisors", do_nothing)
+
+
+@breaks("results", "placement")
+def retire_a_supervisor_that_has_results(patch):
+    patch(supervisor.WriteSupervisor, "is_idle", True)
+
+
+@breaks("drains", "placement")
+def ignore_a_drain(patch):
+    patch(sizing, "leave_draining_nodes", lambda pool: [])
+
+
+@breaks("keys", "placement")
+def keep_every_key(patch):
+    patch(keys.DirectoryKeys, "_audit", do_nothing)
+    patch(keys.ActorKeys, "release", lambda *_: None)
 
 
 @breaks("leaks", "placement")
 def keep_every_actor(patch):
-    patch(policy, "_KEEP_EMPTY", math.inf)
+    patch(sizing, "_KEEP_EMPTY", math.inf)
 
 
 @breaks(5, "placement")

@@ -8,12 +8,13 @@ import pytest
 
 from rayagent.core.replies import Delta
 from rayagent.core.results import ToolResult
+from rayagent.execution.supervisor import VOID, WriteSupervisor
+from rayagent.execution.work import ToolWork
 from rayagent.placement import policy
 from rayagent.placement.interfaces import DIRECTORY
+from rayagent.placement.policy import events
 from rayagent.rpc import Client
-from rayagent.session.keeper import VOID, Keeper
-from rayagent.session.work import ToolWork
-from tests.simulation.deployment import KEEPER, Actor, Cluster, Deployment, Member
+from tests.simulation.deployment import Actor, Cluster, Deployment, Member
 from tests.simulation.placement import sessions_in
 from tests.simulation.stories import facts, play, story, until
 
@@ -93,11 +94,11 @@ async def test_a_server_cancels_the_calls_of_a_caller_that_died(sim, client):
 
 
 @pytest.mark.parametrize("cancelled", [False, True])
-def test_a_session_that_rejoins_a_frozen_keeper_goes_on(cancelled):
+def test_a_session_that_rejoins_a_frozen_supervisor_goes_on(cancelled):
     async def script(sim, client):
         _, turn_id = await start_a_write(sim, client, seconds=5)
-        await asyncio.sleep(2)  # The spare actors have started, and so do not need the keeper.
-        sim.deployment.actors[KEEPER].pause(10_000)
+        await asyncio.sleep(2)  # The spare actors have started, and so do not need the supervisor.
+        sim.deployment.supervisors[0].pause(10_000)
         hosting(sim).crash()
         if cancelled:
             await client.cancel(turn_id)
@@ -117,7 +118,7 @@ async def test_an_actor_that_wedges_while_starting_is_replaced(sim, client):
     await until(lambda: facts(sim, client, "TurnEnded", status="completed"))
 
 
-@pytest.mark.parametrize("event", [policy.Found, policy.Tick])
+@pytest.mark.parametrize("event", [events.Found, events.Tick])
 def test_the_directory_logs_an_exception_and_carries_on(monkeypatch, event):
     handle, failed, logged = policy.handle, [], []
 
@@ -142,19 +143,19 @@ def test_the_directory_logs_an_exception_and_carries_on(monkeypatch, event):
     assert [str(each) for each in logged] == ["A bug."]
 
 
-# The keeper's own rules
+# The supervisor's own rules
 
 
 class Launches:
-    """A keeper whose calls wait at the tool's door until the test lets them end."""
+    """A supervisor whose calls wait at the tool's door until the test lets them end."""
 
     def __init__(self):
         self.runs, self.over = 0, asyncio.Event()
-        self.keeper = Keeper(self._run, lambda: "ticket")
+        self.supervisor = WriteSupervisor(self._run, lambda: "ticket")
 
     def launch(self):
         work = ToolWork("pay", {}, None, None, 1, 1, ticket="ticket")
-        return asyncio.create_task(self.keeper.launch(work, lambda _: None))
+        return asyncio.create_task(self.supervisor.launch(work, lambda _: None))
 
     async def _run(self, work, emit):
         self.runs += 1
@@ -169,7 +170,7 @@ def test_a_ticket_expires(seconds, runs):
     async def script(sim, client):
         launches = Launches()
         launches.over.set()
-        await launches.keeper.issue()
+        await launches.supervisor.issue()
         await asyncio.sleep(seconds)
         ending = await launches.launch()
         assert (launches.runs, ending == VOID) == (runs, not runs)
@@ -177,27 +178,29 @@ def test_a_ticket_expires(seconds, runs):
     play(script)
 
 
-@pytest.mark.parametrize("state", ["launched", "begun", "halted", "ended", "voided", "forgotten"])
+@pytest.mark.parametrize(
+    "state", ["launched", "begun", "cancelled", "ended", "voided", "forgotten"]
+)
 def test_a_tool_is_entered_only_on_a_ticket_that_is_still_good(state):
     async def script(sim, client):
         launches = Launches()
-        keeper = launches.keeper
-        await keeper.issue()
+        supervisor = launches.supervisor
+        await supervisor.issue()
         if state == "voided":
-            await keeper.rejoin("ticket", False, lambda _: None)
+            await supervisor.rejoin("ticket", False, lambda _: None)
         launched = launches.launch()
         await asyncio.sleep(1)
         if state == "begun":
-            assert await keeper.begin("ticket")
-        elif state == "halted":
-            sim.meanwhile(keeper.rejoin("ticket", True, lambda _: None))
+            assert await supervisor.begin("ticket")
+        elif state == "cancelled":
+            sim.meanwhile(supervisor.rejoin("ticket", True, lambda _: None))
         elif state == "ended":
             launches.over.set()
             await launched
         elif state == "forgotten":
-            keeper.forget("ticket")
+            supervisor.forget("ticket")
         await asyncio.sleep(1)
-        is_entered = await keeper.begin("ticket")
+        is_entered = await supervisor.begin("ticket")
         launches.over.set()
         return is_entered
 

@@ -39,9 +39,9 @@ async def test_a_delayed_reply_does_not_vouch_for_a_state_that_is_stale(sim, cli
 
 @story
 async def test_a_reader_is_not_shown_the_text_of_an_owner_that_was_deposed(sim, client):
-    deposed, other = sim.add_site(), sim.add_site()
+    fenced, other = sim.add_site(), sim.add_site()
     sim.model.fixed_seconds, sim.model.fixed_pieces = 20, 40
-    turn_id = await client.send(site=deposed)
+    turn_id = await client.send(site=fenced)
     await asyncio.sleep(1)
     await client.cancel(turn_id, site=other)
 
@@ -49,18 +49,18 @@ async def test_a_reader_is_not_shown_the_text_of_an_owner_that_was_deposed(sim, 
     await client.catch_up(reading, other)
     assert reading.seen[-1][1].type == "turn.finished"
     await asyncio.sleep(1)
-    await client.catch_up(reading, deposed)
+    await client.catch_up(reading, fenced)
     assert reading.seen[-1][1].type == "turn.finished"
 
 
 @story
 async def test_a_session_deleted_elsewhere_leaves_no_snapshot_when_it_sleeps(sim, client):
-    host, clerk = sim.add_site(), sim.add_site(clerk=True)
+    host, store_only = sim.add_site(), sim.add_site(store_only=True)
     sim.model.fixed_seconds = 0.1
     for _ in range(committer._SNAPSHOT_AT_SLEEP):
         await client.send(site=host)
         await asyncio.sleep(0.5)
-    await client.delete(site=clerk)
+    await client.delete(site=store_only)
     deleted_at = sim.now
     await sim.settle()
     late = [each for each in sim.bucket.landed if each.landed_at > deleted_at and each.wrote]
@@ -74,7 +74,7 @@ async def test_a_hand_over_keeps_its_lease_until_the_running_write_has_ended(sim
     sim.ledger.fixed_seconds = 9
     await client.send(site=leaving)
     await until(lambda: sim.ledger.runs)
-    leaving.cluster = other.cluster  # No successor can reach the write's keeper.
+    leaving.cluster = other.cluster  # No successor can reach the write's supervisor.
     leaving.hand_over()
     await sim.settle()
     assert [each["outcome"] for each in facts(sim, client, "CallEnded")] == ["ok"]
@@ -108,7 +108,7 @@ def test_a_retry_that_falls_due_between_two_readings_of_the_clock_is_made():
 
 def test_a_reader_far_behind_gets_all_of_an_attempts_text_or_none(monkeypatch):
     monkeypatch.setattr(feed, "_RECORDS_KEPT", 2)
-    shown = feed.Feed("stay", m.Position())
+    shown = feed.Feed("activation", m.Position())
 
     def store(entry, milestone):
         shown.publish(m.Record(m.Position(entry, 1), 0, milestone))
@@ -135,7 +135,7 @@ async def test_a_job_deferred_after_a_cancel_does_not_keep_its_sub_agent_alive(s
     turn_id = await client.send()
     await until(lambda: sim.ledger.runs)
     lost.process.crash()
-    await asyncio.sleep(5.5)  # The tool returns its handle to the keeper meanwhile.
+    await asyncio.sleep(5.5)  # The tool returns its handle to the supervisor meanwhile.
 
     sim.sites.remove(lost)
     sim.add_site(lost.cluster, runtime=lost.runtime, sweep=False)

@@ -19,6 +19,9 @@ PROMISES = {
     "text calls": "A repeated step does not run again",
     "kills": "No healthy actor is killed",
     "leaks": "No actor is left behind",
+    "drains": "A node that is drained is left",
+    "results": "A write supervisor retires only once its results are collected",
+    "keys": "A turn's credentials last only as long as the turn",
     None: "Nothing raises",
 }
 

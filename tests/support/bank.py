@@ -125,19 +125,19 @@ async def before_tool(ctx, call):
 
 
 def _freeze_before_launch(ledger, key):
-    from rayagent.placement.keepers import Keepers
+    from rayagent.placement.supervisors import Supervisors
 
-    launch = Keepers.launch
+    launch = Supervisors.launch
 
     async def freeze_then_launch(*arguments):
-        Keepers.launch = launch
+        Supervisors.launch = launch
         ledger.add("freezing", key)
         os.kill(os.getpid(), signal.SIGSTOP)
         ending = await launch(*arguments)
         ledger.add("launched", key, ending=repr(ending))
         return ending
 
-    Keepers.launch = freeze_then_launch
+    Supervisors.launch = freeze_then_launch
 
 
 TOOLS = [pay, pay_blocking, refund, upsert, look, picture, hang, block_the_loop, die]

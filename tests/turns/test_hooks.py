@@ -91,7 +91,7 @@ async def test_a_hanging_after_tool_cannot_hold_up_a_cancel(start, pay, ledger, 
         ledger.append("hook")
         await forever()
 
-    monkeypatch.setattr(steps, "PATIENCE_WHILE_STOPPING", 0.01)
+    monkeypatch.setattr(steps, "TIMEOUT_WHILE_STOPPING", 0.01)
     rig = await start(call("pay"), tools=[pay], after_tool=hang)
     turn = await rig.session.send("Go.")
     await until(lambda: "hook" in ledger)

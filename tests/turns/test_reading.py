@@ -159,7 +159,7 @@ async def test_a_turn_that_ends_while_the_store_is_down_is_not_waited_for(start,
     turn = await rig.session.send("Go.")
     await rig.until_event("model.started")
     with monkeypatch.context() as outage:
-        outage.setattr("rayagent.session.patience._IN_SILENCE", 0.1)
+        outage.setattr("rayagent.session.store_deadline._IN_SILENCE", 0.1)
         outage.setattr("rayagent.storage.folder.FolderStore.create", refuse)
         hold.set()
         await until(refused.is_set)

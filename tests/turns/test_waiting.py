@@ -86,8 +86,8 @@ async def test_a_siblings_result_is_kept_while_the_turn_waits(start, refund, led
     rig = await start(say(call("look"), call("refund", cents=1)), "Done.", tools=[look, refund])
     waiting = await rig.ask()
     await rig.close()
-    async with Runtime(store=rig.store) as clerk:
-        await clerk.session("desk", "one").approve(waiting.pending[0].call_id)
+    async with Runtime(store=rig.store) as store_only:
+        await store_only.session("desk", "one").approve(waiting.pending[0].call_id)
     await rig.restart()
     await rig.until_event("turn.finished")
     assert ledger == ["look", 1]
@@ -138,9 +138,9 @@ async def test_an_approval_is_late_even_while_no_runtime_serves_the_agent(start,
     (pending,) = (await rig.ask()).pending
     await rig.close()
     await until(lambda: time.time() > pending.expires_at.timestamp())
-    async with Runtime(store=rig.store) as clerk:
+    async with Runtime(store=rig.store) as store_only:
         with pytest.raises(Conflict, match="expired"):
-            await clerk.session("desk", "one").approve(pending.call_id)
+            await store_only.session("desk", "one").approve(pending.call_id)
 
 
 @pytest.mark.parametrize("removed", [False, True])

@@ -57,8 +57,8 @@ def runnable(ctx: RuleContext) -> list[CallState]:
 def wind_down(ctx: RuleContext) -> list[m.Milestone]:
     """End the open calls of a turn that is stopping.
 
-    A call with a ticket or a sub-agent is left to its job, since only the keeper or the child knows
-    whether it took effect.
+    A call with a ticket or a sub-agent is left to its job, since only the supervisor or the child
+    knows whether it took effect.
     """
     turn = ctx.turn
     scripts_with_a_call = {call.script for call in turn.open_calls}

@@ -22,6 +22,7 @@ class ModelSpec:
     provider: str = ""
     text_calls: bool = False
     """Whether it writes its calls as text."""
+    has_server_tools: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ what follows from the state (`advance`), what should be running (`jobs`), and wh
 (`alarm`).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rayagent.core import milestones as m
 from rayagent.core.output import Output
@@ -13,22 +13,30 @@ from rayagent.core.rules import background, budgets, calls, compaction, ownershi
 from rayagent.core.rules.context import ModelSpec, RuleContext
 from rayagent.core.rules.endings import end, fail
 from rayagent.core.rules.outcomes import end_call
-from rayagent.core.state import State
+from rayagent.core.state import CallState, State
 
 
 @dataclass(frozen=True, slots=True)
-class LookUp:
+class _Job:
+    after_commit: bool = field(default=False, compare=False, kw_only=True)
+    """It may start only once all that has been recorded is stored. Others run ahead of that."""
+
+
+@dataclass(frozen=True, slots=True)
+class LookUp(_Job):
+    turn: str
+    """It can end its turn, and the next one then needs a job of its own."""
     model: str
 
 
 @dataclass(frozen=True, slots=True)
-class Ask:
+class Ask(_Job):
     turn: str
     attempt: int
 
 
 @dataclass(frozen=True, slots=True)
-class Run:
+class Run(_Job):
     call: str
     interruptions: int
     cancel: bool = False
@@ -36,17 +44,17 @@ class Run:
 
 
 @dataclass(frozen=True, slots=True)
-class Scrub:
+class Erase(_Job):
     origin: int
 
 
 @dataclass(frozen=True, slots=True)
-class Deliver:
+class Deliver(_Job):
     call: str
     number: int
 
 
-Job = LookUp | Ask | Run | Scrub | Deliver
+Job = LookUp | Ask | Run | Erase | Deliver
 
 
 def advance(ctx: RuleContext) -> list[m.Milestone]:
@@ -84,10 +92,7 @@ def jobs(ctx: RuleContext) -> list[Job]:
     """What should be running. The driver starts what is missing and cancels the rest."""
     state = ctx.state
     return [
-        *(
-            Run(call.id, call.interruptions, call.cancel_requested)
-            for call in state.running_in_background
-        ),
+        *(_run(state, call, call.cancel_requested) for call in state.running_in_background),
         *(Deliver(call, number) for call, number in state.undelivered_messages.items()),
         *_turn_jobs(ctx),
     ]
@@ -95,7 +100,24 @@ def jobs(ctx: RuleContext) -> list[Job]:
 
 def cleanup_jobs(state: State) -> list[Job]:
     """The jobs that need no agent, so that any owner can do them."""
-    return [Scrub(state.origin)] if state.deletion else []
+    return [Erase(state.origin)] if state.deletion else []
+
+
+def holds_up_its_job(state: State, milestone: m.Milestone) -> bool:
+    """Whether the job that has recorded this must wait until it is stored.
+
+    A write never runs before its intent is stored, nor any call before its approval.
+    """
+    return isinstance(milestone, m.CallStarted) and bool(
+        milestone.ticket or state.call(milestone.call).check.approval
+    )
+
+
+def _run(state: State, call: CallState, cancel: bool = False) -> Run:
+    # A new owner's claim comes first. Until it is stored, a ticket may still be the old owner's to
+    # use, and a hook or tool that took the last process down could do so again, uncounted.
+    waits = bool(call.ticket or call.crashes or (state.turn and state.turn.crashes))
+    return Run(call.id, call.interruptions, cancel, after_commit=waits)
 
 
 def _turn_jobs(ctx: RuleContext) -> list[Job]:
@@ -104,13 +126,16 @@ def _turn_jobs(ctx: RuleContext) -> list[Job]:
         return []
     if turn.stopping:
         open_calls = [c for c in turn.open_calls if c.ticket or (c.child and c.child.ending)]
-        return [Run(call.id, call.interruptions, cancel=True) for call in open_calls]
+        return [_run(ctx.state, call, cancel=True) for call in open_calls]
     if turn.attempt:
-        return [Ask(turn.id, turn.attempt.number)]
+        # A first attempt changes nothing outside. A retry must be counted before it is made, and
+        # a provider's own tools can have effects.
+        waits = bool(turn.step.retry or turn.crashes or ctx.policy.model.has_server_tools)
+        return [Ask(turn.id, turn.attempt.number, after_commit=waits)]
     if turn.step.calls or turn.pending:
         scripts = [turn.call(call.script) for call in turn.open_calls if call.script]
-        return [Run(call.id, call.interruptions) for call in scripts + calls.runnable(ctx)]
-    return [LookUp(model.identity) for model in _unlisted(ctx)]
+        return [_run(ctx.state, call) for call in scripts + calls.runnable(ctx)]
+    return [LookUp(turn.id, model.identity) for model in _unlisted(ctx)]
 
 
 def alarm(ctx: RuleContext) -> float | None:

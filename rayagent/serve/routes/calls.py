@@ -28,7 +28,7 @@ async def respond(authorized: Authorized, call: Name, body: Result) -> SessionSt
     """Give a client-side tool or a deferred job its result."""
     result = replace(to_result(body.result), images=tuple(each.decoded() for each in body.images))
     by = inputs.note(authorized.signer(body.by), "by")
-    await authorized.service.obey(authorized.address, commands.Respond(call, result, by))
+    await authorized.service.submit(authorized.address, commands.Respond(call, result, by))
     return await authorized.session.status()
 
 

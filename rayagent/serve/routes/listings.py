@@ -8,10 +8,10 @@ from fastapi import APIRouter, Query, Request
 
 from rayagent.core.api.schemas import SessionStatus
 from rayagent.errors import InvalidInput
+from rayagent.execution.registry import AgentRegistry
 from rayagent.serve.bodies import AgentInfo, AgentPage, SessionPage
 from rayagent.serve.context import AppStateDep, Name
 from rayagent.serve.routes.parameters import After, Limit
-from rayagent.session.registry import AgentRegistry
 from rayagent.storage.layout import agent_prefix, folder_name
 
 router = APIRouter(prefix="/v1/agents", tags=["listings"])

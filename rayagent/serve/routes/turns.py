@@ -16,7 +16,7 @@ from rayagent.serve.bodies import NewTurn, TurnOptions
 from rayagent.serve.closing import Closing
 from rayagent.serve.context import AppStateDep, Authorized, AuthorizedRequest, Name
 from rayagent.serve.routes.parameters import SESSION, RequestId, ResumePoint, Wait
-from rayagent.session.world import random_token
+from rayagent.session.dependencies import random_token
 
 router = APIRouter(prefix=SESSION, tags=["turns"])
 
@@ -88,7 +88,7 @@ async def compact(
         purpose="compact",
         metadata=inputs.metadata(authorized.trusted),
     )
-    turn = authorized.session.turn(await authorized.service.obey(authorized.address, command))
+    turn = authorized.session.turn(await authorized.service.submit(authorized.address, command))
     return _located(await _accepted(turn, wait, app_state.closing), request, turn)
 
 

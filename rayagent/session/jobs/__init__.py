@@ -1,42 +1,36 @@
 """What a driver has running. A job ends by recording a milestone, unless it is cancelled."""
 
-from typing import TYPE_CHECKING, assert_never
+from typing import assert_never
 
 from rayagent.core.rules import turns
 from rayagent.session.jobs import models, scripts, session_tools, sub_agents, workers
-
-if TYPE_CHECKING:
-    from rayagent.session.driver import Driver
+from rayagent.session.jobs.context import JobContext
 
 
-async def do(driver: "Driver", job: turns.Job) -> None:
+async def do(session: JobContext, job: turns.Job) -> None:
     match job:
         case turns.LookUp():
-            await models.look_up(driver, job.model)
+            await models.look_up(session, job.model)
         case turns.Ask():
-            await models.ask(driver)
+            await models.ask(session)
         case turns.Run():
-            await _run(driver, job)
+            await _run(session, job)
         case turns.Deliver():
-            await sub_agents.deliver(driver, job.call, job.number)
-        case turns.Scrub():
-            await sub_agents.scrub(driver, job.origin)
+            await sub_agents.deliver(session, job.call, job.number)
+        case turns.Erase():
+            await sub_agents.erase(session, job.origin)
         case _:
             assert_never(job)
 
 
-async def _run(driver: "Driver", job: turns.Run) -> None:
-    call, turn = driver.state.call(job.call), driver.state.turn
-    # Our claim comes first. Until it is stored, a ticket may still be its old owner's to use, and
-    # a hook or tool that took the last process down could do so again without being counted.
-    if call.ticket or call.crashes or (turn and turn.crashes):
-        await driver.stored()
+async def _run(session: JobContext, job: turns.Run) -> None:
+    call = session.state.call(job.call)
     match call.check.runs_on:
         case "session":
-            await session_tools.run(driver, call)
+            await session_tools.run(session, call)
         case "script":
-            await scripts.run(driver, call)
+            await scripts.run(session, call)
         case "agent":
-            await sub_agents.run(driver, call, job.cancel)
+            await sub_agents.run(session, call, job.cancel)
         case _:
-            await workers.run(driver, call, job.cancel)
+            await workers.run(session, call, job.cancel)

@@ -3,7 +3,7 @@
 import asyncio
 import json
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rayagent.core import milestones as m
 from rayagent.core import output
@@ -13,33 +13,33 @@ from rayagent.core.messages import Outcome, ToolCall
 from rayagent.core.results import ToolResult
 from rayagent.core.rules import budgets, outcomes, prompts
 from rayagent.core.state import CallState
+from rayagent.session.jobs.context import JobContext
 from rayagent.tools import hooks
 from rayagent.tools.arguments import check_arguments
 from rayagent.tools.context import ToolContext
 from rayagent.tools.definition import Tool
 from rayagent.tools.identity import identify
 
-if TYPE_CHECKING:
-    from rayagent.session.driver import Driver
-
-PATIENCE_WHILE_STOPPING = 10.0
+TIMEOUT_WHILE_STOPPING = 10.0
 """For `verify` and for `after_tool`, where no turn's timeout bounds them."""
 
 
-def context_for(driver: "Driver", call_id: str) -> ToolContext:
-    agent, session = driver.address.agent, driver.address.session
-    if (apart := driver.state.background.get(call_id)) and apart.result_input:
+def context_for(session: JobContext, call_id: str) -> ToolContext:
+    address = session.address
+    if (apart := session.state.background.get(call_id)) and apart.result_input:
         turn_id, accepted = apart.turn, apart.result_input
     else:
-        turn_id, accepted = driver.rule_context.turn.id, driver.rule_context.turn.input.accepted
-    key = idempotency_key(agent, session, call_id)
-    return ToolContext(agent, session, turn_id, call_id, key, deepcopy(accepted.metadata))
+        turn_id, accepted = session.rule_context.turn.id, session.rule_context.turn.input.accepted
+    key = idempotency_key(address.agent, address.session, call_id)
+    return ToolContext(
+        address.agent, address.session, turn_id, call_id, key, deepcopy(accepted.metadata)
+    )
 
 
-async def check(driver: "Driver", call: ToolCall) -> m.Check:
-    tool = driver.resolved.tools.get(call.name)
+async def check(session: JobContext, call: ToolCall) -> m.Check:
+    tool = session.resolved.tools.get(call.name)
     if tool is None:
-        offered = ", ".join(schema.name for schema in prompts.offered_tools(driver.rule_context))
+        offered = ", ".join(schema.name for schema in prompts.offered_tools(session.rule_context))
         remedy = f"Call one of: {offered}." if offered else "There are no tools; just answer."
         return m.Check(arguments={}, problem=f"There is no tool {call.name[:100]!r}. {remedy}")
     checked = check_arguments(tool, call.arguments)
@@ -50,67 +50,67 @@ async def check(driver: "Driver", call: ToolCall) -> m.Check:
         final=tool.final,
         runs_on=tool.runs_on,
         approval=not checked.problem
-        and await _needs_approval(driver, tool, call, checked.arguments),
+        and await _needs_approval(session, tool, call, checked.arguments),
         arguments=None if _spells(call.arguments, checked.arguments) else checked.arguments,
         exact=None if checked.exact == checked.arguments else checked.exact,
         repairs=checked.repairs,
         problem=checked.problem,
         only_raises=tool.failures == "raised",
-        identity="" if checked.problem else _identity(driver, tool, checked.arguments),
+        identity="" if checked.problem else _identity(session, tool, checked.arguments),
     )
 
 
-async def is_let_through(driver: "Driver", call: CallState) -> bool:
+async def is_let_through(session: JobContext, call: CallState) -> bool:
     """If `before_tool` objects, that ends the call."""
-    hook = driver.resolved.agent.before_tool
-    if hook and (why := await hooks.objection(hook, context_for(driver, call.id), _as_call(call))):
-        end(driver, call, "error", ToolResult(f"Blocked, and not run: {why}", "error"))
+    hook = session.resolved.agent.before_tool
+    if hook and (why := await hooks.objection(hook, context_for(session, call.id), _as_call(call))):
+        end(session, call, "error", ToolResult(f"Blocked, and not run: {why}", "error"))
         return False
     return True
 
 
-def begin(driver: "Driver", call: CallState, **more: Any) -> None:
+async def begin(session: JobContext, call: CallState, **more: Any) -> None:
     attempt = call.attempts + 1
     started = m.CallStarted(
         call.turn, call.id, call.tool, call.arguments, attempt, script=call.script, **more
     )
-    driver.record_and_go_on([started])
+    await session.record_and_go_on(started)
 
 
 async def reviewed(
-    driver: "Driver", call: CallState, result: ToolResult, stopping: bool = False
+    session: JobContext, call: CallState, result: ToolResult, stopping: bool = False
 ) -> ToolResult:
-    if (hook := driver.resolved.agent.after_tool) is None:
+    if (hook := session.resolved.agent.after_tool) is None:
         return result
-    if budgets.may_cause_crashes(driver.rule_context, call):
+    if budgets.may_cause_crashes(session.rule_context, call):
         return hooks.withheld("may be what keeps crashing the session")
     try:
         async with asyncio.timeout(
-            PATIENCE_WHILE_STOPPING if stopping or call.in_background else None
+            TIMEOUT_WHILE_STOPPING if stopping or call.in_background else None
         ):
-            return await hooks.reviewed(hook, context_for(driver, call.id), _as_call(call), result)
+            return await hooks.reviewed(hook, context_for(session, call.id), _as_call(call), result)
     except TimeoutError:
         return hooks.withheld("did not return in time")
 
 
-def end(driver: "Driver", call: CallState, outcome: Outcome, result: ToolResult) -> None:
-    fitted = output.fit(driver.state, call.id, result)
-    driver.record(outcomes.end_call(driver.rule_context, call, outcome, fitted), fitted.blobs)
+def end(session: JobContext, call: CallState, outcome: Outcome, result: ToolResult) -> None:
+    fitted = output.fit(session.state, call.id, result)
+    session.record(outcomes.end_call(session.rule_context, call, outcome, fitted), fitted.blobs)
 
 
 async def _needs_approval(
-    driver: "Driver", tool: Tool[..., Any], call: ToolCall, arguments: dict[str, Any]
+    session: JobContext, tool: Tool[..., Any], call: ToolCall, arguments: dict[str, Any]
 ) -> bool:
-    if driver.resolved.agent.approve_writes and tool.effect != "read":
+    if session.resolved.agent.approve_writes and tool.effect != "read":
         return True
-    return await hooks.needs_approval(tool, context_for(driver, call.id), arguments)
+    return await hooks.needs_approval(tool, context_for(session, call.id), arguments)
 
 
-def _identity(driver: "Driver", tool: Tool[..., Any], arguments: dict[str, Any]) -> str:
+def _identity(session: JobContext, tool: Tool[..., Any], arguments: dict[str, Any]) -> str:
     """Empty where the digest of the arguments as they are will do."""
     identity = identify(tool, arguments)
     # An earlier release may have stored another digest for the same call. A repeat takes that one.
-    state = driver.state
+    state = session.state
     earlier = [(each.tool, each.arguments, each.digest) for each in state.background.values()]
     earlier += [
         (each.effect.tool, each.effect.arguments, each.digest)

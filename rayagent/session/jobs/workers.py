@@ -3,67 +3,61 @@
 import asyncio
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rayagent.core import milestones as m
 from rayagent.core.replies import Delta
 from rayagent.core.results import ToolResult
 from rayagent.core.rules import background, outcomes
 from rayagent.core.state import CallState
-from rayagent.session.calls import Ending
+from rayagent.execution.calls import Ending
+from rayagent.execution.work import Began, Needs, Signal, ToolWork, Waiting
 from rayagent.session.jobs import steps
-from rayagent.session.work import Began, Needs, Signal, ToolWork, Waiting
+from rayagent.session.jobs.context import JobContext
 from rayagent.tools.definition import Tool
 
-if TYPE_CHECKING:
-    from rayagent.session.driver import Driver
 
-
-async def run(driver: "Driver", call: CallState, cancel: bool) -> None:
-    keeper = driver.crew.calls.keeper
+async def run(session: JobContext, call: CallState, cancel: bool) -> None:
+    supervisor = session.executor.calls.supervisor
     if call.ticket:
-        ending = await keeper.rejoin(call.ticket, cancel, partial(_relay, driver, call))
-    elif call.in_background or await steps.is_let_through(driver, call):
-        ending = await _start(driver, call)
+        ending = await supervisor.rejoin(call.ticket, cancel, partial(_relay, session, call))
+    elif call.in_background or await steps.is_let_through(session, call):
+        ending = await _start(session, call)
     else:
         return
     ticket = call.ticket
-    await _conclude(driver, call, ending, cancel)
+    await _conclude(session, call, ending, cancel)
     if ticket:
-        await driver.stored()
-        keeper.forget(ticket)
+        session.when_stored(partial(supervisor.forget, ticket))
 
 
-async def _start(driver: "Driver", call: CallState) -> Ending:
-    calls, relay = driver.crew.calls, partial(_relay, driver, call)
-    ticket = "" if call.check.effect == "read" else await calls.keeper.issue()
-    work = replace(_work(driver, call), ticket=ticket)
-    steps.begin(driver, call, ticket=ticket)
-    # Only a plain read may run ahead of its commit.
-    if ticket or call.check.approval:
-        await driver.stored()
-    return await (calls.keeper.launch(work, relay) if ticket else calls.run(work, relay))
+async def _start(session: JobContext, call: CallState) -> Ending:
+    calls, relay = session.executor.calls, partial(_relay, session, call)
+    ticket = "" if call.check.effect == "read" else await calls.supervisor.issue()
+    work = replace(_work(session, call), ticket=ticket)
+    await steps.begin(session, call, ticket=ticket)
+    return await (calls.supervisor.launch(work, relay) if ticket else calls.run(work, relay))
 
 
-async def _conclude(driver: "Driver", call: CallState, ending: Ending, cancel: bool) -> None:
+async def _conclude(session: JobContext, call: CallState, ending: Ending, cancel: bool) -> None:
     if again := outcomes.rerun(call, ending):
-        return driver.record([again])
+        return session.record([again])
     outcome, result = outcomes.judge(call, ending)
-    if outcome == "unknown" and (found := await _verify(driver, call, cancel)):
+    if outcome == "unknown" and (found := await _verify(session, call, cancel)):
         outcome, result = "ok", found
     if result.deferred:
-        return driver.record(background.defer(call, result.text))
+        return session.record(background.defer(call, result.text))
     if outcome == "ok" or isinstance(ending, ToolResult):
-        result = await steps.reviewed(driver, call, result, cancel)
-    return steps.end(driver, call, outcome, result)
+        result = await steps.reviewed(session, call, result, cancel)
+    return steps.end(session, call, outcome, result)
 
 
-def _work(driver: "Driver", call: CallState) -> ToolWork:
-    tool, limits = driver.resolved.tools[call.tool], driver.resolved.policy.limits
+def _work(session: JobContext, call: CallState) -> ToolWork:
+    tool, limits = session.resolved.tools[call.tool], session.resolved.policy.limits
     return ToolWork(
         tool=call.tool,
         arguments=call.check.exact or call.arguments,
-        context=steps.context_for(driver, call.id),
+        context=steps.context_for(session, call.id),
         needs=_needs(tool, suspect=call.losses > 0),
         timeout=tool.timeout or limits.tool_timeout,
         resource_timeout=limits.resource_timeout,
@@ -80,27 +74,27 @@ def _needs(tool: Tool[..., Any], suspect: bool) -> Needs:
     return Needs(options, replicas, alone, sync=not tool.is_async)
 
 
-def _relay(driver: "Driver", call: CallState, signal: Signal) -> None:
+def _relay(session: JobContext, call: CallState, signal: Signal) -> None:
     # A call may linger for a moment after it was given up.
-    if driver.failure or not call.running or not driver.state.has(call):
+    if session.failure or not call.running or not session.state.has(call):
         return
     match signal:
         case Delta():
-            driver.show(signal, call.turn, call.id)
+            session.show(signal, call.turn, call.id)
         case Waiting():
-            driver.record([m.CallWaiting(call.turn, call.id, signal.message)])
+            session.record([m.CallWaiting(call.turn, call.id, signal.message)])
         case Began() if call.waiting:
-            driver.record([m.CallWaiting(call.turn, call.id)])
+            session.record([m.CallWaiting(call.turn, call.id)])
 
 
-async def _verify(driver: "Driver", call: CallState, stopping: bool) -> ToolResult | None:
-    tool = driver.resolved.tools.get(call.tool)
+async def _verify(session: JobContext, call: CallState, stopping: bool) -> ToolResult | None:
+    tool = session.resolved.tools.get(call.tool)
     if tool is None or tool.verify is None or tool.spec.signature != call.check.signature:
         return None
-    work = replace(_work(driver, call), verify=True)
+    work = replace(_work(session, call), verify=True)
     try:
-        async with asyncio.timeout(steps.PATIENCE_WHILE_STOPPING if stopping else None):
-            found = await driver.crew.calls.run(work, lambda _: None)
+        async with asyncio.timeout(steps.TIMEOUT_WHILE_STOPPING if stopping else None):
+            found = await session.executor.calls.run(work, lambda _: None)
     except TimeoutError:
         return None
     return found if isinstance(found, ToolResult) and found.status == "ok" else None

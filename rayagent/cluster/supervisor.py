@@ -1,30 +1,30 @@
-"""The keeper as a Ray actor, one a node."""
+"""The write supervisor as a Ray actor, one a node."""
 
 from typing import Any
 
 import ray
 
-from rayagent.cluster.actors import MANY_CALLERS, QUIET, RayCluster
+from rayagent.cluster.actors import MANY_CALLERS, QUIET, RayCluster, exit_now
 from rayagent.cluster.deployment import Deployment
 from rayagent.cluster.runners import RayRunner
+from rayagent.execution.calls import run_timed
+from rayagent.execution.supervisor import WriteSupervisor
 from rayagent.placement.interfaces import DirectoryClient
-from rayagent.placement.keepers import KeeperCalls, Ticket
+from rayagent.placement.supervisors import SupervisorCalls, Ticket
 from rayagent.rpc import Server
-from rayagent.session.calls import run_timed
-from rayagent.session.keeper import Keeper
-from rayagent.session.world import random_token
+from rayagent.session.dependencies import random_token
 
 
-class KeeperActor(Server):
+class SupervisorActor(Server):
     """It owns the tasks of writes, since a task dies with its owner. It runs no user code."""
 
     def __init__(self, deployment: Deployment, name: str) -> None:
         self._runner = RayRunner(deployment, name, DirectoryClient(RayCluster(deployment)))
-        self._keeper = Keeper(
+        self._supervisor = WriteSupervisor(
             run=lambda work, emit: run_timed(self._runner, work, emit),
             new_ticket=lambda: str(Ticket(deployment.name, name, random_token())),
         )
-        super().__init__(KeeperCalls(self._keeper, self._runner.warm_up))
+        super().__init__(SupervisorCalls(self._supervisor, self._runner.warm_up, exit_now))
 
     # Tasks call these two directly.
 
@@ -32,7 +32,7 @@ class KeeperActor(Server):
         self._runner.hear(number, signals)
 
     async def begin(self, ticket: str) -> bool:
-        return await self._keeper.begin(ticket)
+        return await self._supervisor.begin(ticket)
 
 
-RayKeeper: Any = ray.remote(**QUIET | MANY_CALLERS)(KeeperActor)
+RaySupervisor: Any = ray.remote(**QUIET | MANY_CALLERS)(SupervisorActor)

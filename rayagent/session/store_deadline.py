@@ -7,8 +7,9 @@ _IN_SILENCE = 8.0
 _IN_A_QUEUE = 90.0
 
 
-class Patience:
-    """Shared by a process's sessions. While others get answers, the store is busy, not down."""
+class StoreDeadline:
+    """Shared by a process's sessions. While others get answers the store is busy and not down,
+    so each answer moves every caller's deadline back."""
 
     def __init__(self) -> None:
         self._answered_at = 0.0

@@ -7,8 +7,8 @@ from pkgutil import resolve_name
 
 from rayagent.core import milestones as m
 from rayagent.core.commands import Address
-from rayagent.session.spans import SessionSpans
-from rayagent.session.world import Observer
+from rayagent.session.dependencies import Observer
+from rayagent.telemetry.spans import SessionSpans
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ class Telemetry(Observer):
         self._spans: dict[Address, SessionSpans] = {}
 
     def woke(self, address: Address, seconds: float) -> None:
-        self._end_spans(address)  # Those of a stay that was fenced off.
+        self._end_spans(address)  # Those of an activation that was fenced off.
 
     def committed(self, address: Address, records: list[m.Record], seconds: float) -> None:
         # The commit has happened, and a fault in an exporter or a log handler must not hide that.

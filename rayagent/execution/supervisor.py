@@ -1,4 +1,4 @@
-"""The keeper launches each call that changes things, at most once, and remembers how it ended.
+"""The write supervisor launches each write at most once, and remembers how it ended.
 
 A session stores the ticket in its intent, then launches. If it dies in between, or only seems to:
 
@@ -12,8 +12,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 
 from rayagent.core.results import Interruption
-from rayagent.session.calls import Ending
-from rayagent.session.work import Began, Emit, Signal, ToolWork
+from rayagent.execution.calls import Ending
+from rayagent.execution.work import Began, Emit, Signal, ToolWork
 
 _USE_WITHIN = 30.0
 """An owner stalled for longer may have been replaced from a cluster that cannot reach us."""
@@ -29,7 +29,7 @@ class _Ticket:
     ending: asyncio.Future[Ending]
     task: asyncio.Task[Ending] | None = None
     began: bool = False
-    halted: bool = False
+    cancelled: bool = False
     listeners: list[Emit] = field(default_factory=list)
 
     def tell(self, signal: Signal) -> None:
@@ -37,13 +37,18 @@ class _Ticket:
             emit(signal)
 
 
-class Keeper:
+class WriteSupervisor:
     def __init__(
         self, run: Callable[[ToolWork, Emit], Awaitable[Ending]], new_ticket: Callable[[], str]
     ) -> None:
         self._run = run
         self._new_ticket = new_ticket
         self._tickets: dict[str, _Ticket] = {}
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether every ticket's ending has been collected."""
+        return not self._tickets
 
     async def issue(self) -> str:
         name, loop = self._new_ticket(), asyncio.get_running_loop()
@@ -63,14 +68,14 @@ class Keeper:
             )
         return await _follow(ticket, emit)
 
-    async def rejoin(self, ticket: str, halt: bool, emit: Emit) -> Ending:
+    async def rejoin(self, ticket: str, cancel: bool, emit: Emit) -> Ending:
         known = self._tickets.get(ticket)
         if known is None:
             return FORGOTTEN
         if known.task is None:
             self._end(ticket, VOID)
-        elif halt and not known.halted:
-            known.halted = True
+        elif cancel and not known.cancelled:
+            known.cancelled = True
             known.task.cancel()
         elif known.began:
             emit(Began())
@@ -79,7 +84,7 @@ class Keeper:
     async def begin(self, ticket: str) -> bool:
         """A worker asks just before it enters the tool, so we know for certain whether it did."""
         known = self._tickets.get(ticket)
-        if known is None or known.began or known.halted or known.ending.done():
+        if known is None or known.began or known.cancelled or known.ending.done():
             return False
         known.began = True
         return True

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from rayagent.core.commands import Address, Command
 from rayagent.core.milestones import Record
 from rayagent.core.replies import Capacity
-from rayagent.session.calls import Calls
-from rayagent.session.patience import Patience
-from rayagent.session.registry import AgentRegistry
+from rayagent.execution.calls import Calls
+from rayagent.execution.keys import Keys, LocalKeys
+from rayagent.execution.registry import AgentRegistry
+from rayagent.session.store_deadline import StoreDeadline
 from rayagent.storage.store import Store
 
 
@@ -29,28 +30,29 @@ class Observer:
 
 
 async def _undeliverable(address: Address, command: Command) -> None:
-    raise NotImplementedError("Whoever hosts sessions gives their world a `post`.")
+    raise NotImplementedError("Whoever hosts sessions supplies `post`.")
 
 
 @dataclass(frozen=True, slots=True)
-class Crew:
+class Executor:
     """What it takes to run turns."""
 
     registry: AgentRegistry
     calls: Calls
+    keys: Keys = field(default_factory=LocalKeys)
     catalog: dict[str, Capacity] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
-class World:
+class Dependencies:
     store: Store
     runtime: str
     """The name under which sessions are claimed and the lease is held."""
-    crew: Crew | None
+    executor: Executor | None
     """Without one, a driver records what it is told and leaves the work for others."""
     now: Callable[[], float] = time.time
     token: Callable[[], str] = random_token
     observer: Observer = field(default_factory=Observer)
-    patience: Patience = field(default_factory=Patience)
+    store_deadline: StoreDeadline = field(default_factory=StoreDeadline)
     post: Callable[[Address, Command], Awaitable[object]] = _undeliverable
     """Has another session store a command. It must not wait for a place that its caller holds."""

@@ -78,7 +78,7 @@ class AgentRegistry:
     def resolve(
         self, agent: str, accepted: InputAccepted | None = None, shared: Credentials | None = None
     ) -> ResolvedAgent:
-        """`shared` is what the `key_id` of the input's role stands for, once that is fetched."""
+        """`shared` is what the `key_id` of the input's model stands for, once that is fetched."""
         if agent not in self._resolved:
             served = ", ".join(map(repr, self.agents))
             raise NotFound(f"There is no agent {agent!r} here. This runtime serves {served}.")
@@ -186,7 +186,10 @@ def _spec(model: Model) -> ModelSpec:
     stated = Capacity(model.context_window, model.max_output_tokens)
     # A server that nobody knows counts as the provider whose protocol it speaks.
     provider = provider_of(model) or ("anthropic" if model.protocol == "messages" else "openai")
-    return ModelSpec(model.name, model.identity, stated, provider, model.tool_calls == "text")
+    text_calls = model.tool_calls == "text"
+    return ModelSpec(
+        model.name, model.identity, stated, provider, text_calls, bool(model.server_tools)
+    )
 
 
 def _offered(spec: ToolSpec) -> ToolSpec:

@@ -1,13 +1,11 @@
-"""The driver's view of the outside world's two kinds of call, and how each kind is watched over."""
+"""How a session makes model calls and tool calls, and what becomes of one that is lost or late."""
 
 import asyncio
 from typing import Protocol
 
 from rayagent.core.replies import Capacity, Failure, Reply
 from rayagent.core.results import Interruption, ToolResult
-from rayagent.models.credentials import Credentials
-from rayagent.models.model import Model
-from rayagent.session.work import (
+from rayagent.execution.work import (
     Began,
     Emit,
     ModelWork,
@@ -17,12 +15,13 @@ from rayagent.session.work import (
     Unschedulable,
     WorkerLost,
 )
+from rayagent.models.model import Model
 
 Ending = ToolResult | Interruption
 
 
-class Keeping(Protocol):
-    """Calls that change things go through a keeper, so that they outlive their session's actor."""
+class Supervision(Protocol):
+    """Calls that change things go through a supervisor, to outlive their session's actor."""
 
     async def issue(self) -> str:
         """A ticket for one launch."""
@@ -30,7 +29,7 @@ class Keeping(Protocol):
     async def launch(self, work: ToolWork, emit: Emit) -> Ending:
         """Use the work's ticket. Cancelling this leaves the call running."""
 
-    async def rejoin(self, ticket: str, halt: bool, emit: Emit) -> Ending:
+    async def rejoin(self, ticket: str, cancel: bool, emit: Emit) -> Ending:
         """Learn how the ticket's call ends, stopping it first if asked. Voids an unused ticket."""
 
     def forget(self, ticket: str) -> None:
@@ -39,7 +38,7 @@ class Keeping(Protocol):
 
 class Calls(Protocol):
     @property
-    def keeper(self) -> Keeping: ...
+    def supervisor(self) -> Supervision: ...
 
     async def ask(self, work: ModelWork, emit: Emit) -> Reply: ...
 
@@ -48,9 +47,6 @@ class Calls(Protocol):
 
     async def capacity(self, model: Model) -> Capacity:
         """What the model's catalog says."""
-
-    async def key(self, key_id: str) -> Credentials | None:
-        """Those that came with some turn's own model, while the runtime remembers them."""
 
 
 async def ask_model(runner: Runner, work: ModelWork, emit: Emit) -> Reply:

@@ -1,0 +1,42 @@
+"""`local=True`: calls in the caller's own process."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from rayagent.core.replies import Capacity, Reply
+from rayagent.execution.calls import Ending, ask_model, run_timed
+from rayagent.execution.catalog import Catalog
+from rayagent.execution.registry import AgentRegistry
+from rayagent.execution.supervisor import WriteSupervisor
+from rayagent.execution.work import Emit, ModelWork, ToolWork, Work, perform
+from rayagent.models.model import Model
+
+
+class LocalCalls:
+    def __init__(self, registry: AgentRegistry, new_ticket: Callable[[], str]) -> None:
+        self._registry = registry
+        self._gates: dict[str, asyncio.Semaphore] = {}
+        self._catalog = Catalog()
+        self.supervisor = WriteSupervisor(self.run, new_ticket)
+
+    async def ask(self, work: ModelWork, emit: Emit) -> Reply:
+        if (limit := work.model.max_concurrency) is None:
+            return await ask_model(self._perform, work, emit)
+        async with self._gates.setdefault(work.model.identity, asyncio.Semaphore(limit)):
+            return await ask_model(self._perform, work, emit)
+
+    async def run(self, work: ToolWork, emit: Emit) -> Ending:
+        return await run_timed(self._perform, work, emit)
+
+    async def capacity(self, model: Model) -> Capacity:
+        return await self._catalog.capacity(model)
+
+    async def registry(self) -> AgentRegistry:
+        return self._registry
+
+    async def begin(self, ticket: str) -> bool:
+        return await self.supervisor.begin(ticket)
+
+    async def _perform(self, work: Work, emit: Emit) -> Any:
+        return await perform(work, emit, self)

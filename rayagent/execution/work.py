@@ -1,0 +1,127 @@
+"""Calls as plain stateless functions: a request in, signals and one outcome out."""
+
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+from rayagent.core.replies import Delta, Prompt, Reply
+from rayagent.core.results import ToolResult
+from rayagent.models.credentials import Credentials
+from rayagent.models.model import Model, with_credentials
+from rayagent.tools.context import ToolContext
+from rayagent.tools.running import run_tool, run_verify
+
+if TYPE_CHECKING:
+    from rayagent.execution.registry import AgentRegistry
+
+
+@dataclass(frozen=True, slots=True)
+class ModelWork:
+    model: Model
+    prompt: Prompt
+    pickled_credentials: bytes = b""
+    """The model's, if they hold code and the call is made in another process."""
+
+
+@dataclass(frozen=True, slots=True)
+class Needs:
+    """What kind of process a tool must have."""
+
+    options: dict[str, Any] = field(default_factory=dict)
+    """Resources and environment, as Ray takes them."""
+    replicas: int = 0
+    alone: bool = False
+    """It may not share a worker."""
+    sync: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ToolWork:
+    tool: str
+    arguments: dict[str, Any]
+    context: ToolContext
+    needs: Needs
+    timeout: float
+    resource_timeout: float
+    ticket: str = ""
+    verify: bool = False
+    """Ask the tool's `verify` function instead."""
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Began:
+    can_wait: ClassVar = True
+    """For the next batch of signals."""
+
+
+# Write supervisors send these to the session actors of other releases, which know only this path.
+Waiting.__module__ = Began.__module__ = "rayagent.session.work"
+
+Work = ModelWork | ToolWork
+Signal = Delta | Waiting | Began
+Emit = Callable[[Signal], None]
+
+
+class WorkerLost(Exception):
+    """The process died under the call."""
+
+
+class Unschedulable(Exception):
+    """The call never started, for want of a place to run."""
+
+
+class Runner(Protocol):
+    """Performs work somewhere. Cancelling it stops the work."""
+
+    async def __call__(self, work: Work, emit: Emit) -> Any: ...
+
+
+class Worker(Protocol):
+    """What the process that performs work provides."""
+
+    async def registry(self) -> "AgentRegistry": ...
+
+    async def begin(self, ticket: str) -> bool:
+        """Ask the ticket's supervisor. After a no, the tool must not be entered."""
+
+
+@lru_cache(maxsize=1000)
+def unpickled(credentials: bytes) -> Credentials:
+    """One copy in each process, so that a token or an Auth's state outlasts a call."""
+    loaded: Credentials = pickle.loads(credentials)
+    return loaded
+
+
+async def perform(work: Work, emit: Emit, worker: Worker) -> Reply | ToolResult | None:
+    """None when the tool was not let in, or when `verify` found nothing."""
+    if isinstance(work, ModelWork):
+        # Only here, so that actors which make no calls start without the HTTP client.
+        from rayagent.models.client import call_model
+
+        model = work.model
+        if work.pickled_credentials:
+            await worker.registry()  # Loading it makes the application's modules importable.
+            model = with_credentials(model, unpickled(work.pickled_credentials))
+        return await call_model(model, work.prompt, emit)
+    tool = (await worker.registry()).resolve(work.context.agent).tools[work.tool]
+    if work.verify:
+        emit(Began())
+        return await run_verify(tool, work.arguments, work.context)
+
+    async def begin() -> bool:
+        if work.ticket and not await worker.begin(work.ticket):
+            return False
+        emit(Began())
+        return True
+
+    def report(text: str) -> None:
+        emit(Delta("progress", text))
+
+    return await run_tool(tool, work.arguments, work.context, report, begin)

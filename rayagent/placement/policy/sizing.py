@@ -1,0 +1,131 @@
+"""When actors start and stop, and on which nodes.
+
+The pool keeps enough empty actors for its queue and its spare places. Three more rules make it a
+good tenant of a cluster:
+
+- Actors ask for no CPU, since they mostly wait. Once a node's CPUs are really busy, an optional
+  actor is started that must not run on such a node. If there is no other, the autoscaler sees that
+  it cannot be placed, and adds one. Sessions then move there between turns.
+- A node with any actor is never idle, so spare actors do not stay on a node that has no session.
+- The actors of a node that is being drained hand their sessions over.
+"""
+
+import math
+
+from rayagent.placement.policy.events import Action, Evict, Measured, Start, Stop
+from rayagent.placement.policy.state import MAX_START_TIMEOUT, Actor, PoolState
+
+OPTIONAL = "-optional"
+"""Ends the name of an actor that was started as optional, for a later directory to see."""
+_KEEP_EMPTY = 15.0
+_SHARE_MOVED_AT_ONCE = 0.1
+
+
+def start(pool: PoolState, now: float, kept_for: float = 0, optional: bool = False) -> Start:
+    pool.started, pool.grown_at = pool.started + 1, now
+    name, overloaded = f"{pool.prefix}{pool.started}{OPTIONAL * optional}", pool.overloaded
+    has_choice = any(each.ready and each.node not in overloaded for each in pool.actors.values())
+    pool.actors[name] = Actor(name, now, now + kept_for, now, optional=optional)
+    return Start(name, avoid=overloaded if optional or has_choice else ())
+
+
+def stop(pool: PoolState, actor: Actor, gently: bool) -> Stop:
+    del pool.actors[actor.name]
+    pool.leaving[actor.name] = tuple(actor.sessions)
+    for address in list(actor.sessions):
+        pool.unbind(address, actor)
+    return Stop(actor.name, gently)
+
+
+def leave_draining_nodes(pool: PoolState) -> list[Action]:
+    on_them = [each for each in pool.actors.values() if each.node in pool.draining]
+    return [stop(pool, each, gently=True) for each in on_them]
+
+
+def keep_to_the_limit(pool: PoolState) -> list[Action]:
+    """An optional actor that has become ready takes the place of one on an overloaded node."""
+    if len(counted := pool.counted) <= pool.scaling.max_actors:
+        return []
+    worst = max(counted, key=lambda each: (each.node in pool.overloaded, -len(each.sessions)))
+    return [stop(pool, worst, gently=worst.ready)]
+
+
+def replace_stuck_starts(pool: PoolState, now: float) -> list[Action]:
+    """The timeout grows, in case the application's imports or a new node really take that long."""
+    starting = [each for each in pool.actors.values() if not each.ready]
+    stuck = [
+        each
+        for each in starting
+        if now - each.started_at > (MAX_START_TIMEOUT if each.optional else pool.start_timeout)
+    ]
+    if any(not each.optional for each in stuck):
+        pool.start_timeout = min(2 * pool.start_timeout, MAX_START_TIMEOUT)
+    return [stop(pool, each, gently=False) for each in stuck]
+
+
+def resize(pool: PoolState, now: float) -> list[Action]:
+    empty = [each for each in pool.actors.values() if not each.sessions]
+    needed = _empty_actors_needed(pool)
+    lacking = needed - sum(not each.optional for each in empty)
+    allowed = 0 if pool.problem else pool.scaling.max_actors - len(pool.counted)
+    actions: list[Action] = [start(pool, now) for _ in range(min(lacking, allowed))]
+    # Those still starting go first: they may be waiting for a node that is no longer needed.
+    empty.sort(key=lambda each: (each.optional, not each.ready, pool.cost_of(each)))
+    for rank, actor in enumerate(empty):
+        if rank < needed and not actor.optional:
+            actor.needed_at = now
+            actions += _move_if_it_holds_a_node(pool, actor, now)
+        elif now - actor.needed_at > _KEEP_EMPTY:
+            actions.append(stop(pool, actor, gently=actor.ready))
+    return actions
+
+
+def spread(pool: PoolState, measured: Measured, now: float) -> list[Action]:
+    """Take in each node's load, and move some sessions off those that are overloaded."""
+    # To move a node's only session would only move the load.
+    pool.load = {
+        node: (pool.load.get(node, 0) + load) / 2
+        for node, load in measured.load.items()
+        if _sessions_on(pool, node) > 1
+    }
+    if pool.closed or not (overloaded := pool.overloaded):
+        return []
+    roomy = [
+        each for each in pool.actors.values() if each.node not in overloaded and pool.room_in(each)
+    ]
+    if not roomy:
+        # At the limit, an actor that has its node to itself would only be exchanged for another.
+        nodes = [each.node for each in pool.actors.values() if each.node in overloaded]
+        is_useful = pool.can_grow or (len(set(nodes)) < len(nodes) and not pool.problem)
+        return [start(pool, now, optional=True)] if is_useful else []
+    roomy[0].needed_at = max(roomy[0].needed_at, now)
+    room = sum(pool.room_in(each) for each in roomy if each.ready)
+    share = _SHARE_MOVED_AT_ONCE * sum(_sessions_on(pool, node) for node in overloaded)
+    movable = [each for each in pool.idle if pool.bound[each].node in overloaded]
+    moving = movable[: min(room, math.ceil(share))]
+    for address in moving:
+        del pool.idle[address]
+    pool.evictions += len(moving)
+    return [Evict(address, pool.bound[address].name) for address in moving]
+
+
+def _move_if_it_holds_a_node(pool: PoolState, spare: Actor, now: float) -> list[Action]:
+    is_away = spare.ready and spare.node != pool.home and not pool.problem
+    if not is_away or now - spare.used_at <= _KEEP_EMPTY or _sessions_on(pool, spare.node):
+        return []
+    stopped, successor = stop(pool, spare, gently=True), start(pool, now)
+    # Ray prefers the directory's node. If that has no room, a second try would be no better.
+    pool.actors[successor.actor].used_at = math.inf
+    return [stopped, successor]
+
+
+def _empty_actors_needed(pool: PoolState) -> int:
+    alone = pool.queued_for_own_actor()
+    room = sum(pool.room_in(each) for each in pool.actors.values() if each.sessions)
+    room += pool.evictions + len(pool.idle)
+    places = len(pool.queue) - alone + max(pool.scaling.spare_actors, pool.needs_one) - room
+    return alone + math.ceil(max(0, places) / pool.scaling.sessions_per_actor)
+
+
+def _sessions_on(pool: PoolState, node: str) -> int:
+    return sum(len(each.sessions) for each in pool.actors.values() if each.node == node)

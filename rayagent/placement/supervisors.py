@@ -1,0 +1,114 @@
+"""Reaching write supervisors: this node's for a new write, and any other for a result."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from rayagent.execution.calls import Ending
+from rayagent.execution.supervisor import FORGOTTEN, WriteSupervisor
+from rayagent.execution.work import Emit, ToolWork
+from rayagent.placement.interfaces import RETRY_PAUSE, Cluster
+from rayagent.rpc import SILENCE, Client, Died, Disconnected
+
+SUPERVISOR = "supervisor-"
+"""Begins the name of its actor."""
+_START_TIMEOUT = 60.0
+
+
+def supervisor_on(node: str) -> str:
+    # The last digits, since the nodes of Ray's test clusters differ only in those.
+    return SUPERVISOR + node[-8:]
+
+
+class Ticket(NamedTuple):
+    """It names its supervisor, so any version of the application on the cluster can present it."""
+
+    deployment: str
+    supervisor: str
+    nonce: str
+
+    def __str__(self) -> str:
+        return "/".join(self)
+
+    @classmethod
+    def parse(cls, text: str) -> "Ticket":
+        return cls(*["", "", *text.split("/")][-3:])
+
+
+class SupervisorCalls:
+    """A supervisor as other processes call it, those of other releases included."""
+
+    def __init__(
+        self,
+        supervisor: WriteSupervisor,
+        warm_up: Callable[[], Awaitable[None]],
+        exit: Callable[[], None],
+    ) -> None:
+        self._supervisor, self._warm_up, self._exit = supervisor, warm_up, exit
+
+    async def warm_up(self) -> None:
+        await self._warm_up()
+
+    async def issue(self) -> str:
+        return await self._supervisor.issue()
+
+    async def launch(self, work: ToolWork, emit: Emit) -> Ending:
+        return await self._supervisor.launch(work, emit)
+
+    async def rejoin(self, ticket: str, cancel: bool, emit: Emit) -> Ending:
+        return await self._supervisor.rejoin(ticket, cancel, emit)
+
+    async def forget(self, ticket: str) -> None:
+        self._supervisor.forget(ticket)
+
+    async def retire_if_idle(self) -> None:
+        # The process ends at once, so no ticket can be issued between the check and the end.
+        if self._supervisor.is_idle:
+            self._exit()
+
+
+class Supervisors:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._own = Client[SupervisorCalls](
+            cluster.start_supervisor(), kill_if_silent=True, start_timeout=_START_TIMEOUT
+        )
+        self._by_ticket: dict[tuple[str, str], Client[SupervisorCalls]] = {}
+
+    async def warm_up(self) -> None:
+        with suppress(Disconnected):
+            await self._own.call(SupervisorCalls.warm_up)
+
+    async def issue(self) -> str:
+        while True:
+            with suppress(Disconnected):
+                return await self._own.call(SupervisorCalls.issue)
+            await asyncio.sleep(RETRY_PAUSE)
+
+    async def launch(self, work: ToolWork, emit: Emit) -> Ending:
+        with suppress(Disconnected):
+            return await self._own.call(SupervisorCalls.launch, work, emit=emit)
+        return await self.rejoin(work.ticket, False, emit)
+
+    async def rejoin(self, ticket: str, cancel: bool, emit: Emit) -> Ending:
+        deployment, name, _ = Ticket.parse(ticket)
+        if (deployment, name) not in self._by_ticket:
+            # It has issued a ticket, so it has started, and its first answer is due like any other.
+            self._by_ticket[deployment, name] = Client(
+                self._cluster.find(name, deployment), kill_if_silent=True, start_timeout=SILENCE
+            )
+        supervisor = self._by_ticket[deployment, name]
+        for _ in range(round(SILENCE / RETRY_PAUSE)):
+            try:
+                return await supervisor.call(SupervisorCalls.rejoin, ticket, cancel, emit=emit)
+            except Died:
+                break
+            except Disconnected:
+                await asyncio.sleep(RETRY_PAUSE)
+        return FORGOTTEN
+
+    def forget(self, ticket: str) -> None:
+        self._by_ticket.get(Ticket.parse(ticket)[:2], self._own).tell(
+            SupervisorCalls.forget, ticket
+        )

@@ -1,0 +1,199 @@
+"""Reading sessions: from the host where one is awake, and from the store where not."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import aclosing, suppress
+from typing import TypeVar
+
+from rayagent.core import milestones as m
+from rayagent.core.api import events, views
+from rayagent.core.api.events import AnyEvent
+from rayagent.core.api.schemas import File, Message, SessionStatus, TurnState
+from rayagent.core.commands import Address
+from rayagent.errors import JournalError, NotFound, Unavailable
+from rayagent.session.feed import Cursor, Live, Page
+from rayagent.session.history import find_input, read_messages
+from rayagent.session.hosting import Hosting
+from rayagent.storage.journal import Journal
+from rayagent.storage.layout import SESSIONS, session_prefix
+from rayagent.storage.store import Store
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_LONG_POLL = 5.0
+_STORE_POLL = 1.0
+"""How often a reader looks for what another runtime may have added."""
+
+
+class Queries:
+    def __init__(self, store: Store, hosting: Hosting) -> None:
+        self.store, self.hosting = store, hosting
+
+    async def status(self, address: Address) -> SessionStatus:
+        if status := await self._ask_host(self.hosting.status(address)):
+            return status
+        return views.session_status((await self._journal(address).load()).state, address)
+
+    async def turn(self, address: Address, turn_id: str, wait: float = 0) -> TurnState:
+        """The turn's state once it is at rest, or as it is after `wait` seconds."""
+        loop = asyncio.get_running_loop()
+        give_up_at = loop.time() + wait
+        while True:
+            left = max(0, give_up_at - loop.time())
+            try:
+                asked = self.hosting.turn(address, turn_id, min(left, _LONG_POLL))
+                live = await self._ask_host(asked)
+                turn = live or await self._stored_turn(address, turn_id)
+            except Unavailable:
+                if loop.time() >= give_up_at:
+                    raise
+                await asyncio.sleep(_STORE_POLL)
+                continue
+            if turn.at_rest or loop.time() >= give_up_at:
+                return turn
+            if not live:
+                await self._until_change(address, min(left, _STORE_POLL))
+
+    async def events(
+        self, address: Address, after: str | None, follow: bool
+    ) -> AsyncIterator[AnyEvent]:
+        cursor, wait = Cursor.parse(after) if after else Cursor(), 0.0
+        while (page := await self._page(address, cursor, wait, waits_out_outage=follow)) or follow:
+            wait = _LONG_POLL if follow else 0
+            for cursor, item in page:
+                if event := _event(cursor, item):
+                    yield event
+
+    async def turn_events(
+        self, address: Address, turn_id: str, after: str | None
+    ) -> AsyncIterator[AnyEvent]:
+        """One turn's events, until it ends or waits for a person."""
+        start = m.Position.of_turn(turn_id)
+        if start is None:
+            raise _no_turn(address, turn_id)
+        cursor = Cursor.parse(after) if after else Cursor(start.previous())
+        state = await self.turn(address, turn_id)
+        followed, at_rest = {turn_id, state.steered_into}, state.at_rest
+        # Once it is at rest, all that is left is to catch up.
+        while (
+            page := await self._page(address, cursor, 0 if at_rest else _LONG_POLL)
+        ) or not at_rest:
+            for cursor, item in page:
+                event = _event(cursor, item)
+                if isinstance(event, events.SessionDeleted):
+                    raise _no_turn(address, turn_id)
+                if isinstance(event, events.InputReceived) and event.input_id == turn_id:
+                    followed.add(event.turn_id)
+                if event and event.turn_id in followed:
+                    yield event
+                    if isinstance(event, events.TurnFinished):
+                        return
+                    if event.type in ("turn.waiting", "input.received"):
+                        at_rest = (await self.turn(address, turn_id)).at_rest
+
+    async def messages(
+        self, address: Address, after: str | None = None, limit: int | None = None
+    ) -> tuple[list[Message], str | None]:
+        start = Cursor.parse(after).position if after else m.Position()
+        messages, onward = await read_messages(self._journal(address), start, limit)
+        return messages, onward and str(Cursor(onward))
+
+    async def agent_prefixes(self) -> list[str]:
+        return [f"{SESSIONS}{folder}/" for folder in await self.store.folders(SESSIONS)]
+
+    async def sessions(
+        self, prefix: str, after: str | None, limit: int
+    ) -> tuple[list[SessionStatus], str | None]:
+        """A page of sessions from the store alone, and where the next starts. It may be short."""
+        folders = await self.store.folders(prefix, after=after or "", limit=limit)
+        found = await asyncio.gather(*(self._stored_status(f"{prefix}{each}/") for each in folders))
+        return list(filter(None, found)), folders[-1] if len(folders) == limit else None
+
+    async def files(self, address: Address) -> list[File]:
+        files = (await self._journal(address).load()).state.files
+        return [File(path=path, size=files[path].size) for path in sorted(files)]
+
+    async def file(self, address: Address, path: str) -> bytes:
+        journal = self._journal(address)
+        file = (await journal.load()).state.files.get(path)
+        data = await journal.blob(file.blob) if file else None
+        if data is None:
+            raise NotFound(f"The {address} has no file {path[:200]!r}.")
+        return data
+
+    async def _stored_status(self, prefix: str) -> SessionStatus | None:
+        try:
+            state = (await Journal(self.store, prefix).load()).state
+        except JournalError as error:
+            logger.warning("A session is left out of the listing. %s", error)
+            return None
+        return (
+            views.session_status(state, Address(state.agent, state.session))
+            if state.session
+            else None
+        )
+
+    async def _stored_turn(self, address: Address, turn_id: str) -> TurnState:
+        journal = self._journal(address)
+        if (accepted := await find_input(journal, turn_id)) is None:
+            raise _no_turn(address, turn_id)
+        position, followed = accepted.position, turn_id
+        while True:
+            async for page in journal.pages(position):
+                followed, ended = views.trace_turn(page, followed)
+                if ended:
+                    return views.seen_from(turn_id, ended)
+                position = page[-1].position if page else position
+            state = (await journal.load()).state
+            if state.origin > accepted.position.entry:
+                raise _no_turn(address, turn_id)
+            # Otherwise it moved on between the two reads.
+            if turn := views.open_turn(state, followed):
+                return views.seen_from(turn_id, turn)
+
+    async def _page(
+        self, address: Address, cursor: Cursor, wait: float, waits_out_outage: bool = True
+    ) -> Page:
+        while True:
+            try:
+                return await self._next_page(address, cursor, wait)
+            except Unavailable:
+                if not waits_out_outage:
+                    raise
+                await asyncio.sleep(_STORE_POLL)
+
+    async def _next_page(self, address: Address, cursor: Cursor, wait: float) -> Page:
+        if (page := await self._ask_host(self.hosting.read(address, cursor, wait))) is not None:
+            return page
+        async with aclosing(self._journal(address).pages(cursor.position, size=64)) as pages:
+            async for records in pages:
+                if records:
+                    return [(cursor._replace(position=each.position), each) for each in records]
+        if wait:
+            await self._until_change(address, _STORE_POLL)
+        return []
+
+    async def _until_change(self, address: Address, timeout: float) -> None:
+        # The pause keeps a host that has the session, but cannot answer for it, from being spun on.
+        await asyncio.gather(self.hosting.until_awake(address, timeout), asyncio.sleep(0.01))
+
+    async def _ask_host(self, request: Awaitable[T | None]) -> T | None:
+        """A reader is not turned away because a session failed to wake: the store can answer."""
+        with suppress(Unavailable):
+            return await request
+        return None
+
+    def _journal(self, address: Address) -> Journal:
+        return Journal(self.store, session_prefix(address))
+
+
+def _event(cursor: Cursor, item: m.Record | Live) -> AnyEvent | None:
+    if isinstance(item, Live):
+        return events.delta_event(item.delta, item.turn, item.call, item.at, str(cursor))
+    return events.milestone_event(item, str(cursor))
+
+
+def _no_turn(address: Address, turn_id: str) -> NotFound:
+    return NotFound(f"The {address} has no turn {turn_id[:80]!r}, or was deleted.")

@@ -1,0 +1,1 @@
+"""Logs and spans, made from what has been stored."""
