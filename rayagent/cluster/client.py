@@ -13,7 +13,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from rayagent.cluster import starting
 from rayagent.cluster.actors import RayCluster
 from rayagent.cluster.deployment import (
-    WITNESS,
+    FOLDER_ID_KEY,
     Deployment,
     name_for,
     own_digest,
@@ -44,10 +44,10 @@ async def join(
     """`code` names the version, for processes that must agree on it when their pickles don't."""
     pickled, sources = pack(registry), code or source_digest()
     await starting.ensure_ray()
-    witness = None
+    folder_id = None
     if isinstance(store, FolderStore):
-        await store.create(WITNESS, random_token().encode())
-        witness = await store.get(WITNESS)
+        await store.create(FOLDER_ID_KEY, random_token().encode())
+        folder_id = await store.get(FOLDER_ID_KEY)
     definition = registry.credentials_digest() if code else sha256(pickled).hexdigest()
     identity = (
         starting.cluster_id(),
@@ -55,7 +55,7 @@ async def join(
         sources,
         definition,
         pickle.dumps(store),
-        witness,
+        folder_id,
         scaling,
     )
     deployment = Deployment(
@@ -68,7 +68,7 @@ async def join(
         ),
         store=store,
         scaling=scaling,
-        witness=witness,
+        folder_id=folder_id,
         paths=own_folders(),
         pickled_registry=pickled,
     )
@@ -92,7 +92,7 @@ async def join(
 
 async def _check_every_node(deployment: Deployment) -> None:
     nodes = [node for node in ray.nodes() if node["Alive"]]
-    if deployment.witness is None or len(nodes) == 1:
+    if deployment.folder_id is None or len(nodes) == 1:
         return
 
     @ray.remote(num_cpus=0, max_retries=0)

@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 
-WITNESS = "witness"
-"""A random value in a folder store, by which a node knows that it sees the same folder."""
+FOLDER_ID_KEY = "witness"
+"""Holds a random value in a folder store, by which a node knows that it sees the same folder."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Deployment:
     writes: bool
     store: Store
     scaling: "Scaling"
-    witness: bytes | None
+    folder_id: bytes | None
     paths: tuple[str, ...]
     pickled_registry: bytes = field(repr=False)
 
@@ -57,8 +57,8 @@ class Deployment:
 
     async def check_store(self, node: str) -> None:
         # Also for a bucket, where it sets up the client that the first session would wait for.
-        seen = await self.store.get(WITNESS)
-        if self.witness and seen != self.witness:
+        seen = await self.store.get(FOLDER_ID_KEY)
+        if self.folder_id and seen != self.folder_id:
             raise ConfigError(
                 f"The Ray node {node} cannot see the folder {self.store.url}. Mount it on every "
                 "node, or use an s3:// store."

@@ -52,7 +52,7 @@ class Driver:
         self._committer = Committer(deps, address, journal, loaded, self.feed)
         self._committing = self._spawn(self._committer.run())
         self._jobs: dict[turns.Job, asyncio.Task[None]] = {}
-        self._alarm: asyncio.TimerHandle | None = None
+        self._deadline_timer: asyncio.TimerHandle | None = None
         self._resolved: tuple[str, ResolvedAgent] | None = None
         self._leaving = False
         self._key_ids = loaded.state.key_ids
@@ -300,21 +300,21 @@ class Driver:
         self._append(ownership.claim(self.state, self._owner))
 
     def _reconcile(self) -> None:
-        wanted, alarm = turns.cleanup_jobs(self.state), None
+        wanted, deadline = turns.cleanup_jobs(self.state), None
         if self.deps.executor:
             ctx = self.rule_context
-            wanted, alarm = wanted + turns.jobs(ctx), turns.alarm(ctx)
+            wanted, deadline = wanted + turns.jobs(ctx), turns.next_deadline(ctx)
         for job in [job for job in self._jobs if job not in wanted]:
             if (task := self._jobs.pop(job)) is not asyncio.current_task():
                 task.cancel()
         for job in wanted:
             if job not in self._jobs and not self._leaving:
                 self._jobs[job] = self._spawn(self._do(job))
-        if self._alarm:
-            self._alarm.cancel()
-        if alarm is not None and not self._leaving:
-            delay = max(alarm - self.deps.now(), 0.001)
-            self._alarm = asyncio.get_running_loop().call_later(delay, self.record, [])
+        if self._deadline_timer:
+            self._deadline_timer.cancel()
+        if deadline is not None and not self._leaving:
+            delay = max(deadline - self.deps.now(), 0.001)
+            self._deadline_timer = asyncio.get_running_loop().call_later(delay, self.record, [])
 
     async def _do(self, job: turns.Job) -> None:
         if job.after_commit:
@@ -348,8 +348,8 @@ class Driver:
     def _stop_jobs(self) -> None:
         while self._jobs:
             self._jobs.popitem()[1].cancel()
-        if self._alarm:
-            self._alarm.cancel()
+        if self._deadline_timer:
+            self._deadline_timer.cancel()
 
     def _is_writing(self) -> bool:
         return any(self.state.call(j.call).ticket for j in self._jobs if isinstance(j, turns.Run))

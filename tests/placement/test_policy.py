@@ -128,3 +128,86 @@ def test_a_closed_pool_refuses_and_recovers_nothing():
         (C, "shutting_down"),
     ]
     assert pool(p.Lost("old0", "killed")) == [p.Stop("old0", gently=False)]
+
+
+# Nodes
+
+
+def on_nodes(*nodes, **scaling):
+    """A pool with a ready actor on each of these. The directory is on `home`."""
+    pool = Pool(**scaling)
+    pool.state.home = "home"
+    for number, node in enumerate(nodes):
+        pool(p.Found(f"old{number}"))
+        pool(p.Reported(f"old{number}", "all", (), node))
+    return pool
+
+
+def overload(pool, node="home"):
+    """One busy moment is not enough."""
+    assert pool(p.Measured({node: 1}), p.Measured({node: 1})) == []
+    return pool(p.Measured({node: 1}))
+
+
+def test_an_overloaded_node_asks_for_one_other_and_sessions_move_there():
+    pool = on_nodes("home", sessions_per_actor=5)
+    pool.want(A, B, C)
+    pool(p.Reported("old0", "idle", (B, C)))
+    assert overload(pool) == [p.Start("x1-optional", avoid=("home",))]
+    assert pool(p.Measured({"home": 1}), after=100) == []  # The node may take minutes.
+
+    pool(p.Reported("x1-optional", "all", (), "new"))
+    assert pool(p.Measured({"home": 1})) == [p.Evict(B, "old0")]
+    pool(p.Reported("old0", "gone", (B,)), p.EvictionEnded())
+    assert pool.want(B) == [p.Grant(B, "x1-optional")]
+
+
+def test_a_node_that_never_comes_holds_nobody_up_and_is_given_up_with_the_load():
+    pool = on_nodes("home", sessions_per_actor=2)
+    pool.want(A, B)
+    overload(pool)
+    assert pool.want(C) == [p.Start("x2")]
+    pool(p.Reported("x2", "all", (), "home"), p.Measured({"home": 0}))
+    assert pool(p.Tick(), after=16) == [p.Stop("x1-optional", gently=False)]
+
+
+def test_a_lone_session_is_not_moved_for_its_own_load():
+    pool = on_nodes("home")
+    pool.want(A)
+    assert overload(pool) == []
+
+
+def test_at_the_limit_a_new_node_takes_over_an_actor_of_the_overloaded_one():
+    pool = on_nodes("home", "home", max_actors=2, sessions_per_actor=2)
+    pool.want(A, B, C)
+    assert overload(pool) == [p.Start("x1-optional", avoid=("home",))]
+    assert pool(p.Reported("x1-optional", "all", (), "new")) == [p.Stop("old1", gently=True)]
+    assert pool(p.Stopped("old1")) == [p.Recover(C)]
+
+
+def test_sessions_prefer_the_node_that_is_in_use_anyway():
+    assert on_nodes("other", "home").want(A) == [p.Grant(A, "old1")]
+
+
+def test_a_spare_actor_tries_once_to_leave_a_node_that_has_no_session():
+    pool = on_nodes("other", spare_actors=1)
+    assert pool(p.Tick(), after=14) == []
+    assert pool(p.Tick(), after=2) == [p.Stop("old0", gently=True), p.Start("x1")]
+    pool(p.Reported("x1", "all", (), "other"))
+    assert pool(p.Tick(), after=100) == []
+
+
+def test_a_draining_node_hands_over_before_its_sessions_wake_elsewhere():
+    pool = on_nodes("other")
+    pool.want(A)
+    assert pool(p.Draining(frozenset({"other"}))) == [p.Stop("old0", gently=True)]
+    assert pool.state.awake == [A]  # Or the lease would lapse while its write finishes.
+    assert pool(p.Stopped("old0")) == [p.Recover(A)]
+    assert not pool.state.crashes
+
+
+def test_an_actor_that_starts_on_a_draining_node_gets_no_session():
+    pool = on_nodes()
+    pool(p.Draining(frozenset({"other"})))
+    pool.want(A)
+    assert pool(p.Reported("x1", "all", (), "other")) == [p.Stop("x1", gently=True), p.Start("x2")]

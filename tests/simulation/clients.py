@@ -122,7 +122,9 @@ class Client:
     def react(self, fact):
         """Now and then, act just when a fact was stored: chance alone seldom finds the moment."""
         root, random = self.root, self._random
-        if not (root._active and self._sim.features) or random.random() > root._alertness:
+        is_rare = fact.get("outcome") == "background"
+        alertness = 0.5 if is_rare else root._alertness
+        if not (root._active and self._sim.features) or random.random() > alertness:
             return
         turns = root.story.of("TurnStarted")
         cancel = partial(root.cancel, turns[-1]["turn"] if turns else None)
@@ -147,20 +149,18 @@ class Client:
                 return
         self._sim.meanwhile(_after(random.choice([0, 0.1, 0.5]), random.choice(actions)))
 
-    async def send(self, text=None, when_busy=None, site=None):
+    async def send(self, text=None, when_busy=None, site=None, key=None):
         random = self._random
         text = text or f"[{self._sim.name('input')}]"
         when_busy = when_busy or random.choice(["queue", "queue", "steer", "interrupt", "reject"])
         content = [text, Image(_PICTURE + text.encode())] if text.endswith("7]") else text
-        has_key = self._sim.is_stormy and self._sim.deployment and text.endswith(("1]", "4]"))
+        if self._sim.is_stormy and self._sim.deployment and text.endswith(("1]", "4]")):
+            key = text[-2]
 
         async def send(session):
             # Only a runtime that has the agent can take a model for it.
-            model = (
-                Model("simulated", api_key=text[-2])
-                if has_key and session._backend.registry.agents
-                else None
-            )
+            has_key = key and session._backend.registry.agents
+            model = Model("simulated", api_key=key) if has_key else None
             return (
                 await session.send(content, request_id=text, when_busy=when_busy, model=model)
             ).id
@@ -212,7 +212,7 @@ class Client:
         return await self._ask("file", path, None, lambda session: session.file(path))
 
     async def schedule(self, **when):
-        text = f"[{self._sim.name('alarm')}]"
+        text = f"[{self._sim.name('timer')}]"
         when = when or self._random.choice(
             [{"delay": 0}, {"delay": 1}, {"delay": 3}, {"delay": 12}, {"cron": "* * * * *"}]
         )

@@ -34,6 +34,12 @@ class Checker:
         require("kills", not self._wrongly_killed, "killed", *self._wrongly_killed)
         require("results", not self._results_lost, "retired with", *self._results_lost)
 
+    def drained_nodes_are_left(self, deployment):
+        """For a few seconds after the last fault. Only a supervisor with results may stay."""
+        stayers = [each for node in sorted(deployment.draining) for each in deployment.on(node)]
+        stuck = [each.name for each in stayers if each not in deployment.supervisors]
+        require("drains", not stuck, "still on a node that is drained:", *stuck)
+
     def loose_ends(self, deployment):
         """Once every session sleeps, the directory and the spare actors are all that stay."""
         scaling = self._sim.scaling
@@ -47,11 +53,6 @@ class Checker:
         in_use = {supervisor_on(each.node) for each in left}
         if unused := [each.name for each in done if each.name not in in_use]:
             return Broken("leaks", f"not retired: {unused}")
-        stayers = [
-            each for each in deployment.actors.values() if each not in deployment.supervisors
-        ]
-        if stuck := [each.name for each in stayers if each.node in deployment.draining]:
-            return Broken("drains", f"still on a node that is drained: {stuck}")
         if held := keys_held(deployment):
             return Broken("keys", f"still held: {held}")
         return None

@@ -232,7 +232,7 @@ def loose_ends(sim, tasks):
         return Broken(5, "a batch, an outside job or a reaction is never done")
     if left := sim.bucket.under("markers/") + sim.bucket.under("leases/"):
         return Broken(6, f"never cleared away: {left}")
-    # A deposed owner works on until its next commit, and one whose clock is ahead can clear its
+    # A fenced owner works on until its next commit, and one whose clock is ahead can clear its
     # lease in between two renewals.
     for request in takewhile(lambda each: sim.now - each.sent_at < 3, reversed(sim.bucket.sent)):
         if request.verb == "put" and request.key.startswith("leases/"):

@@ -153,6 +153,8 @@ class Simulation:
         self.note("faults and clients stop")
         await self.settle()
         await self._keep_silence()
+        if self.deployment:
+            self.placement.drained_nodes_are_left(self.deployment)
         self.model.follow()
         for client in [each for each in self.clients if not each.parent]:
             await features.files_can_be_read(self, client)

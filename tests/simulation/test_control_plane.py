@@ -118,6 +118,14 @@ async def test_an_actor_that_wedges_while_starting_is_replaced(sim, client):
     await until(lambda: facts(sim, client, "TurnEnded", status="completed"))
 
 
+@story
+async def test_a_late_call_from_a_dead_directory_does_not_take_an_actors_reports(sim, client):
+    await start_a_write(sim, client, seconds=1)
+    actor = hosting(sim)
+    actor.process.spawn(actor.target.watch(lambda report: None))
+    await until(lambda: not sim.deployment.actors[DIRECTORY].target._pool.state.bound)
+
+
 @pytest.mark.parametrize("event", [events.Found, events.Tick])
 def test_the_directory_logs_an_exception_and_carries_on(monkeypatch, event):
     handle, failed, logged = policy.handle, [], []

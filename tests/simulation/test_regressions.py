@@ -38,7 +38,7 @@ async def test_a_delayed_reply_does_not_vouch_for_a_state_that_is_stale(sim, cli
 
 
 @story
-async def test_a_reader_is_not_shown_the_text_of_an_owner_that_was_deposed(sim, client):
+async def test_a_reader_is_not_shown_the_text_of_an_owner_that_was_fenced(sim, client):
     fenced, other = sim.add_site(), sim.add_site()
     sim.model.fixed_seconds, sim.model.fixed_pieces = 20, 40
     turn_id = await client.send(site=fenced)
@@ -81,7 +81,7 @@ async def test_a_hand_over_keeps_its_lease_until_the_running_write_has_ended(sim
 
 
 @story
-async def test_an_owner_deposed_by_its_own_runtime_does_not_fight_back(sim, client):
+async def test_an_owner_fenced_by_its_own_runtime_does_not_fight_back(sim, client):
     stalled = sim.add_site(sweep=False)
     sim.model.fixed_seconds, sim.model.fixed_pieces = 5, 1
     await client.send(site=stalled)
@@ -94,7 +94,7 @@ async def test_an_owner_deposed_by_its_own_runtime_does_not_fight_back(sim, clie
 
 
 def test_a_retry_that_falls_due_between_two_readings_of_the_clock_is_made():
-    async def alarm_rings_early(ticks, sim, client):
+    async def timer_fires_early(ticks, sim, client):
         site = sim.add_site()
         sim.model.follow("transient")
         await client.send()
@@ -103,7 +103,7 @@ def test_a_retry_that_falls_due_between_two_readings_of_the_clock_is_made():
         await until(lambda: facts(sim, client, "TurnEnded", status="completed"))
 
     for ticks in range(40):
-        play(partial(alarm_rings_early, ticks))
+        play(partial(timer_fires_early, ticks))
 
 
 def test_a_reader_far_behind_gets_all_of_an_attempts_text_or_none(monkeypatch):

@@ -30,8 +30,8 @@ def test_the_promises_hold_on_500_seeds():
             met.update(each.verb for each in client.log if each.acknowledged)
             for fact in client.story.facts:
                 met.update([fact.type, fact.get("reason"), fact.get("outcome")])
-    assert not {*KINDS, "no free place", *FEATURES, *_REQUESTS} - met
-    assert not {*_OUTCOMES, *_RARE_MILESTONES, *get_args(RetryReason)} - met
+    assert {*KINDS, "no free place", *FEATURES, *_REQUESTS} - met == set()
+    assert {*_OUTCOMES, *_RARE_MILESTONES, *get_args(RetryReason)} - met == set()
 
 
 def test_a_seed_replays_exactly_in_another_process():

@@ -1,7 +1,7 @@
 """The course of a turn. The driver asks three things, after every change and after every restart:
 
 what follows from the state (`advance`), what should be running (`jobs`), and when to ask again
-(`alarm`).
+(`next_deadline`).
 """
 
 from dataclasses import dataclass, field
@@ -138,7 +138,7 @@ def _turn_jobs(ctx: RuleContext) -> list[Job]:
     return [LookUp(turn.id, model.identity) for model in _unlisted(ctx)]
 
 
-def alarm(ctx: RuleContext) -> float | None:
+def next_deadline(ctx: RuleContext) -> float | None:
     """When time alone will next give `advance` something to say."""
     turn, times = ctx.state.turn, ownership.deadlines(ctx.state)
     if turn is None or turn.stopping:
