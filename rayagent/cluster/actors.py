@@ -47,7 +47,11 @@ class RayTransport:
         looking_up = self._look_up()
         try:
             actor = looking_up.result() if looking_up.done() else await asyncio.shield(looking_up)
-            sent = actor.exchange.remote(channel, number, established, requests)
+            # By keyword: Ray refuses positional arguments for an actor whose class this process
+            # cannot import, such as a write supervisor of an earlier release.
+            sent = actor.exchange.remote(
+                name=channel, number=number, established=established, orders=requests
+            )
             answer: bytes | None = await asyncio.wrap_future(sent.future())
         except (RayError, ValueError) as error:  # Ray raises ValueError for an unknown name.
             is_dead = isinstance(error, ActorDiedError | RuntimeEnvSetupError | ValueError)

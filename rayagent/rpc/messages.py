@@ -1,7 +1,7 @@
 """What passes between a client and a server, and how a call can fail.
 
 During an upgrade, new session actors ask the write supervisors of the last release for results.
-So the fields here, their order in `exchange`, and the names of those methods cannot change.
+So these fields, the parameters of `Server.exchange`, and those methods' names cannot change.
 """
 
 import pickle

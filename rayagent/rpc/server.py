@@ -64,9 +64,12 @@ class Server:
         self._channels: dict[str, _Channel] = {}
 
     async def exchange(
-        self, name: str, number: int, established: bool, requests: bytes
+        self, name: str, number: int, established: bool, orders: bytes
     ) -> bytes | None:
-        """None if the client believes in a channel that is not here, so that its calls are lost."""
+        """Take the encoded requests in `orders`, and return the responses that are due.
+
+        None if the client believes in a channel that is not here, so that its calls are lost.
+        """
         if established and name not in self._channels:
             return None
         if name not in self._channels:
@@ -81,7 +84,7 @@ class Server:
         channel.changed.notify()
         if channel.expiry:
             channel.expiry.cancel()
-        for request in decode_requests(requests):
+        for request in decode_requests(orders):
             self._take(channel, request)
         if channel.calls and not channel.due:
             await channel.changed.wait(POLL)
