@@ -28,6 +28,9 @@ available_node_types:
     node_config:
       InstanceType: m6i.xlarge
       IamInstanceProfile: {Name: rayagent-head}
+      # The newest Ubuntu 24.04 with Docker and GPU drivers. Ray's default is Ubuntu 18.04.
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+      BlockDeviceMappings: &disk [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}]
   worker:
     min_workers: 0
     max_workers: 8
@@ -35,6 +38,8 @@ available_node_types:
     node_config:
       InstanceType: m6i.xlarge
       IamInstanceProfile: {Name: rayagent-worker}
+      ImageId: *image
+      BlockDeviceMappings: *disk
 
 file_mounts:
   /home/ray/app: .
@@ -43,7 +48,7 @@ rsync_exclude: ["**/.git", "**/.git/**"]
 rsync_filter: [.gitignore]
 
 setup_commands:
-  - pip install --constraint /home/ray/app/constraints.txt /home/ray/app
+  - pip install --constraint /home/ray/app/constraints.txt '/home/ray/app[code,mcp,vertex]'
 
 # Every process on a node inherits the environment of its `ray start`. The idle threshold keeps
 # Ray from ending the workers that the next burst of calls would have to start again.

@@ -8,7 +8,8 @@ WORKDIR /home/ray/app
 # pip compiles bytecode as it installs. Without that, every Ray worker starts seconds later.
 COPY --chown=ray pyproject.toml constraints.txt README.md LICENSE /tmp/source/
 COPY --chown=ray rayagent /tmp/source/rayagent
-RUN pip install --no-cache-dir --constraint /tmp/source/constraints.txt /tmp/source
+RUN pip install --no-cache-dir --constraint /tmp/source/constraints.txt \
+    '/tmp/source[code,mcp,vertex]'
 
 COPY --chown=ray actors actors
 

@@ -53,12 +53,15 @@ spec:
         template:
           spec:
             serviceAccountName: rayagent
-            terminationGracePeriodSeconds: 90
+            terminationGracePeriodSeconds: 120
             containers:
               - name: ray-worker
                 image: rayagent:0.1.0
                 envFrom:
                   - secretRef: {name: rayagent}
+                env:
+                  # On SIGTERM, Ray drains the node for up to this long.
+                  - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: "45"}
                 resources:
                   requests: {cpu: "4", memory: 16Gi}
                   limits: {cpu: "4", memory: 16Gi}

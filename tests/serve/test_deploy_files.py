@@ -1,6 +1,7 @@
 """The shipped files against Ray's own schemas. Nothing here launches anything."""
 
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,8 @@ def test_cluster_yaml():
     validate_config(prepare_config(config))
     assert config["file_mounts"][ON_A_NODE] == "."
     assert config["docker"]["image"].startswith(f"rayproject/ray:{ray.__version__}-")
+    for node in config["available_node_types"].values():
+        assert node["node_config"]["ImageId"].startswith("resolve:ssm:")
     for commands in (config["head_start_ray_commands"], config["worker_start_ray_commands"]):
         [start] = [command for command in commands if "ray start" in command]
         assert IDLE_WORKER_VARIABLE in start
@@ -58,6 +61,14 @@ def test_rays_autoscaler_understands_the_rayservice():
     workers = _derive_autoscaling_config_from_ray_cr(resource)["available_node_types"]["workers"]
     assert (workers["max_workers"], workers["resources"]) == (8, {"CPU": 4, "memory": 16 << 30})
     assert spec["rayVersion"] == ray.__version__
+
+
+@pytest.mark.parametrize("name", ["cluster.yaml", "deploy/Dockerfile"])
+def test_every_extra_is_installed(name):
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    assert f"[{','.join(sorted(extras.keys() - {'dev'}))}]'" in (ROOT / name).read_text()
 
 
 def test_the_dockerfile_copies_what_exists():
