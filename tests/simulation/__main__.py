@@ -7,7 +7,7 @@ import time
 import traceback
 from collections import Counter
 from functools import partial
-from multiprocessing import Pool
+from multiprocessing import get_context
 
 from tests.simulation.agent import FEATURES
 from tests.simulation.simulation import Simulation
@@ -44,7 +44,7 @@ def collect_seldom():
 
 def run_many(seeds, features, jobs):
     totals, failed, seconds = Counter(), 0, 0
-    with Pool(jobs, initializer=collect_seldom) as pool:
+    with get_context("fork").Pool(jobs, initializer=collect_seldom) as pool:
         for seed, failure, counts, took in pool.imap(partial(tally, features), seeds, 20):
             totals.update(counts)
             seconds += took

@@ -1,0 +1,140 @@
+"""Each mutant meets the tests and seeds that reach its line, quickest first. Needs Python 3.12."""
+
+import argparse
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import time
+from collections import Counter, defaultdict
+from functools import partial
+from pathlib import Path
+
+import pytest
+from _pytest.runner import runtestprotocol
+
+from tests.mutation.mutants import mutants_of
+from tests.simulation.__main__ import attempt
+
+SOURCES = ["rayagent/core/rules", "rayagent/placement", "rayagent/execution/supervisor.py"]
+TESTS = ["tests/turns", "tests/placement", "tests/simulation"]
+NOT_THESE = "not test_seeds and not test_broken_variants and not llama"
+_SPINS_AFTER, _HANGS_AFTER = 10, 60
+"""Seconds of CPU, and of the clock. A busy machine must not make a mutant look caught."""
+
+
+class Run:
+    """A pytest plugin. All that runs a check is forked, so each starts from the same state."""
+
+    def __init__(self, options):
+        self._options = options
+        roots = map(Path, options.sources)
+        self._files = [each for root in roots for each in sorted(root.rglob("*.py")) or [root]]
+
+    def pytest_runtestloop(self, session):
+        self._checks = {item.nodeid: partial(_passes, item) for item in session.items}
+        for seed in range(self._options.seeds):
+            features = ["placement"] if seed % 4 == 0 else None
+            self._checks[f"seed {seed}"] = partial(_seed_passes, seed, features)
+        self._seconds, self._reaching = _in_a_fork(self._measure)
+        mutants = [mutant for file in self._files for mutant in mutants_of(file)]
+        verdicts = Counter()
+        for mutant in (each for each in mutants if self._options.only in str(each)):
+            verdict = _in_a_fork(partial(self._judge, mutant)) or "caught"  # Or it hung.
+            verdicts[verdict] += 1
+            if verdict != "caught":
+                print(f"{verdict}: {mutant}", flush=True)
+        print(f"{verdicts.total():,} mutants: {dict(verdicts)}")
+        return True
+
+    def _measure(self):
+        """The CPU time of each check, and which of them reach each line."""
+        seconds, reaching, watch = {}, defaultdict(list), sys.monitoring
+        files = {str(each.absolute()): str(each) for each in self._files}
+
+        def on_line(code, line):
+            if code.co_filename in files:
+                reaching[files[code.co_filename], line].append(name)
+            return watch.DISABLE
+
+        watch.use_tool_id(watch.COVERAGE_ID, "mutation")
+        watch.register_callback(watch.COVERAGE_ID, watch.events.LINE, on_line)
+        watch.set_events(watch.COVERAGE_ID, watch.events.LINE)
+        for name, check in self._checks.items():
+            watch.restart_events()
+            began = time.process_time()
+            assert check(), f"{name} fails on the unchanged source."
+            seconds[name] = time.process_time() - began
+        return seconds, dict(reaching)
+
+    def _judge(self, mutant):
+        names = sorted(set(self._reaching.get(mutant[:2], ())), key=self._seconds.get)
+        if not names:
+            return "not reached"
+        try:
+            mutant.apply()
+        except ValueError:
+            return "not applied"
+        # Those on virtual time come first, since they find a hang without waiting for it.
+        names.sort(key=lambda name: name.startswith("tests/turns"))
+        for name in _within(self._options.budget, names, self._seconds):
+            signal.setitimer(signal.ITIMER_PROF, _SPINS_AFTER + 5 * self._seconds[name])
+            signal.alarm(_HANGS_AFTER)
+            if not self._checks[name]():
+                return "caught"
+        return "survived"
+
+
+def _within(budget, names, seconds):
+    """The seeds and each folder of tests have a budget of their own."""
+    spent = Counter()
+    for name in names:
+        group = name.partition("/test_")[0].partition(" ")[0]
+        if spent[group] < budget:
+            spent[group] += seconds[name]
+            yield name
+
+
+def _passes(item):
+    return not any(report.failed for report in runtestprotocol(item, log=False))
+
+
+def _seed_passes(seed, features):
+    return not attempt(seed, features)[1]
+
+
+def _in_a_fork(function):
+    """Its result, or None if the process dies."""
+    reader, writer = multiprocessing.Pipe(duplex=False)
+    if not (child := os.fork()):
+        try:
+            writer.send_bytes(pickle.dumps(function()))
+        except BaseException:
+            sys.excepthook(*sys.exc_info())
+        finally:
+            os._exit(0)
+    writer.close()
+    try:
+        return pickle.loads(reader.recv_bytes())
+    except EOFError:
+        return None
+    finally:
+        reader.close()
+        os.waitpid(child, 0)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.mutation", description=__doc__)
+    parser.add_argument("sources", nargs="*", default=SOURCES, help="files or folders to change")
+    parser.add_argument("--seeds", type=int, default=600, help="how many to choose among")
+    parser.add_argument("--budget", type=float, default=2, help="CPU seconds for a kind of check")
+    parser.add_argument("--only", default="", help="the mutants with this in their description")
+    parser.add_argument("--tests", nargs="+", default=TESTS, help="those that run without Ray")
+    options = parser.parse_args()
+    arguments = ["-q", "-p", "no:timeout", "--capture=no", "-k", NOT_THESE, *options.tests]
+    return pytest.main(arguments, plugins=[Run(options)])
+
+
+if __name__ == "__main__":
+    sys.exit(main())
