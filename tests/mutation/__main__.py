@@ -1,6 +1,7 @@
 """Each mutant meets the tests and seeds that reach its line, quickest first. Needs Python 3.12."""
 
 import argparse
+import io
 import multiprocessing
 import os
 import pickle
@@ -76,6 +77,7 @@ class Run:
             mutant.apply()
         except ValueError:
             return "not applied"
+        sys.stdout = sys.stderr = io.StringIO()  # What a failing check prints.
         # Those on virtual time come first, since they find a hang without waiting for it.
         names.sort(key=lambda name: name.startswith("tests/turns"))
         for name in _within(self._options.budget, names, self._seconds):

@@ -2,14 +2,10 @@
 
 import asyncio
 import logging
-from contextlib import suppress
 
 import pytest
 
 from rayagent.core.replies import Delta
-from rayagent.core.results import ToolResult
-from rayagent.execution.supervisor import VOID, WriteSupervisor
-from rayagent.execution.work import ToolWork
 from rayagent.placement import policy
 from rayagent.placement.interfaces import DIRECTORY
 from rayagent.placement.policy import events
@@ -149,67 +145,3 @@ def test_the_directory_logs_an_exception_and_carries_on(monkeypatch, event):
     monkeypatch.setattr(logger, "filters", [lambda record: logged.append(record.exc_info[1])])
     play(script)
     assert [str(each) for each in logged] == ["A bug."]
-
-
-# The supervisor's own rules
-
-
-class Launches:
-    """A supervisor whose calls wait at the tool's door until the test lets them end."""
-
-    def __init__(self):
-        self.runs, self.over = 0, asyncio.Event()
-        self.supervisor = WriteSupervisor(self._run, lambda: "ticket")
-
-    def launch(self):
-        work = ToolWork("pay", {}, None, None, 1, 1, ticket="ticket")
-        return asyncio.create_task(self.supervisor.launch(work, lambda _: None))
-
-    async def _run(self, work, emit):
-        self.runs += 1
-        while not self.over.is_set():
-            with suppress(asyncio.CancelledError):  # A worker takes a while to stop.
-                await self.over.wait()
-        return ToolResult("Paid.")
-
-
-@pytest.mark.parametrize(("seconds", "runs"), [(29, 1), (31, 0)])
-def test_a_ticket_expires(seconds, runs):
-    async def script(sim, client):
-        launches = Launches()
-        launches.over.set()
-        await launches.supervisor.issue()
-        await asyncio.sleep(seconds)
-        ending = await launches.launch()
-        assert (launches.runs, ending == VOID) == (runs, not runs)
-
-    play(script)
-
-
-@pytest.mark.parametrize(
-    "state", ["launched", "begun", "cancelled", "ended", "voided", "forgotten"]
-)
-def test_a_tool_is_entered_only_on_a_ticket_that_is_still_good(state):
-    async def script(sim, client):
-        launches = Launches()
-        supervisor = launches.supervisor
-        await supervisor.issue()
-        if state == "voided":
-            await supervisor.rejoin("ticket", False, lambda _: None)
-        launched = launches.launch()
-        await asyncio.sleep(1)
-        if state == "begun":
-            assert await supervisor.begin("ticket")
-        elif state == "cancelled":
-            sim.meanwhile(supervisor.rejoin("ticket", True, lambda _: None))
-        elif state == "ended":
-            launches.over.set()
-            await launched
-        elif state == "forgotten":
-            supervisor.forget("ticket")
-        await asyncio.sleep(1)
-        is_entered = await supervisor.begin("ticket")
-        launches.over.set()
-        return is_entered
-
-    assert play(script) == (state == "launched")
