@@ -57,6 +57,10 @@ class UserMessage:
     text: str
     images: tuple[ImageRef, ...] = ()
     role: Literal["user"] = "user"
+    refused_by: tuple[str, ...] = ()
+    """The `Model.identity` of each model that gets a note in place of this message."""
+    refused_images: tuple[tuple[str, int], ...] = ()
+    """Likewise for its images: a model's identity, and an index in `images`."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,7 @@ class AssistantMessage:
     unsigned: bool = False
     """Its signatures are void: the provider refused them, or what they bind was compacted."""
     role: Literal["assistant"] = "assistant"
+    refused_by: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -81,6 +86,8 @@ class ToolMessage:
     images: tuple[ImageRef, ...] = ()
     failed: bool = False
     role: Literal["tool"] = "tool"
+    refused_by: tuple[str, ...] = ()
+    refused_images: tuple[tuple[str, int], ...] = ()
 
 
 ModelMessage = UserMessage | AssistantMessage | ToolMessage

@@ -194,7 +194,11 @@ class AttemptFailed:
     overloaded: bool = False
     """It is waited out for a time, and not counted among the other transient failures."""
     repair: Repair | None = None
-    """What the next attempts leave out. If one is answered, that lasts."""
+    """What the next attempts leave out. If one gives the step's reply, that lasts."""
+    answered: bool = False
+    """It was a probe (see `Trials.is_probe`), and the provider accepted it."""
+    server_error: bool = False
+    """It was refused with a 5xx, so the repair holds for this step only."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,8 +1,12 @@
-"""What requests leave out because a provider refuses it, and the notes that take its place."""
+"""What requests leave out because a provider refuses it, and the notes that take its place.
 
+A message keeps its content and is only marked, since another model may well accept it.
+"""
+
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
-from rayagent.core.messages import AssistantMessage, ImageRef, ModelMessage, ToolMessage
+from rayagent.core.messages import AssistantMessage, ModelMessage, ToolMessage
 
 _IMAGE_NOTE = "\n[An image is left out here, because the model's provider refused it.]"
 _MESSAGE_NOTE = "[A message is left out here, because the model's provider refused it.]"
@@ -14,35 +18,89 @@ _RESULT_NOTE = (
 
 @dataclass(frozen=True, slots=True)
 class Repair:
-    images: tuple[str, ...] = ()
-    """The URL or blob name of each image to leave out."""
+    """The items that one request leaves out."""
+
+    images: tuple[tuple[int, int], ...] = ()
+    """For each, the index of its message, and its index among that message's images."""
     messages: tuple[int, ...] = ()
     """Their indexes in `State.messages`."""
     tools: dict[str, int] = field(default_factory=dict)
     """How far the schema of each is reduced, by `Policy.schema_key`."""
 
+    @property
+    def size(self) -> int:
+        """All the schemas count as one item, because reducing them loses so little."""
+        return len(self.images) + len(self.messages) + bool(self.tools)
 
-def image_key(image: ImageRef) -> str:
-    return image.url or image.blob
-
-
-def repaired(messages: list[ModelMessage], repair: Repair) -> list[ModelMessage]:
-    """Put notes in place of what is left out, so that indexes hold and no call lacks a result."""
-    if not (repair.images or repair.messages):
-        return messages
-    images, indexes = set(repair.images), set(repair.messages)
-    return [
-        _as_note(message) if index in indexes else without_images(message, images, _IMAGE_NOTE)
-        for index, message in enumerate(messages)
-    ]
+    def includes(self, other: "Repair") -> bool:
+        return (
+            set(self.images).issuperset(other.images)
+            and set(self.messages).issuperset(other.messages)
+            and all(self.tools.get(key, 0) >= level for key, level in other.tools.items())
+        )
 
 
-def without_images(message: ModelMessage, keys: set[str], note: str) -> ModelMessage:
-    if isinstance(message, AssistantMessage):
+@dataclass(slots=True)
+class Trials:
+    """What a step has learned since the provider first refused its request."""
+
+    cut: int = 0
+    """If set, the request is for a summary of this many leading messages."""
+    repair: Repair = field(default_factory=Repair)
+    """The one in force."""
+    refused: list[Repair] = field(default_factory=list)
+    """Those with which the request was still refused. The first is empty."""
+    answered: list[Repair] = field(default_factory=list)
+    """Those of the probes that were accepted."""
+    server_error: bool = False
+    """One of the refusals was a 5xx. That may have been an outage, so no repair is kept."""
+
+    @property
+    def is_probe(self) -> bool:
+        """Whether the request is sent only to learn if the provider accepts it.
+
+        A repair of several items may leave out harmless ones too. The model would then reply
+        without knowing things that it should, so that reply is neither shown nor used.
+        """
+        return self.repair.size > 1 and self.repair not in self.answered
+
+
+def marked(messages: list[ModelMessage], repair: Repair, model: str) -> list[ModelMessage]:
+    """With the repair's items marked as refused by the model of that identity."""
+    result = list(messages)
+    for index in repair.messages:
+        result[index] = replace(result[index], refused_by=(*result[index].refused_by, model))
+    for index, position in repair.images:
+        message = result[index]
+        assert not isinstance(message, AssistantMessage)
+        refused = (*message.refused_images, (model, position))
+        result[index] = replace(message, refused_images=refused)
+    return result
+
+
+def as_sent(message: ModelMessage, *models: str) -> ModelMessage:
+    """With notes in place of what these models refuse, so that no call lacks a result."""
+    if message.refused_by and any(model in message.refused_by for model in models):
+        return _as_note(message)
+    if isinstance(message, AssistantMessage) or not message.refused_images:
         return message
-    kept = tuple(image for image in message.images if image_key(image) not in keys)
-    notes = note * (len(message.images) - len(kept))
-    return replace(message, text=message.text + notes, images=kept) if notes else message
+    positions = {position for model, position in message.refused_images if model in models}
+    return _without_images_at(message, positions, _IMAGE_NOTE)
+
+
+def without_images(message: ModelMessage, blobs: set[str], note: str) -> ModelMessage:
+    images = () if isinstance(message, AssistantMessage) else message.images
+    positions = [at for at, image in enumerate(images) if image.blob in blobs]
+    return _without_images_at(message, positions, note)
+
+
+def _without_images_at(
+    message: ModelMessage, positions: Collection[int], note: str
+) -> ModelMessage:
+    if isinstance(message, AssistantMessage) or not positions:
+        return message
+    kept = tuple(image for at, image in enumerate(message.images) if at not in positions)
+    return replace(message, text=message.text + note * len(positions), images=kept)
 
 
 def _as_note(message: ModelMessage) -> ModelMessage:

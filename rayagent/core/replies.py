@@ -43,7 +43,7 @@ class Prompt:
     max_output_tokens: int
     tools: tuple[ToolSchema, ...] = ()
     allow_calls: bool = True
-    """False while a turn wraps up: the tools stay listed, but none may be chosen."""
+    """If false, as while a turn wraps up, the tools stay listed but none may be chosen."""
     lower_effort: bool = False
     first_token_timeout: float = 0
     """Zero disables it."""
@@ -56,9 +56,12 @@ class Prompt:
 class Suspicion:
     """The kind of item in a request that an error seems to be about."""
 
-    kind: Literal["image", "message", "tool", "unknown"]
+    kind: Literal["image", "message", "tool", "content", "unknown"]
+    """`content` is an image or a message, with no sign of which."""
     named: tuple[str, ...] = ()
     """The URLs of the images, or the names of the tools, that the error points to."""
+    server_error: bool = False
+    """The status blames the server, so the same request may be answered later."""
 
 
 @dataclass(frozen=True)

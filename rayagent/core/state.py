@@ -7,7 +7,7 @@ from rayagent.core import milestones as m
 from rayagent.core.api.schemas import ForkPoint, Pending
 from rayagent.core.commands import Address, DelegationResult
 from rayagent.core.messages import ModelMessage, Usage
-from rayagent.core.repairs import Repair
+from rayagent.core.repairs import Trials
 from rayagent.core.replies import Capacity
 from rayagent.core.unknown_writes import UnknownWrite
 
@@ -123,14 +123,9 @@ class StepState:
     summarized: bool = False
     overloads: int = 0
     overload_wait: float = 0
-    repairs: list[Repair] = field(default_factory=list)
-    """The repairs tried after the provider refused a request. The last one is in force."""
+    trials: Trials = field(default_factory=Trials)
     calls: list[CallState] = field(default_factory=list)
     """The calls that this step's reply asked for. Emptied once all have a result."""
-
-    @property
-    def repair(self) -> Repair:
-        return self.repairs[-1] if self.repairs else Repair()
 
 
 @dataclass(slots=True)

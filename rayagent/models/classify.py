@@ -9,7 +9,7 @@ from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 from rayagent.core.replies import Prompt, Suspicion
-from rayagent.models.faults import CHECK_ENDPOINT, Fault, ProviderError
+from rayagent.models.faults import CHECK_ENDPOINT, Fault, ProviderError, malformed
 from rayagent.models.model import Model
 from rayagent.models.server_tools import is_server_tool_timeout
 from rayagent.models.suspects import suspicion_in
@@ -54,6 +54,13 @@ _BAD_SIGNATURE = _any_of(
     r"was provided without its required",
     r"messages.{0,60}\breasoning\b.{0,40}(unsupported|not permitted|not allowed)",
 )
+# Groq and others check what the model wrote, and answer with a 400 though the request was fine.
+_BAD_OUTPUT = _any_of(
+    r"tool_use_failed|json_validate_failed|output_parse_failed|failed_generation",
+    r"tool call validation failed",
+    r"failed to call a function",
+    r"model (produced|generated) (an? )?(invalid|malformed)",
+)
 _OVERLOAD = _any_of(r"overload", r"(at|over|no|insufficient) capacity", r"high (demand|load)")
 _NO_NATIVE_CALLS = _any_of(
     r"does not support tools", r"enable-auto-tool-choice", r"support tool use", r"requires --jinja"
@@ -94,6 +101,8 @@ def classify(error: ProviderError, model: Model, prompt: Prompt) -> Fault:
         # A limit on bytes is met by images long before it is by text.
         bulk = Suspicion("image") if status == 413 or "request_too_large" in kinds else None
         return Fault("context_overflow", "context_overflow", what, quote, void=True, suspicion=bulk)
+    if status in (400, 422, 424) and _BAD_OUTPUT.search(body):
+        return malformed(quote)
     out_of_quota = status == 402 or bool(_QUOTA.search(body))
     retry = _retry_verdict(error.headers, details)
     if retry is None:

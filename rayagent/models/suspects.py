@@ -1,10 +1,11 @@
 """Which part of a request a provider has refused, as far as the wording of its error tells.
 
-This is only a first guess. The rules try the request without the suspects, and keep a change only
-if the model then answers.
+This is only a first guess. The rules try the request without these suspects and then without
+others, and keep a change only if the model then answers.
 """
 
 import re
+from dataclasses import replace
 
 from rayagent.core.messages import AssistantMessage
 from rayagent.core.replies import Prompt, Suspicion
@@ -26,17 +27,28 @@ _TOOL_NAME = re.compile(r"(?:(?:function|tool):? |['\"`])([\w-]+)")
 
 
 def suspicion_in(wording: str, status: int, prompt: Prompt) -> Suspicion | None:
+    suspicion = _hinted_at(wording, prompt)
+    if status < 500:
+        return suspicion or (Suspicion("unknown") if status in (400, 422) else None)
+    # Servers such as llama.cpp answer an image or a schema that they cannot read with a 500. But a
+    # 5xx that speaks of a content filter means that the filter is down.
+    if suspicion is None or suspicion.kind == "message":
+        return None
+    return replace(suspicion, server_error=True)
+
+
+def _hinted_at(wording: str, prompt: Prompt) -> Suspicion | None:
     if prompt.tools and _SCHEMA.search(wording) and "response_format" not in wording:
         return Suspicion("tool", _tools_named(wording, prompt))
+    if _FILTERED.search(wording):
+        return Suspicion("message")
     pictured = (each for each in prompt.messages if not isinstance(each, AssistantMessage))
     images = [image for message in pictured for image in message.images]
     links = tuple(image.url for image in images if image.url)
     named = tuple(link for link in links if link.partition("?")[0] in wording)
     if named or (images and _IMAGE.search(wording)):
         return Suspicion("image", named or (links if _LINK.search(wording) else ()))
-    if _FILTERED.search(wording):
-        return Suspicion("message")
-    return Suspicion("unknown") if status == 400 else None
+    return None
 
 
 def _tools_named(wording: str, prompt: Prompt) -> tuple[str, ...]:

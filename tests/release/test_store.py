@@ -1,11 +1,12 @@
 """What format 1 stored keeps opening, and its sessions carry on."""
 
 import json
+import re
 import shutil
 
 import pytest
 
-from rayagent import Agent, Runtime
+from rayagent import Agent, Model, Runtime
 from rayagent.storage import codec, formats
 from rayagent.testing import ScriptedModel
 from tests.release.stored import (
@@ -115,8 +116,11 @@ async def test_every_idle_session_takes_another_turn(runtime, scripted):
         assert (await turn.wait(timeout=60)).output == "Still here."
 
 
-async def test_repairs_and_exact_arguments_still_hold(tmp_path, scripted):
+async def test_repairs_and_exact_arguments_still_hold(tmp_path, scripted, monkeypatch):
     store = shutil.copytree(REPAIRS_STORE, tmp_path / "store")
+    # Repairs hold for one model at one address, and the scripted model has a new port each time.
+    entries = b"".join(path.read_bytes() for path in store.rglob("*.json"))
+    monkeypatch.setattr(Model, "identity", re.findall(rb'"author":"(.*?)"', entries)[0].decode())
     agent = Agent("shop", model=scripted.model(), tools=[transfer])
     async with Runtime(agent, store=store, local=True) as runtime:
         session = runtime.session(agent, "repaired")

@@ -14,9 +14,9 @@ from tests.release.stored import REPAIRS_STORE, transfer
 async def main():
     steps = (
         http_error(529, "Overloaded."),
-        http_error(400, "The image could not be downloaded."),
+        *[http_error(400, "The image could not be downloaded.")] * 2,
         "I cannot see it.",
-        http_error(400, "content_filter"),
+        *[http_error(400, "content_filter")] * 2,
         "I cannot read that.",
         Call("transfer", '{"amount": 19.90, "tags": ["b", "a"]}'),
     )

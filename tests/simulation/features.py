@@ -11,6 +11,7 @@ from tests.simulation.model import PATHS
 from tests.simulation.verdicts import require
 
 _FILE_CHANGES = ("workspace_write", "workspace_edit", "workspace_delete")
+_LEFT_OUT = re.compile(r"\[(A message is left out|This call has ended)")
 _CHANGES = (*WRITES, *_FILE_CHANGES, "save", "buyer", "porter", "timer_set", "timer_cancel")
 
 
@@ -304,11 +305,16 @@ def rows_are_done_once(sim, batch):
 
 
 async def repairs_last(sim, client):
-    """After a turn that was answered, nothing in the session is refused again."""
-    before = sim.model.refusals
-    await client.send(f"[{sim.name('harmless')}]", site=sim.sites[0])
+    """After a turn that was answered, nothing is refused again, and nothing else is left out."""
+    before, text = sim.model.refusals, f"[{sim.name('harmless')}]"
+    await client.send(text, site=sim.sites[0])
     await sim.settle()
     require("refusals", sim.model.refusals == before, "refused again", client.id)
+
+    filtered = sim.model.filtered.findall(json.dumps(client.story.facts))
+    for prompt in (each for each in sim.model.prompts if text in each.messages[-1].text):
+        notes = [each for each in prompt.messages if _LEFT_OUT.match(each.text)]
+        require("refusals", len(notes) <= len(filtered), "harmless messages are left out", notes)
 
 
 # Text calls

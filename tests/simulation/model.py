@@ -18,7 +18,7 @@ _BREEDING = {"buyer": 20, "porter": 10, "timer_set": 6, "run_code": 14}
 """Calls that lead to more of them. They stop after a while, so that a run ends."""
 _BREEDS_UNTIL = 15
 _UNKNOWN_OUTCOME = re.compile(r'The call (\w+)\((\{"order": \d+\})\)')
-_FILTERED = re.compile(r"\[input\d*[25]\]")
+_FILTERED_INPUT = r"\[input\d*[25]\]"
 _FAILURES = (
     "first_token_timeout",
     "stalled",
@@ -35,6 +35,8 @@ class SimulatedModel:
     def __init__(self, sim):
         self.prompts = []
         self.refusals = 0
+        self.filtered = re.compile(_FILTERED_INPUT)
+        """What trips its content filter: some inputs, and some of its own replies."""
         self.scripts = None
         """If set, an agent takes the steps that it is given here, and then only answers."""
         self.fixed_pieces = self.fixed_seconds = None
@@ -53,6 +55,8 @@ class SimulatedModel:
             self.refusals += 1
             return Reply(failure=Failure("fatal", "bad_request", "Refused.", suspicion=suspicion))
         random, serial = self._random, next(self._serials)
+        if "refusals" in self._sim.features and self._sim.is_stormy and serial % 7 == 0:
+            self.filtered = re.compile(rf"{self.filtered.pattern}|<{serial}\.0>")
         script = None if self.scripts is None else self.scripts[prompt.instructions.split()[0]]
         reason = self._failure(script)
         calls = self._calls(prompt, script) if prompt.tools and not reason else ()
@@ -80,12 +84,12 @@ class SimulatedModel:
         return Reply(text, calls, usage=usage)
 
     def _objection(self, prompt):
-        """It takes no image and no `additionalProperties`, and some inputs trip its filter."""
+        """It takes no image and no `additionalProperties`, and some texts trip its filter."""
         if any("additionalProperties" in each.parameters for each in prompt.tools):
             return Suspicion("tool")
         if any(getattr(each, "images", ()) for each in prompt.messages):
             return Suspicion(self._random.choice(["image", "unknown"]))
-        if any(_FILTERED.search(each.text) for each in prompt.messages):
+        if any(self.filtered.search(each.text) for each in prompt.messages):
             return Suspicion("message")
         return None
 

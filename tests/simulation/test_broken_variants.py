@@ -250,12 +250,17 @@ def take_any_answer_for_typed(patch):
 
 @breaks(4, "refusals")
 def send_a_refused_item_for_ever(patch):
-    patch(refusals, "next_repair", lambda ctx, suspicion: None)
+    patch(refusals, "next_repair", lambda ctx, failure: None)
 
 
 @breaks("refusals", "refusals")
 def forget_a_repair_that_helped(patch):
-    patch(conversation, "keep_repair", lambda state, repair: None)
+    patch(conversation, "keep_repair", lambda state, repair, model: None)
+
+
+@breaks("refusals", "refusals")
+def put_nothing_back(patch):
+    patch(refusals, "_smaller", lambda ctx, repair: ())
 
 
 @breaks("text calls", "text calls")

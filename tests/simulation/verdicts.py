@@ -15,7 +15,7 @@ PROMISES = {
     "forks": "Forking and regenerating run no effect",
     "typed": "An answer fits its type",
     "batch": "A batch does each row once",
-    "refusals": "A refused item is left out for good",
+    "refusals": "A refused item is left out for good, and no other",
     "text calls": "A repeated step does not run again",
     "kills": "No healthy actor is killed",
     "leaks": "No actor is left behind",

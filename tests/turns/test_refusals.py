@@ -1,6 +1,7 @@
 """One item that a provider refuses fails no later turn, and nothing else is given up with it."""
 
 import json
+import re
 import threading
 from datetime import date
 from typing import Annotated, Literal
@@ -9,7 +10,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from rayagent import Image, Limits, tool
-from rayagent.testing import call, http_error, say
+from rayagent.testing import call, http_error, overflow, say
 from tests.models.support import PROTOCOLS
 from tests.turns.support import PICTURE, is_summary
 
@@ -34,6 +35,14 @@ async def assert_mended_for_good(rig):
     before = len(rig.requests)
     assert (await rig.ask("When are you open?")).output == "Fine."
     assert len(rig.requests) == before + 1
+
+
+async def assert_nothing_is_left_out(rig):
+    """The next request has all that the session's first one had."""
+    await assert_mended_for_good(rig)
+    first, last = rig.requests[0], rig.requests[-1]
+    assert (b"lamp.png" in last.body, b"left out" in last.body) == (True, False)
+    assert offered(last) == offered(first)
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
@@ -65,26 +74,119 @@ async def test_a_link_that_has_expired(start, protocol, error):
         http_error(400, "messages.2.content.1.image.source.base64: image exceeds 5 MB maximum"),
         http_error(413, "Request exceeds the maximum allowed number of bytes."),
         http_error(404, "No endpoints found that support image input"),
-        http_error(500, "Failed to load image or audio file"),
+        http_error(422, "Input should be a valid image."),
+        http_error(422, "Unprocessable."),
+        http_error(400, "The image does not match the schema of a content part."),
     ],
 )
 @pytest.mark.parametrize("from_a_tool", [False, True])
 async def test_an_image_that_cannot_be_taken(start, error, from_a_tool):
     shots = tool(lambda: [PICTURE, HUGE], name="shots", effect="read")
     respond = refusing(HUGE_AS_SENT, error, *[call("shots")] * from_a_tool)
-    limits = Limits(transient_attempts=1)
-    rig = await start("Hello.", respond=respond, tools=[shots], limits=limits)
+    rig = await start("Hello.", respond=respond, tools=[shots, count])
     await rig.ask("Hello.")
     assert (await rig.ask("Look." if from_a_tool else [PICTURE, HUGE])).output == "Fine."
     assert rig.requests[-1].body.count(b"data:image/png") == 1
+    assert offered(rig.requests[-1]) == offered(rig.requests[0])
     await assert_mended_for_good(rig)
+
+
+def pages(*numbers):
+    return [Image(url=f"https://files.example/page{number}.png") for number in numbers]
+
+
+def pages_in(request):
+    return [int(number) for number in re.findall(rb"page(\d+)\.png", request.body)]
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        http_error(400, "At most 5 image(s) may be provided in one request."),
+        http_error(400, "Something about this request is wrong."),
+        http_error(413, "Request exceeds the maximum allowed number of bytes."),
+    ],
+)
+@pytest.mark.parametrize(("old", "new"), [(5, 1), (5, 3), (2, 7), (0, 6), (0, 32)])
+async def test_over_a_limit_on_images_only_the_oldest_go(start, error, old, new):
+    rig = await start(respond=lambda request: error if len(pages_in(request)) > 5 else "Fine.")
+    for number in range(old):
+        await rig.ask(pages(number))
+    assert (await rig.ask(pages(*range(old, old + new)))).output == "Fine."
+    assert pages_in(rig.requests[-1]) == list(range(old + new))[-5:]
+    await assert_mended_for_good(rig)
+
+
+async def test_a_model_for_one_turn_that_takes_no_images_does_not_cost_the_usual_one_any(start):
+    def respond(request):
+        is_blind = request.json["model"] == "text-only" and pages_in(request)
+        return http_error(400, "Images are not supported.") if is_blind else "Fine."
+
+    rig = await start(respond=respond)
+    text_only = rig.scripted.model("text-only")
+    await rig.ask(pages(1, 2))
+    assert (await rig.ask(model=text_only)).output == "Fine."
+    await assert_mended_for_good(rig)
+    assert pages_in(rig.requests[-1]) == [1, 2]
+
+    before = len(rig.requests)
+    await rig.ask(model=text_only)
+    assert list(map(pages_in, rig.requests[before:])) == [[]]
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        http_error(400, "Something about this request is wrong."),
+        http_error(400, "Timeout while downloading the image."),
+        http_error(400, "content_filter"),
+        http_error(400, "Invalid schema for function 'label'."),
+        say(finish="content_filter"),
+    ],
+)
+async def test_a_stray_refusal_changes_nothing(start, error):
+    rig = await start(error, "Fine.", "Fine.", tools=[label])
+    assert (await rig.ask(LINK)).output == "Fine."
+    assert rig.requests[1].body == rig.requests[0].body
+    await assert_nothing_is_left_out(rig)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        http_error(503, "The content filtering service is unavailable."),
+        http_error(400, "Tool call validation failed: parameters for tool label miss its schema."),
+    ],
+)
+async def test_an_error_that_is_not_about_the_request_is_only_retried(start, error):
+    limits = Limits(transient_attempts=2)
+    rig = await start(error, error, "Fine.", tools=[label], limits=limits)
+    assert (await rig.ask(LINK)).status == "failed"
+    assert [reason for reason, _ in await retries(rig)] == ["transient"]
+    await assert_nothing_is_left_out(rig)
+
+
+@pytest.mark.parametrize(
+    ("marker", "message"),
+    [
+        (b"lamp.png", "Failed to load image or audio file"),
+        (b'"pattern":', "JSON schema conversion failed"),
+    ],
+)
+async def test_a_repair_after_a_5xx_holds_for_one_step(start, marker, message):
+    respond = refusing(marker, http_error(500, message))
+    rig = await start(respond=respond, tools=[label], limits=Limits(transient_attempts=1))
+    assert (await rig.ask(LINK)).output == "Fine."
+    assert (await rig.ask()).output == "Fine."
+    rig.scripted.add("Fine.")
+    await assert_nothing_is_left_out(rig)
 
 
 async def test_a_model_that_takes_no_images_among_many(start):
     images = [Image(PICTURE.data[:50] + bytes([n])) for n in range(30)]
     rig = await start(respond=refusing(b"image_url", http_error(400, "Images are not supported.")))
     assert (await rig.ask(images)).output == "Fine."
-    assert len(rig.requests) < 15
+    assert len(rig.requests) <= 2 * len(images) + 6
     await assert_mended_for_good(rig)
 
 
@@ -147,13 +249,116 @@ async def test_an_old_reply_that_is_filtered_later(start, later_turns):
     await assert_mended_for_good(rig)
 
 
+@pytest.mark.parametrize("bad", [[0], [11], [19], [2, 3, 17]])
+async def test_of_a_long_conversation_only_the_filtered_messages_go(start, ledger, bad):
+    def pay(order: int) -> str:
+        ledger.append(order)
+        return f"Paid for order {order}."
+
+    rig = await start(tools=[pay])
+    for number in range(20):
+        rig.scripted.add(call("pay", order=number), "Done.")
+        await rig.ask(f"Order {number}, {'forbidden' if number in bad else 'please'}.")
+    before = rig.requests[-1].messages
+
+    def respond(request):
+        if b"forbidden" in request.body:
+            return FILTERED
+        # A model that cannot see a payment makes it again.
+        return (
+            "Fine." if request.body.count(b"Paid for") == 20 else say("Hm.", call("pay", order=0))
+        )
+
+    rig.scripted._respond = respond
+    assert (await rig.ask("When are you open?")).output == "Fine."
+    after = rig.requests[-1].messages
+    changed = [old["content"] for old, new in zip(before, after, strict=False) if old != new]
+    assert changed == [f"Order {number}, forbidden." for number in bad]
+    assert (rig.last_words(), ledger) == ("When are you open?", list(range(20)))
+    assert "Hm." not in repr(await rig.events())
+    await assert_mended_for_good(rig)
+
+
+async def test_a_message_keeps_its_text_when_its_image_and_another_message_are_refused(start):
+    rig = await start("It is forbidden.")
+    await rig.ask(["My name is Ada.", LINK])
+    rig.scripted._respond = lambda request: (
+        FILTERED if re.search(b"forbidden|lamp.png", request.body) else "Fine."
+    )
+    assert (await rig.ask()).output == "Fine."
+    assert b"Ada" in rig.requests[-1].body
+    await assert_mended_for_good(rig)
+
+
+async def test_the_record_of_a_write_is_put_back_when_the_trials_are_spent(start):
+    pay = tool(lambda: "Paid in full.", name="pay")
+    rig = await start(tools=[pay])
+    for number in range(50):
+        rig.scripted.add(*[call("pay")] * (number == 1), "Yes.")
+        await rig.ask("Pay." if number == 1 else "Something forbidden.")
+    rig.scripted._respond = refusing(b"forbidden", FILTERED)
+    assert (await rig.ask("When are you open?")).output == "Fine."
+    assert b"Paid in full." in rig.requests[-1].body
+    assert rig.last_words() == "When are you open?"
+
+
+async def test_an_old_message_refused_with_no_reason_costs_one_turn(start):
+    rig = await start("It is forbidden.", "Yes.")
+    await rig.ask("My name is Ada.")
+    await rig.ask()
+    rig.scripted._respond = refusing(b"forbidden", http_error(400, "No."))
+    assert [(await rig.ask()).status for _ in range(2)] == ["failed", "completed"]
+    assert rig.requests[-1].body.count(b"left out") == 1
+    await assert_mended_for_good(rig)
+
+
+async def test_a_probe_may_not_run_the_providers_own_tools(start):
+    model = {"server_tools": [{"type": "web_search"}]}
+    rig = await start("It is forbidden.", model=model)
+    await rig.ask()
+    rig.scripted._respond = refusing(b"forbidden", FILTERED)
+    assert (await rig.ask()).output == "Fine."
+    *probes, last = (each.json for each in rig.requests[1:] if b"forbidden" not in each.body)
+    assert ({each["tool_choice"] for each in probes}, "tool_choice" in last) == ({"none"}, False)
+
+
+@pytest.mark.parametrize(
+    "refusal", [FILTERED, http_error(400, "No."), say(finish="content_filter")]
+)
+async def test_a_history_that_is_too_long_and_holds_a_filtered_message(start, refusal):
+    rig = await start(*["Noted."] * 6)
+    for topic in ("Ada", "forbidden", "lamps", "bolts", "nuts", "hours"):
+        await rig.ask(f"About {topic}, {'and so on, ' * 100}")
+
+    def respond(request):
+        if not is_summary(request):
+            return "Fine." if b"SUMMARY" in request.body else overflow()
+        return refusal if b"forbidden" in request.body else "SUMMARY"
+
+    rig.scripted._respond = respond
+    assert (await rig.ask("When are you open?")).output == "Fine."
+    summarized = rig.requests[-2].body
+    assert (summarized.count(b"left out"), b"Ada" in summarized) == (1, True)
+    assert len(await rig.events("context.compacted")) == 1
+    await assert_mended_for_good(rig)
+
+
 async def test_a_summary_and_a_fork_do_without_the_filtered_message_too(start):
     rig = await start(respond=refusing(b"forbidden", FILTERED))
     await rig.ask("Something forbidden.")
     fork = await rig.session.fork()
     assert (await (await fork.send("Hello?")).wait()).output == "Fine."
     assert (await rig.session.compact()).status == "completed"
-    assert (len(rig.requests), is_summary(rig.requests[-1])) == (4, True)
+    assert (len(rig.requests), is_summary(rig.requests[-1])) == (5, True)
+
+
+async def test_a_session_that_was_never_refused_stores_nothing_about_refusals(start):
+    rig = await start(call("count", least=1), "Fine.", tools=[count])
+    await rig.ask(LINK)
+    await rig.session.fork()
+    stored = rig.stored()
+    assert (b'"Forked"' in stored, b"refused" in stored) == (True, False)
+    assert set(re.findall(rb'"format":(\d+)', stored)) == {b"1"}
 
 
 @pytest.mark.parametrize(
@@ -190,7 +395,7 @@ async def test_a_trial_goes_on_after_a_crash(start):
     await rig.until_shown("Held")
     await rig.crash()
     assert (await rig.rest(turn)).output == "Fine."
-    assert rig.requests[2].body == rig.requests[1].body
+    assert rig.requests[3].body == rig.requests[2].body
 
 
 # Schemas
@@ -237,7 +442,16 @@ async def test_a_refused_schema_is_simplified_and_still_enforced(start, message)
     name, part = after["label"]["parameters"]["properties"].values()
     assert json.loads(name["description"]) == {"pattern": r"^[\p{L} ]+$"}
     assert part["properties"]["kind"] == {"type": "string", "enum": ["bolt", "nut"]}
-    assert (await retries(rig))[0][1].endswith("has a simpler schema for label.")
+    assert (await retries(rig))[-1][1].endswith("has a simpler schema for label.")
+    await assert_mended_for_good(rig)
+
+
+@pytest.mark.parametrize("marker", [b'"pattern":', b'"enum":'])
+async def test_a_schema_that_is_refused_with_no_reason(start, marker):
+    rig = await start(respond=refusing(marker, http_error(400, "No.")), tools=[count, label])
+    assert (await rig.ask(LINK)).output == "Fine."
+    assert list(offered(rig.requests[-1])) == ["count", "label", "workspace_read"]
+    assert b"left out" not in rig.requests[-1].body
     await assert_mended_for_good(rig)
 
 
@@ -276,5 +490,5 @@ async def test_a_schema_and_an_image_that_are_refused_together(start):
         return http_error(400, "Bad image.") if b"lamp.png" in request.body else "Fine."
 
     rig = await start(respond=respond, tools=[label])
-    assert ((await rig.ask(LINK)).output, len(rig.requests)) == ("Fine.", 3)
+    assert ((await rig.ask(LINK)).output, len(rig.requests)) == ("Fine.", 6)
     await assert_mended_for_good(rig)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from rayagent.core import milestones as m
 from rayagent.core.messages import AssistantMessage, ModelMessage, UserMessage
-from rayagent.core.repairs import Repair, repaired
+from rayagent.core.repairs import Repair, marked
 from rayagent.core.state import Input, State
 from rayagent.core.text import message_tokens
 from rayagent.core.turn_context import preamble
@@ -63,9 +63,8 @@ def compact(state: State, compacted: m.Compacted) -> None:
     state.unseen_tokens = state.unseen_tokens * min(before, state.estimated_tokens) // before
 
 
-def keep_repair(state: State, repair: Repair) -> None:
-    state.messages = repaired(state.messages, repair)
-    state.estimated_tokens = sum(map(message_tokens, state.messages))
+def keep_repair(state: State, repair: Repair, model: str) -> None:
+    state.messages = marked(state.messages, repair, model)
     state.reduced_schemas |= repair.tools
     # A message that is gone may have told of an unknown effect, which the user has yet to hear
     # of. Its arguments may be what was refused, so they are not quoted.

@@ -5,6 +5,7 @@ from typing import assert_never
 from rayagent.core import milestones as m
 from rayagent.core.fold import calls, conversation, sub_agents
 from rayagent.core.messages import AssistantMessage, Usage, UserMessage
+from rayagent.core.repairs import Trials
 from rayagent.core.state import Attempt, Retry, State, StepState, Turn
 
 _STOP_REASONS = {"stop": "answer", "length": "truncated", "refusal": "refusal", "pause": ""}
@@ -38,6 +39,8 @@ def apply(state: State, turn: Turn, milestone: m.TurnMilestone, at: float) -> No
         case m.AttemptStarted():
             turn.attempts += 1
             turn.attempt = Attempt(turn.attempts, milestone.cut)
+            if milestone.cut != turn.step.trials.cut:  # Those trials were of another request.
+                turn.step.trials = Trials(milestone.cut)
         case m.AttemptAbandoned():
             turn.attempt = None
         case m.AttemptFailed():
@@ -50,9 +53,7 @@ def apply(state: State, turn: Turn, milestone: m.TurnMilestone, at: float) -> No
             _close_attempt(state, turn, milestone.usage)
             conversation.compact(state, milestone)
             turn.step.summarized, turn.step.overflowed = True, False
-            # Messages have new indexes now, so repairs that name the old ones are void.
             turn.earlier_messages = max(0, turn.earlier_messages - milestone.cut) + 1
-            turn.step.repairs = []
         case m.CompactionFailed():
             _close_attempt(state, turn, milestone.usage)
             turn.summary_error = milestone.message
@@ -100,9 +101,13 @@ def _fail_attempt(state: State, turn: Turn, failed: m.AttemptFailed, at: float) 
     if failed.overloaded:
         step.overloads += 1
         step.overload_wait += failed.delay
+    trials = step.trials
     if failed.repair:
-        step.repairs.append(failed.repair)
-    step.overflowed = failed.reason == "context_overflow"
+        (trials.answered if failed.answered else trials.refused).append(trials.repair)
+        trials.repair = failed.repair
+        trials.server_error |= failed.server_error
+    if not trials.cut:  # A summary that was refused is still needed.
+        step.overflowed = failed.reason == "context_overflow"
     if failed.next_attempt:
         step.retry = Retry(failed.reason, failed.next_attempt, at + failed.delay)
     if failed.reason == "truncated":
@@ -117,8 +122,9 @@ def _fail_attempt(state: State, turn: Turn, failed: m.AttemptFailed, at: float) 
 
 
 def _begin_step(state: State, turn: Turn, reply: m.ModelReplied) -> None:
-    if turn.step.repairs and reply.finish != "refusal":
-        conversation.keep_repair(state, turn.step.repair)
+    trials = turn.step.trials
+    if trials.repair.size and not trials.server_error and reply.finish != "refusal":
+        conversation.keep_repair(state, trials.repair, reply.author)
     message = AssistantMessage(reply.text, reply.calls, reply.native, reply.author)
     conversation.append(state, message)
     if reply.usage.input_tokens:

@@ -32,13 +32,14 @@ def failure_of(ctx: RuleContext, reply: Reply) -> Failure | None:
     cut short.
     """
     empty = not reply.text.strip() and not reply.calls
-    if empty and reply.finish == "refusal" and not reply.failure:
-        # A content filter would refuse every later request that holds the same message, so look for
-        # that message.
-        suspicion = Suspicion("unknown")
-        if refusals.next_repair(ctx, suspicion):
-            message = f"{ctx.policy.model.name} refused to answer."
-            return Failure("fatal", "bad_request", message, suspicion=suspicion)
+    if _is_empty_refusal(reply):
+        # A content filter would refuse every later request that holds the same item, so look for
+        # that item.
+        asked = ctx.policy.summary_model if ctx.turn.step.trials.cut else ctx.policy.model
+        message = f"{asked.name} refused to answer."
+        refusal = Failure("fatal", "bad_request", message, suspicion=Suspicion("content"))
+        if refusals.next_repair(ctx, refusal):
+            return refusal
     if reply.failure or not (reply.broken_call or (reply.finish == "length" and empty)):
         return reply.failure
     model = ctx.policy.model
@@ -46,6 +47,31 @@ def failure_of(ctx: RuleContext, reply: Reply) -> Failure | None:
     what = "in the middle of a tool call" if reply.broken_call else "before it said anything"
     message = f"{model.name} hit its output limit of {limit:,} tokens (from {source}) {what}."
     return Failure("truncated", "truncated", message)
+
+
+def end_probe(ctx: RuleContext, reply: Reply) -> m.AttemptFailed | None:
+    """If the attempt was a probe and the provider accepted it, the step goes on with another."""
+    if not ctx.turn.step.trials.is_probe or reply.failure or _is_empty_refusal(reply):
+        return None
+    repair = refusals.after_probe(ctx)
+    message = f"The provider accepted that request. {refusals.describe(ctx, repair)}"
+    return m.AttemptFailed(
+        ctx.turn.id,
+        "refused",
+        message,
+        usage=reply.usage,
+        next_attempt=_next_trial(ctx),
+        repair=repair,
+        answered=True,
+    )
+
+
+def retry_summary(ctx: RuleContext, reply: Reply) -> m.AttemptFailed | None:
+    """Another attempt at a summary that was refused, if anything is left to try."""
+    failure = failure_of(ctx, reply)
+    if failure is None or failure.reason != "fatal":
+        return None
+    return _after_refusal(ctx, failure, m.AttemptFailed(ctx.turn.id, "refused", usage=reply.usage))
 
 
 def whole_answer(ctx: RuleContext, reply: Reply) -> str:
@@ -112,7 +138,7 @@ def _after_refusal(
     ctx: RuleContext, failure: Failure, failed: m.AttemptFailed
 ) -> m.AttemptFailed | None:
     """Another attempt without what the provider has refused, if anything is left to try."""
-    repair = refusals.next_repair(ctx, failure.suspicion) if failure.suspicion else None
+    repair = refusals.next_repair(ctx, failure)
     if repair:
         change = refusals.describe(ctx, repair)
     elif failed.voids_signatures and any(map(_is_signed, ctx.state.messages)):
@@ -123,9 +149,18 @@ def _after_refusal(
         failed,
         reason="refused",
         message=f"{failure.message} {change}",
-        next_attempt=ctx.turn.step.failures.get("refused", 0) + 2,
+        next_attempt=_next_trial(ctx),
         repair=repair,
+        server_error=bool(failure.suspicion and failure.suspicion.server_error),
     )
+
+
+def _next_trial(ctx: RuleContext) -> int:
+    return ctx.turn.step.failures.get("refused", 0) + 2
+
+
+def _is_empty_refusal(reply: Reply) -> bool:
+    return reply.finish == "refusal" and not (reply.text.strip() or reply.calls or reply.failure)
 
 
 def _is_signed(message: ModelMessage) -> bool:

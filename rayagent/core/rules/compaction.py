@@ -3,10 +3,10 @@
 from rayagent.core import milestones as m
 from rayagent.core.messages import AssistantMessage, ModelMessage, ToolMessage, UserMessage
 from rayagent.core.replies import Prompt, Reply
-from rayagent.core.rules import transcript
+from rayagent.core.rules import attempts, transcript
 from rayagent.core.rules.context import RuleContext
 from rayagent.core.rules.endings import fail
-from rayagent.core.rules.prompts import output_limit
+from rayagent.core.rules.prompts import output_limit, repaired_messages
 from rayagent.core.text import message_tokens
 
 _DEFAULT_THRESHOLD = 200_000
@@ -55,7 +55,8 @@ def give_up(ctx: RuleContext) -> m.TurnStopping:
 
 
 def summary_prompt(ctx: RuleContext, cut: int) -> Prompt:
-    model, older = ctx.policy.summary_model, ctx.state.messages[:cut]
+    model = ctx.policy.summary_model
+    older = repaired_messages(ctx, model.identity)[:cut]
     known = _summary_window(ctx)
     window = max(_threshold(ctx) if known is None else known, _SMALLEST_WINDOW)
     summary_tokens = max(1, min(output_limit(ctx, model, 0)[0], window // 5, _MAX_SUMMARY_TOKENS))
@@ -77,6 +78,8 @@ def summary_prompt(ctx: RuleContext, cut: int) -> Prompt:
 
 def conclude(ctx: RuleContext, cut: int, reply: Reply) -> m.Milestone:
     turn = ctx.turn
+    if again := attempts.end_probe(ctx, reply) or attempts.retry_summary(ctx, reply):
+        return again
     if reply.failure or reply.finish == "refusal" or not reply.text.strip():
         message = reply.failure.message if reply.failure else "The model wrote no summary."
         overflowed = reply.failure is not None and reply.failure.reason == "context_overflow"

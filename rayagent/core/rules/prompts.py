@@ -24,20 +24,29 @@ _SMALLER_PARTS = UserMessage(
 
 def next_prompt(ctx: RuleContext) -> Prompt:
     turn = ctx.turn
-    messages = list(_with_bridges(repairs.repaired(ctx.state.messages, turn.step.repair)))
+    messages = list(_with_bridges(repaired_messages(ctx)))
     if turn.step.hit_output_limit:
         messages.append(_SMALLER_PARTS)
+    # A provider's own tools can have effects, and a probe's reply is thrown away.
+    would_act_unseen = turn.step.trials.is_probe and ctx.policy.model.has_server_tools
     return Prompt(
         instructions=ctx.policy.instructions,
         messages=messages,
         provider_session=ctx.state.provider_session,
         max_output_tokens=output_limit(ctx, ctx.policy.model, ctx.context_tokens)[0],
         tools=offered_tools(ctx),
-        allow_calls=not turn.wrap_up,
+        allow_calls=not (turn.wrap_up or would_act_unseen),
         lower_effort=turn.step.lower_effort,
         first_token_timeout=ctx.limits.first_token_timeout,
         stall_timeout=ctx.limits.stall_timeout,
     )
+
+
+def repaired_messages(ctx: RuleContext, *other_readers: str) -> list[ModelMessage]:
+    """The live context without what the turn's model, or one of these others, refuses."""
+    model = ctx.policy.model.identity
+    messages = repairs.marked(ctx.state.messages, ctx.turn.step.trials.repair, model)
+    return [repairs.as_sent(message, model, *other_readers) for message in messages]
 
 
 def without_images(prompt: Prompt, lost: set[str]) -> Prompt:
@@ -59,7 +68,7 @@ def offered_tools(ctx: RuleContext) -> tuple[ToolSchema, ...]:
     policy = ctx.policy
     if not (policy.has_tools or ctx.state.files):
         return ()
-    if not (ctx.state.reduced_schemas or ctx.turn.step.repairs):
+    if not (ctx.state.reduced_schemas or ctx.turn.step.trials.repair.tools):
         return tuple(spec.schema for spec in policy.tools.values())
     tools = (json_schemas.reduced(s.schema, schema_level(ctx, n)) for n, s in policy.tools.items())
     return tuple(filter(None, tools))
@@ -67,7 +76,7 @@ def offered_tools(ctx: RuleContext) -> tuple[ToolSchema, ...]:
 
 def schema_level(ctx: RuleContext, tool: str) -> int:
     key = ctx.policy.schema_key(tool)
-    return ctx.turn.step.repair.tools.get(key) or ctx.state.reduced_schemas.get(key, 0)
+    return ctx.turn.step.trials.repair.tools.get(key) or ctx.state.reduced_schemas.get(key, 0)
 
 
 def output_limit(ctx: RuleContext, model: ModelSpec, prompt_tokens: int) -> tuple[int, str]:

@@ -56,7 +56,11 @@ async def _reply(session: JobContext) -> None:
     turn = session.rule_context.turn
     attempt = turn.attempt
     prompt = await _with_images(session, prompts.next_prompt(session.rule_context))
-    reply = await _call(session, session.resolved.model, prompt, relay)
+    emit: Emit = (lambda _: None) if turn.step.trials.is_probe else relay
+    reply = await _call(session, session.resolved.model, prompt, emit)
+    if probed := attempts.end_probe(session.rule_context, reply):
+        session.record([probed])
+        return
     if failure := attempts.failure_of(session.rule_context, reply):
         # What was shown is what is kept, also when the worker died with its copy.
         shown = replace(reply, text="".join(session.streamed))
