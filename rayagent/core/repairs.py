@@ -32,6 +32,14 @@ class Repair:
         """All the schemas count as one item, because reducing them loses so little."""
         return len(self.images) + len(self.messages) + bool(self.tools)
 
+    def within(self, other: "Repair") -> "Repair":
+        """Only the items that the other leaves out too."""
+        return Repair(
+            tuple(sorted(set(self.images).intersection(other.images))),
+            tuple(sorted(set(self.messages).intersection(other.messages))),
+            {key: level for key, level in self.tools.items() if key in other.tools},
+        )
+
     def includes(self, other: "Repair") -> bool:
         return (
             set(self.images).issuperset(other.images)

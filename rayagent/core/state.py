@@ -7,7 +7,7 @@ from rayagent.core import milestones as m
 from rayagent.core.api.schemas import ForkPoint, Pending
 from rayagent.core.commands import Address, DelegationResult
 from rayagent.core.messages import ModelMessage, Usage
-from rayagent.core.repairs import Trials
+from rayagent.core.repairs import Repair, Trials
 from rayagent.core.replies import Capacity
 from rayagent.core.unknown_writes import UnknownWrite
 
@@ -238,6 +238,9 @@ class State:
     """Summary requests in a row that were too long, for a window smaller than was assumed."""
     reduced_schemas: dict[str, int] = field(default_factory=dict)
     """The schema reductions (`Repair.tools`) that the provider accepted, which now stay."""
+    last_probe: Repair = field(default_factory=Repair)
+    """What the last accepted probe left out, until its search ends. If the turn ends first, as by
+    its timeout, the next turn's search starts from here."""
     context: dict[str, str] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     """Notes that the model will be given before its next step."""

@@ -304,6 +304,12 @@ def rows_are_done_once(sim, batch):
 # Refusals
 
 
+def timed_out_in_a_search(client, turn_id):
+    errors = [each.get("error", {}) for each in client.story.of("TurnEnded", turn=turn_id)]
+    was_refused = client.story.of("AttemptFailed", turn=turn_id, reason="refused")
+    return bool(was_refused) and any(each.get("code") == "turn_timeout" for each in errors)
+
+
 async def repairs_last(sim, client):
     """After a turn that was answered, nothing is refused again, and nothing else is left out."""
     before, text = sim.model.refusals, f"[{sim.name('harmless')}]"

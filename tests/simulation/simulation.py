@@ -230,8 +230,12 @@ class Simulation:
             await self.settle()
 
     async def _have_a_last_turn(self, client):
-        turn_id = await client.send(site=self.sites[0])
-        await self.settle()
+        # The search for refused items can outlast a short turn_timeout. The next turn resumes it.
+        for _ in range(3):
+            turn_id = await client.send(site=self.sites[0])
+            await self.settle()
+            if not features.timed_out_in_a_search(client, turn_id):
+                break
         promises.still_answers(self, client, turn_id)
         unknown_writes.were_heard_of(self, client)
 

@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 from rayagent import Image, Limits, tool
 from rayagent.testing import call, http_error, overflow, say
 from tests.models.support import PROTOCOLS
+from tests.support.waiting import until
 from tests.turns.support import PICTURE, is_summary
 
 LINK = Image(url="https://files.example/lamp.png?expires=60")
@@ -300,6 +301,27 @@ async def test_the_record_of_a_write_is_put_back_when_the_trials_are_spent(start
     assert (await rig.ask("When are you open?")).output == "Fine."
     assert b"Paid in full." in rig.requests[-1].body
     assert rig.last_words() == "When are you open?"
+
+
+async def test_a_search_that_outlasts_its_turn_goes_on_in_the_next(start):
+    rig = await start(*["Yes."] * 5, "It is forbidden.", *["Yes."] * 10)
+    for _ in range(16):
+        await rig.ask()
+    accepted = []
+
+    def respond(request):
+        if b"forbidden" in request.body:
+            return FILTERED
+        accepted.append(request.body.count(b"left out"))
+        return say("Held", hold=threading.Event()) if len(accepted) == 4 else "Fine."
+
+    rig.scripted._respond = respond
+    turn = await rig.session.send("Go.")
+    await until(lambda: len(accepted) == 4)
+    await turn.cancel()
+    assert (await rig.rest(turn)).status == "cancelled"
+    assert (await rig.ask()).output == "Fine."
+    assert accepted[0] > accepted[2] == accepted[4] > accepted[-1] == 1
 
 
 async def test_an_old_message_refused_with_no_reason_costs_one_turn(start):

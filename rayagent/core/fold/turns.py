@@ -5,7 +5,7 @@ from typing import assert_never
 from rayagent.core import milestones as m
 from rayagent.core.fold import calls, conversation, sub_agents
 from rayagent.core.messages import AssistantMessage, Usage, UserMessage
-from rayagent.core.repairs import Trials
+from rayagent.core.repairs import Repair, Trials
 from rayagent.core.state import Attempt, Retry, State, StepState, Turn
 
 _STOP_REASONS = {"stop": "answer", "length": "truncated", "refusal": "refusal", "pause": ""}
@@ -52,6 +52,7 @@ def apply(state: State, turn: Turn, milestone: m.TurnMilestone, at: float) -> No
         case m.Compacted():
             _close_attempt(state, turn, milestone.usage)
             conversation.compact(state, milestone)
+            state.last_probe = Repair()  # Messages have new indexes now.
             turn.step.summarized, turn.step.overflowed = True, False
             turn.earlier_messages = max(0, turn.earlier_messages - milestone.cut) + 1
         case m.CompactionFailed():
@@ -102,6 +103,8 @@ def _fail_attempt(state: State, turn: Turn, failed: m.AttemptFailed, at: float) 
         step.overloads += 1
         step.overload_wait += failed.delay
     trials = step.trials
+    if failed.answered:
+        state.last_probe = trials.repair
     if failed.repair:
         (trials.answered if failed.answered else trials.refused).append(trials.repair)
         trials.repair = failed.repair
@@ -122,7 +125,7 @@ def _fail_attempt(state: State, turn: Turn, failed: m.AttemptFailed, at: float) 
 
 
 def _begin_step(state: State, turn: Turn, reply: m.ModelReplied) -> None:
-    trials = turn.step.trials
+    trials, state.last_probe = turn.step.trials, Repair()
     if trials.repair.size and not trials.server_error and reply.finish != "refusal":
         conversation.keep_repair(state, trials.repair, reply.author)
     message = AssistantMessage(reply.text, reply.calls, reply.native, reply.author)

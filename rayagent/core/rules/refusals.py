@@ -82,12 +82,17 @@ def _candidates(ctx: RuleContext, failure: Failure, suspicion: Suspicion) -> Ite
     """The repairs to try, from the likeliest and smallest to one that leaves out every suspect."""
     trials = ctx.turn.step.trials
     images = _image_groups(ctx, suspicion)
-    if failure.reason == "context_overflow":  # If it is not the images, a summary comes next.
-        yield from (Repair(images=each) for each in images)
-        return
-    schemas = [] if trials.cut or suspicion.kind == "content" else _schema_levels(ctx)
-    messages = [] if suspicion.server_error else _message_groups(ctx, suspicion)
+    # A request that is too large gets a summary next, if leaving out images does not help.
+    too_large = failure.reason == "context_overflow"
+    schemas = [] if too_large or trials.cut or suspicion.kind == "content" else _schema_levels(ctx)
+    messages = [] if too_large or suspicion.server_error else _message_groups(ctx, suspicion)
+    every_suspect = Repair(
+        images[-1] if images else (),
+        messages[-1] if messages else (),
+        schemas[-1] if schemas else {},
+    )
 
+    yield ctx.state.last_probe.within(every_suspect)
     # What the error points to is tried alone, and then on top of the repair in force. The request
     # may have two faults, of which that repair has mended one.
     if suspicion.kind == "tool" and (levels := _reduced_further(ctx, suspicion.named)):
@@ -98,11 +103,7 @@ def _candidates(ctx: RuleContext, failure: Failure, suspicion: Suspicion) -> Ite
     by_schema = [Repair(tools=each) for each in schemas]
     by_message = [Repair(messages=each) for each in messages]
     yield from by_message + by_schema if suspicion.kind == "message" else by_schema + by_message
-    yield Repair(
-        images[-1] if images else (),
-        messages[-1] if messages else (),
-        schemas[-1] if schemas else {},
-    )
+    yield every_suspect
 
 
 def _image_groups(ctx: RuleContext, suspicion: Suspicion) -> list[tuple[tuple[int, int], ...]]:
