@@ -2,6 +2,7 @@
 
 import asyncio
 
+from tests.simulation.placement import sessions_in
 from tests.simulation.simulation import Simulation
 
 
@@ -32,3 +33,22 @@ async def until(condition):
     async with asyncio.timeout(60):
         while not condition():
             await asyncio.sleep(0.05)
+
+
+def hosting(sim):
+    (actor,) = [each for each in sim.deployment.session_actors if sessions_in(each)]
+    return actor
+
+
+async def start_a_write(sim, client, seconds, **options):
+    """Returns once the tool has been entered."""
+    sim.model.follow("mail")
+    sim.ledger.fixed_seconds = seconds
+    site = sim.add_deployment_site(**options)
+    turn_id = await client.send()
+    await until(lambda: sim.ledger.runs)
+    return site, turn_id
+
+
+def outcomes(sim, client):
+    return [each["outcome"] for each in facts(sim, client, "CallEnded")]

@@ -11,27 +11,7 @@ from rayagent.placement.interfaces import DIRECTORY
 from rayagent.placement.policy import events
 from rayagent.rpc import Client
 from tests.simulation.deployment import Actor, Cluster, Deployment, Member
-from tests.simulation.placement import sessions_in
-from tests.simulation.stories import facts, play, story, until
-
-
-def hosting(sim):
-    (actor,) = [each for each in sim.deployment.session_actors if sessions_in(each)]
-    return actor
-
-
-async def start_a_write(sim, client, seconds, **options):
-    """Returns once the tool has been entered."""
-    sim.model.follow("mail")
-    sim.ledger.fixed_seconds = seconds
-    site = sim.add_deployment_site(**options)
-    turn_id = await client.send()
-    await until(lambda: sim.ledger.runs)
-    return site, turn_id
-
-
-def outcomes(sim, client):
-    return [each["outcome"] for each in facts(sim, client, "CallEnded")]
+from tests.simulation.stories import facts, hosting, outcomes, play, start_a_write, story, until
 
 
 @story

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from rayagent.placement.interfaces import DIRECTORY
-from tests.simulation.placement import keys_held, sessions_in
-from tests.simulation.stories import facts, play, story, until
+from tests.simulation.placement import keys_held
+from tests.simulation.stories import facts, hosting, play, story, until
 
 
 async def start_a_turn_with_a_key(sim, client):
@@ -20,7 +20,7 @@ async def start_a_turn_with_a_key(sim, client):
 
 def crash(sim, site, *names):
     """Whichever of the key's three holders are named, at one moment."""
-    [actor] = [each for each in sim.deployment.session_actors if sessions_in(each)]
+    actor = hosting(sim)
     holders = {"client": site, "actor": actor, "directory": sim.deployment.actors[DIRECTORY]}
     for name in names:
         holders[name].crash()

@@ -1,0 +1,125 @@
+"""A deployment's beginning and end, and what a new directory must find out before it answers."""
+
+import asyncio
+
+import pytest
+
+from rayagent.placement.interfaces import DIRECTORY, DirectoryCalls, DirectoryClient, Slots
+from tests.simulation import agent
+from tests.simulation.deployment import Cluster, Member
+from tests.simulation.placement import sessions_in
+from tests.simulation.stories import facts, hosting, outcomes, play, start_a_write, story, until
+
+
+def directory_client(sim):
+    return DirectoryClient(Cluster(sim.deployment, Member(sim, "caller")))
+
+
+@story
+async def test_a_client_is_ready_only_once_an_actor_is(sim, client):
+    sim.scaling = sim.scaling.model_copy(update={"spare_actors": 0})
+    site = sim.add_deployment_site()
+    sim.deployment.wedged_starts = 1
+    await asyncio.sleep(50)
+    assert not site.hosting.ready.done()
+    await until(site.hosting.ready.done)
+
+
+@story
+async def test_the_last_client_hands_over_and_another_runtime_waits_for_no_lease(sim, client):
+    first, _ = await start_a_write(sim, client, seconds=2)
+    sim.model.fixed_seconds = 40
+    second = sim.add_deployment_site()
+    await until(second.hosting.ready.done)
+    await first.process.call(first.hosting.close(hand_over=True))
+    await asyncio.sleep(10)
+    assert not facts(sim, client, "Released")
+
+    await second.process.call(second.hosting.close(hand_over=True))
+    assert facts(sim, client, "Released")
+    assert not sim.bucket.under("leases/")
+    assert outcomes(sim, client) == ["ok"]
+    await until(lambda: not sim.deployment.actors)
+
+
+@story
+async def test_a_hand_over_is_not_prevented_by_a_client_that_has_died(sim, client):
+    leaving, _ = await start_a_write(sim, client, seconds=1)
+    sim.model.fixed_seconds = 100
+    dying = sim.add_deployment_site()
+    await until(dying.hosting.ready.done)
+    dying.process.crash()
+    await leaving.process.call(leaving.hosting.close(hand_over=True))
+    await until(lambda: facts(sim, client, "Released"))
+
+
+@story
+async def test_the_lease_is_held_while_a_hand_over_waits_for_a_write(sim, client):
+    site, _ = await start_a_write(sim, client, seconds=9)
+    sim.meanwhile(site.process.call(site.hosting.close(hand_over=True)))
+    while not outcomes(sim, client):
+        assert sim.bucket.under("leases/")
+        await asyncio.sleep(0.5)
+    assert outcomes(sim, client) == ["ok"]
+
+
+@pytest.mark.parametrize("method", ["place", "place_at_once", "find"])
+def test_a_new_directory_gives_no_second_place_to_a_session_that_is_awake(method):
+    async def script(sim, client):
+        await start_a_write(sim, client, seconds=9)
+        await asyncio.sleep(2)  # The spare actors have started.
+        actor = hosting(sim)
+        actor.pause(3)
+        sim.deployment.actors[DIRECTORY].crash()
+        arguments = (client.address, 0) if method == "find" else (client.address,)
+        named = await directory_client(sim).call(getattr(DirectoryCalls, method), *arguments)
+        assert named == actor.name
+
+    play(script)
+
+
+@story
+async def test_without_a_sweep_a_session_that_died_with_its_directory_is_woken(sim, client):
+    await start_a_write(sim, client, seconds=5, sweep=False)
+    for actor in (hosting(sim), sim.deployment.actors[DIRECTORY]):
+        actor.crash()
+    await until(lambda: facts(sim, client, "TurnEnded"))
+    assert outcomes(sim, client) == ["ok"]
+
+
+@story
+async def test_without_a_sweep_the_sessions_of_other_runtimes_are_left_alone(sim, client):
+    sim.model.fixed_seconds = 100
+    other = sim.add_site()
+    await client.send(site=other)
+    other.process.crash()
+    await asyncio.sleep(15)  # Its lease has lapsed.
+    sim.add_deployment_site(sweep=False)
+    await asyncio.sleep(30)
+    assert not any(map(sessions_in, sim.deployment.session_actors))
+
+
+@story
+async def test_without_a_sweep_a_session_that_got_no_place_is_woken_later(sim, client):
+    sim.scaling = sim.scaling.model_copy(update={"max_actors": 1})
+    sim.registry = agent.registry(("agents",))
+    sim.model.follow("buyer")
+    sim.add_deployment_site(sweep=False)
+    await client.send()
+    await until(lambda: facts(sim, client, "TurnEnded", status="completed"))
+    assert outcomes(sim, client) == ["ok"]
+
+
+@story
+async def test_a_slot_is_held_until_its_holder_lets_go(sim, client):
+    await until(sim.add_deployment_site().hosting.ready.done)
+    slots, order = Slots("model", 1), []
+
+    async def hold(name):
+        async with directory_client(sim).slot(slots):
+            order.append(f"{name} in")
+            await asyncio.sleep(30)
+            order.append(f"{name} out")
+
+    await asyncio.gather(hold("a"), hold("b"))
+    assert [each.split()[1] for each in order] == ["in", "out", "in", "out"]
