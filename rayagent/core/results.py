@@ -10,6 +10,7 @@ Effect = Literal["read", "idempotent", "write"]
 ToolLocation = Literal["worker", "client", "session", "agent", "script"]
 """Where a call is carried out: on a worker, by the application, beside the journal, by a child
 session, or in the sandbox."""
+ResultStatus = Literal["ok", "error", "uncertain", "ambiguous"]
 
 INLINE_BYTES = 32 << 10
 """The most text of one result that a model is shown at once."""
@@ -34,8 +35,9 @@ class ToolResult:
     """How one run of a tool ended."""
 
     text: str
-    status: Literal["ok", "error", "uncertain"] = "ok"
-    """`uncertain`: a failure that could follow a delivered request."""
+    status: ResultStatus = "ok"
+    """`uncertain`: a failure that could follow a delivered request. `ambiguous`: either such a
+    failure, or data that is only about one, such as a line of a log."""
     images: tuple[Image, ...] = ()
     trimmed: str | None = None
     """What the model gets in place of an oversized `text`, if the tool asked for trimming."""
@@ -43,6 +45,14 @@ class ToolResult:
     """The text is JSON that stands for a value, which is what a script gets."""
     deferred: bool = False
     """The text is the handle of an outside job, whose result will be delivered."""
+
+    def is_success(self, effect: Effect) -> bool:
+        """An ambiguous result is data if the call only read.
+
+        For any other call it counts as a failure, because the model may take it for one and repeat
+        the call, and only an unknown outcome bars that.
+        """
+        return self.status == "ok" or (self.status == "ambiguous" and effect == "read")
 
 
 @dataclass(frozen=True, slots=True)

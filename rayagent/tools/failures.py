@@ -2,12 +2,16 @@
 
 A wrong guess counts against the turn's budget for failures, and can make a write unknown. So data
 that is merely about errors, such as a measurement, a title or a log, is a success.
+
+Missing a timeout costs more, since the model may then repeat a write. So a value that only might be
+a failure, and that also speaks of a timeout or the like, is `ambiguous`.
 """
 
 import re
-from typing import Any, Literal
+from typing import Any
 
-from rayagent.tools.uncertainty import failure_is_uncertain, without_test_report
+from rayagent.core.results import ResultStatus
+from rayagent.tools.uncertainty import TEST_REPORT, failure_is_uncertain
 
 _FAILURE_TEXT = re.compile(
     r"""
@@ -26,20 +30,24 @@ _FAILURE_TEXT = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
+_POSSIBLE_FAILURE_TEXT = re.compile(r"(error|failed)(?![\w-]|\.\w)", re.IGNORECASE)
 _NO_ERROR = re.compile(r"none|null|false|no|ok|success|no errors?|n/a|nan|-?inf|[-+\d.e%]*", re.I)
 _DESCRIBING_FIELDS = ("message", "msg", "code", "status", "type", "reason", "detail")
 
 
-def guess_status(content: Any) -> Literal["ok", "error", "uncertain"]:
+def guess_status(content: Any) -> ResultStatus:
     if isinstance(content, dict):
         failed = _has_failed(content)
+        may_have_failed = content.get("error") not in (None, False, "")
     elif isinstance(content, str):
-        failed = _FAILURE_TEXT.match(without_test_report(content.strip())) is not None
+        text = content.strip()
+        failed = bool(_FAILURE_TEXT.match(text)) and not TEST_REPORT.match(text)
+        may_have_failed = bool(_POSSIBLE_FAILURE_TEXT.match(text))
     else:
-        failed = False
-    if not failed:
         return "ok"
-    return "uncertain" if failure_is_uncertain(content) else "error"
+    if failed:
+        return "uncertain" if failure_is_uncertain(content) else "error"
+    return "ambiguous" if may_have_failed and failure_is_uncertain(content) else "ok"
 
 
 def _has_failed(result: dict[str, Any]) -> bool:

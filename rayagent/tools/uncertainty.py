@@ -57,10 +57,24 @@ _INTERRUPTED_PHRASE = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
-_TEST_REPORT = re.compile(
-    r"\.py::\w | \b\d+\ (passed | tests?\ (passed|failed))\b | ^Ran\ \d+\ tests?\b",
+TEST_REPORT = re.compile(
+    r"""
+    ^ (?: =+\ (?: test\ session\ starts | FAILURES | ERRORS )\ =+                    # pytest
+        | (?: (?: FAILED | ERROR )\ )? \S+\.py::\w
+        | (?: FAILED | ERROR )\ (?: \S*/ )? test_\w
+        | (?: FAIL | ERROR ):\ test\w*\ \(                                           # unittest
+        | ---\ FAIL:\ Test                                                           # Go
+        | \ ? FAIL\ +\S+\.(?: test | spec )\.                                        # Jest, Vitest
+    )
+    (?s: .*? )
+    (?: ^ (?: =*\ ? \d+\ (?: passed | failed | errors? ) | Ran\ \d+\ tests? | Tests: ) .* | \Z )
+    """,
     re.MULTILINE | re.VERBOSE,
 )
+"""From a line that only a test runner writes, to the runner's summary or the end of the text.
+
+Words such as "2 passed" are not enough, since a real failure can have them too.
+"""
 
 
 def exception_is_uncertain(error: BaseException) -> bool:
@@ -85,20 +99,13 @@ def exception_is_uncertain(error: BaseException) -> bool:
 
 
 def failure_is_uncertain(failure: str | dict[str, Any]) -> bool:
-    """For a value that a tool returned and that is already known to be a failure."""
+    """For a value that a tool returned and that is taken to be a failure."""
     if isinstance(failure, dict):
         for part in (failure, failure.get("error")):
             if isinstance(part, dict) and (status := _first_status(map(part.get, _STATUS_FIELDS))):
                 return _is_uncertain_status(status)
-    return any(_is_uncertain_text(without_test_report(each)) for each in _messages(failure))
-
-
-def without_test_report(text: str) -> str:
-    """The errors in a report of tests are theirs. Only a first line can be about the call."""
-    if not _TEST_REPORT.search(text):
-        return text
-    first_line = text.partition("\n")[0]
-    return "" if re.search(r"(?<![a-z])test|\.py::|passed", first_line, re.I) else first_line
+    # The timeouts in a report of tests are those of the tests, and not of the call that ran them.
+    return any(_is_uncertain_text(TEST_REPORT.sub("", each)) for each in _messages(failure))
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:

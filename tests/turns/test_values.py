@@ -14,6 +14,7 @@ from rayagent.core.turn_context import preamble
 from rayagent.session.jobs import steps
 from rayagent.testing import call, say
 from rayagent.testing.steps import Call
+from tests.tools.test_failures import AMBIGUOUS
 
 TEXTS = ["", " ", "007", "true", "null", "1.0", "[1]", "z", "a", "é\n😀", '"<\\\0', "e\u0301"]
 
@@ -107,6 +108,28 @@ async def test_a_delivered_result_is_judged_as_its_tool_asks(start, client, fail
         assert await rig.outcomes() == [outcome]
     else:
         assert f"has ended ({outcome})" in rig.last_words()
+
+
+@pytest.mark.parametrize("value", AMBIGUOUS, ids=str)
+async def test_a_result_that_may_report_a_timeout_bars_a_second_write(start, ledger, value):
+    def pay():
+        ledger.append("paid")
+        return value
+
+    look = tool(lambda: value, name="look", effect="read")
+    rig = await start(call("look"), call("pay"), call("pay"), "Done.", tools=[look, pay])
+    await rig.ask()
+    assert (await rig.outcomes(), ledger) == (["ok", "unknown", "error"], ["paid"])
+
+
+@pytest.mark.parametrize(("effect", "outcome"), [("read", "ok"), ("write", "error")])
+async def test_a_delivered_result_that_may_report_a_timeout(start, effect, outcome):
+    job = tool(lambda: None, name="job", client=True, effect=effect)
+    rig = await start(call("job"), "Done.", tools=[job])
+    waiting = await rig.ask()
+    await rig.session.respond(waiting.pending[0].call_id, "Error, the request timed out")
+    await rig.until_event("turn.finished")
+    assert await rig.outcomes() == [outcome]
 
 
 async def test_a_script_passes_values_on_unchanged(start):

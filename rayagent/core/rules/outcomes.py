@@ -35,9 +35,9 @@ def rerun(call: CallState, ending: ToolResult | Interruption) -> m.CallInterrupt
 def judge(call: CallState, ending: ToolResult | Interruption) -> tuple[Outcome, ToolResult]:
     changes_things = call.check.effect != "read"
     if isinstance(ending, ToolResult):
-        if ending.status == "ok":
+        if ending.is_success(call.check.effect):
             return "ok", ending
-        uncertain, result = ending.status == "uncertain", ending
+        uncertain, result = ending.status != "error", ending
     else:
         uncertain, result = ending.began, ToolResult(ending.message, "error")
     if changes_things and (uncertain or call.tainted):

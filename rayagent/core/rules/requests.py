@@ -108,7 +108,8 @@ def respond(
         return []
 
     def outcome(call: CallState) -> Outcome:
-        return "ok" if command.result.status == "ok" or call.check.only_raises else "error"
+        succeeded = call.check.only_raises or command.result.is_success(call.check.effect)
+        return "ok" if succeeded else "error"
 
     if call := background.awaiting_result(state, command.call):
         answered = m.CallAnswered(call.turn, call.id, "result", answer, command.by)
