@@ -2,6 +2,9 @@
 
 from rayagent.core.messages import AssistantMessage, ModelMessage
 
+REASONING_TAGS = "think|thinking|thought|reasoning"
+"""A pattern for the names of the tags around reasoning that a server has left in the text."""
+
 _BYTES_PER_TOKEN = 4
 _PER_MESSAGE = 4
 _PER_IMAGE = 1200

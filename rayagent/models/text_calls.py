@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from rayagent.core.messages import (
     AssistantMessage,
@@ -17,13 +17,17 @@ from rayagent.core.messages import (
     ToolMessage,
     UserMessage,
 )
-from rayagent.core.replies import Delta, Prompt, Reply
-from rayagent.core.text import valid_utf8
+from rayagent.core.replies import Delta, Failure, Prompt, Reply
+from rayagent.core.text import REASONING_TAGS, valid_utf8
 from rayagent.models.values import is_json_object
 
 _OPEN, _CLOSE = "<tool_call>", "</tool_call>"
 _RESULT = "<tool_response>"
 _TAG = re.compile(r"<(?=/?tool_(call|response)>)")
+_BOUNDARY = re.compile(
+    rf"{_OPEN}|{_RESULT}|(?i:(?<!`)<(?:{REASONING_TAGS})>|</(?:{REASONING_TAGS})>)"
+)
+"""The tags that change how what follows is read. After a backtick, <think> is only mentioned."""
 _FILLER = re.compile(r"(?:[\s,\[\]]|```(?:json)?)*")
 """What models put around the calls inside a block."""
 _PUNCTUATION = re.compile(r"[\s,:]*")
@@ -80,11 +84,23 @@ class Splitter:
     def finish(self, reply: Reply) -> Reply:
         if reply.failure or reply.finish == "refusal":
             return replace(reply, text="".join(self._shown))
-        calls, rest, is_whole = _read_blocks("".join(self._held))
-        if not self._in_calls or rest.strip():
+        if not self._in_calls:
+            self._show("".join(self._held))
+            return replace(reply, text="".join(self._shown))
+        shown = "".join(self._shown)
+        reading = _read(shown + "".join(self._held))
+        if (rest := "".join(reading.prose)[len(shown) :]).strip():
             self._show(rest)
-        reply = replace(reply, text="".join(self._shown), calls=(*reply.calls, *calls))
-        return reply if is_whole or reply.finish != "length" else replace(reply, broken_call=True)
+        reply = replace(reply, text="".join(self._shown))
+        if reply.finish == "length":
+            # Even a whole block may be a draft. Some servers put the opening tag of reasoning in
+            # the prompt, and then only the closing tag, which was cut off, would have told.
+            return replace(reply, broken_call=True)
+        if reading.awaited_tag and not reading.calls:
+            message = "The model ended its reply inside its reasoning, where no tool call counts."
+            failure = Failure("transient", "malformed_reply", message, void=True)
+            return replace(reply, failure=failure)
+        return replace(reply, calls=(*reply.calls, *reading.calls))
 
     def _show(self, text: str) -> None:
         if text:
@@ -113,41 +129,67 @@ def _before_partial_tag(text: str) -> int:
     return start if start >= 0 and _OPEN.startswith(text[start:]) else len(text)
 
 
-def _read_blocks(text: str) -> tuple[list[ToolCall], str, bool]:
-    """The calls, the text around them, and whether the last block holds whole calls alone."""
+@dataclass
+class _Reading:
+    calls: list[ToolCall] = field(default_factory=list)
+    prose: list[str] = field(default_factory=list)
+    """The text around the blocks."""
+    awaited_tag: str = ""
+    """The tag that closes the reasoning, while that is open."""
+
+
+def _read(text: str) -> _Reading:
+    """Finds the calls that the model means, as opposed to drafts and what follows a made-up result.
+
+    Blocks are read as they come, so a tag inside a call's JSON is only part of an argument.
+    """
+    reading, position = _Reading(), 0
+    has_block = made_up_result = False
+    while found := _BOUNDARY.search(text, position):
+        tag = found[0].lower()
+        if tag == _RESULT and has_block and not reading.awaited_tag:
+            # A model that makes up a result bases all that follows on it.
+            if not made_up_result:
+                reading.prose.append(text[position : found.start()])
+            made_up_result = True
+        elif not made_up_result:
+            reading.prose.append(text[position : found.start() if tag == _OPEN else found.end()])
+        position = found.end()
+        if tag == _OPEN:
+            calls, position = _read_block(text, position)
+            has_block = True
+            if not (reading.awaited_tag or made_up_result):
+                reading.calls += calls
+        elif reading.awaited_tag:
+            reading.awaited_tag = "" if tag == reading.awaited_tag else reading.awaited_tag
+        elif tag.startswith("</"):
+            # Its opening tag was in the prompt, so everything up to here was reasoning.
+            if made_up_result:
+                reading.prose.append(found[0])
+            reading.calls, made_up_result = [], False
+        elif tag != _RESULT:
+            reading.awaited_tag = f"</{tag[1:]}"
+    if not made_up_result:
+        reading.prose.append(text[position:])
+    return reading
+
+
+def _read_block(text: str, position: int) -> tuple[list[ToolCall], int]:
+    """The calls of the block whose content starts at `position`, and where it ends."""
     calls: list[ToolCall] = []
-    prose: list[str] = []
-    position, is_whole = 0, True
-    while position < len(text):
-        start = _find(text, _OPEN, position)
-        between, invented, _ = text[position:start].partition(_RESULT)
-        prose.append(between)
-        if "</think>" in between:  # Those were drafts, in reasoning that the server left as text.
-            calls.clear()
-        # A model that goes on to make up a result bases all that follows on it.
-        if invented or start == len(text):
-            break
-        position, is_whole = _read_block(text, start + len(_OPEN), calls)
-    return calls, "".join(prose), is_whole
-
-
-def _read_block(text: str, position: int, calls: list[ToolCall]) -> tuple[int, bool]:
-    """Adds the block's calls. Returns where it ends, and whether all of it could be read."""
-    before = len(calls)
     with suppress(ValueError, RecursionError):
         while text.startswith("{", position := _skip(_FILLER, text, position)):
             end = _decode(text, position)[1]
             calls.append(_call(text[position:end]))
             position = end
     # A closing tag may be missing, or have been the stop sequence.
-    next_block = _find(text, _OPEN, position)
-    garbled, closing, _ = text[position:next_block].partition(_CLOSE)
-    is_whole = len(calls) > before and (not garbled.strip("}] \n") or bool(closing))
-    if len(calls) == before or garbled.startswith("{"):
+    following = _BOUNDARY.search(text, position)
+    garbled, closing, _ = text[position : following and following.start()].partition(_CLOSE)
+    if not calls or garbled.startswith("{"):
         # It gets an error as its result, from which the model can learn.
         name = _NAME.search(garbled)
         calls.append(ToolCall(name[1] if name else "", garbled.strip() or "?"))
-    return position + len(garbled) + len(closing), is_whole
+    return calls, position + len(garbled) + len(closing)
 
 
 def _call(text: str) -> ToolCall:
@@ -174,8 +216,3 @@ def _members(text: str) -> Iterator[tuple[str, str]]:
 def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:
     found = pattern.match(text, position)
     return found.end() if found else position
-
-
-def _find(text: str, tag: str, position: int) -> int:
-    index = text.find(tag, position)
-    return len(text) if index < 0 else index

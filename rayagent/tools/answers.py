@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
+from rayagent.core.text import REASONING_TAGS
 from rayagent.tools.repairs import spell
 from rayagent.tools.text import describe, shorten
 
 _FENCED = re.compile(r"^```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE | re.MULTILINE)
-_THOUGHT_START = re.compile(r"\s*<(think|thinking|thought|reasoning)>", re.IGNORECASE)
-_THOUGHT_END = re.compile(r"</(think|thinking|thought|reasoning)>", re.IGNORECASE)
+_THOUGHT_START = re.compile(rf"\s*<({REASONING_TAGS})>", re.IGNORECASE)
+_THOUGHT_END = re.compile(rf"</({REASONING_TAGS})>", re.IGNORECASE)
 _MAX_LISTED = 8
 
 

@@ -319,10 +319,17 @@ def repeated_steps_do_not_run(client):
     started = {each["call"] for each in client.story.of("CallStarted")}
     steps = client.story.of("ModelReplied", "Steered")
     for earlier, later in pairwise(steps):
+        if earlier["turn"] != later["turn"]:
+            continue
         calls, again = earlier.get("calls", []), later.get("calls", [])
-        is_repeat = earlier["turn"] == later["turn"] and _asked(calls) == _asked(again)
-        if is_repeat and all(each["id"] in succeeded for each in calls):
-            require("text calls", started.isdisjoint(each["id"] for each in again), "ran", later)
+        done = _asked(calls) - _asked(each for each in calls if each["id"] not in succeeded)
+        # A call that follows a new one may be meant, and a read runs unless nothing has changed.
+        is_whole = done == _asked(calls) == _asked(again)
+        for each, check in zip(again, later.get("checks", []), strict=True):
+            if not _asked([each]) <= _asked(calls):
+                break
+            if _asked([each]) <= done and (is_whole or check.get("effect", "read") != "read"):
+                require("text calls", each["id"] not in started, "ran", each, later)
 
 
 def _answers_a_repeat(sim, story, ended):

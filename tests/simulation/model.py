@@ -105,7 +105,12 @@ class SimulatedModel:
         last = prompt.messages[-1]
         if "text calls" in self._sim.features and last.role == "tool" and random.random() < 0.4:
             asked = next(each for each in reversed(prompt.messages) if each.role == "assistant")
-            return tuple(ToolCall(each.name, each.arguments) for each in asked.calls)
+            again = [ToolCall(each.name, each.arguments) for each in asked.calls]
+            if random.random() < 0.5:  # A part of the step, and perhaps something new.
+                new = self._some(offered, random.choice([0, 1]))
+                again = random.sample(again, random.randint(min(1, len(again)), len(again)))
+                again += [self._call(name, offered) for name in new]
+            return tuple(again)
         described = _described_calls(prompt.messages[-8:])
         if described and random.random() < (0.6 if "unknown" in last.text else 0.3):
             return (self._again(*random.choice(described), prompt.tools),)

@@ -43,6 +43,7 @@ def split(text, seed, finish="stop"):
 
 
 A, B = block("a", x=1), block("b")
+UNCLOSED_A, MADE_UP = A.removesuffix("</tool_call>"), "<tool_response>7</tool_response>"
 CALL_A, CALL_B = ("a", '{"x": 1}'), ("b", "{}")
 
 
@@ -61,6 +62,19 @@ CALL_A, CALL_B = ("a", '{"x": 1}'), ("b", "{}")
         ('<tool_call>{"name":"a","arguments":{"x":0.10}}', "", [("a", '{"x":0.10}')]),
         (f"{A}<tool_response>Made up.</tool_response>{B}", "", [CALL_A]),
         (f"<think>{A}?</think>{B}", "<think>?</think>", [CALL_B]),
+        (f"<think>{UNCLOSED_A} No.</think>{B}", "<think></think>", [CALL_B]),
+        (f"<think>{A[:25]}</think>{B}", "<think></think>", [CALL_B]),
+        (f"<think>{UNCLOSED_A}</think>No.", "<think></think>No.", []),
+        (f"<think>{A}{MADE_UP}</think>{B}", f"<think>{MADE_UP}</think>", [CALL_B]),
+        (f"<Thinking>{A}</Thinking>{B}", "<Thinking></Thinking>", [CALL_B]),
+        (f"<think>A <tool_call> tag?</think>{B}", "<think>A </think>", [CALL_B]),
+        (f"{B}<think>{A}</think>", "<think></think>", [CALL_B]),
+        (f"{UNCLOSED_A}</think>{B}", "</think>", [CALL_B]),
+        (f"{A}{MADE_UP}</think>{B}", "</think>", [CALL_B]),
+        (f"{A}{MADE_UP}<think>So.</think>{B}", "", [CALL_A]),
+        (f"{UNCLOSED_A}{MADE_UP}{B}", "", [CALL_A]),
+        (f"The `<think>` tag. {B}", "The `<think>` tag. ", [CALL_B]),
+        (block("a", x="</think><think>") + B, "", [("a", '{"x": "</think><think>"}'), CALL_B]),
         ("<tool_call>{'name': 'a', x}</tool_call>", "", [("a", "{'name': 'a', x}")]),
         ("<tool_call></tool_call>", "", [("", "?")]),
     ],
@@ -71,11 +85,21 @@ def test_calls_are_parted_from_text_however_it_arrives(text, shown, calls):
         assert (reply.text, [(c.name, c.arguments) for c in reply.calls]) == (shown, calls)
 
 
-@pytest.mark.parametrize(
-    ("text", "broken"), [(A + B[:20], True), (A + "<tool_call>", True), (A, False)]
-)
-def test_a_block_that_the_output_limit_cuts_breaks_the_reply(text, broken):
-    assert split(text, 0, finish="length").broken_call == broken
+@pytest.mark.parametrize("text", [A + B[:20], A + "<tool_call>", A, f"<think>{A}", f"{A} Or else"])
+def test_no_call_runs_from_a_reply_that_the_output_limit_cuts(text):
+    reply = split(text, 0, finish="length")
+    assert (reply.broken_call, reply.calls) == (True, ())
+
+
+def test_text_that_the_output_limit_cuts_can_be_continued():
+    assert not split("<think>So far", 0, finish="length").broken_call
+
+
+@pytest.mark.parametrize("ending", [say, truncated, cut])
+async def test_a_draft_in_reasoning_that_never_closes_does_not_run(start, pay, ledger, ending):
+    draft = ending(f"<think>Perhaps {block('pay', amount=666)} or")
+    rig = await start(draft, block("pay", amount=1), "Done.", tools=[pay], model=TEXT)
+    assert ((await rig.ask()).status, ledger) == ("completed", ["1"])
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
@@ -137,6 +161,35 @@ async def test_a_repeated_batch_that_failed_in_part_pays_once(start, pay, ledger
     both = block("pay", amount=1) + block("mail")
     rig = await start(both, both, "Done.", tools=[pay, mail], model=TEXT)
     assert ((await rig.ask()).output, ledger) == ("Done.", ["1", "mail", "mail"])
+
+
+@pytest.mark.parametrize(
+    ("steps", "ran"),
+    [
+        ("1 12", "12"),
+        ("12 1", "12"),
+        ("12 2", "12"),
+        ("12 23", "123"),
+        ("1 12 123", "123"),
+        ("12 1 2 12", "12"),
+        ("1 r1", "1r"),
+        ("1r r", "1rr"),
+        ("1 2 1", "121"),
+        ("1 21", "121"),
+        ("1 r 1", "1r1"),
+        ("12 23 1", "1231"),
+    ],
+)
+async def test_a_write_that_has_just_succeeded_does_not_run_again(start, pay, ledger, steps, ran):
+    """Each word is a step, in which a digit pays that amount and `r` reads."""
+    look = tool(lambda: ledger.append("r"), name="look", effect="read")
+    replies = [
+        "".join(block("look") if each == "r" else block("pay", amount=int(each)) for each in step)
+        for step in steps.split()
+    ]
+    rig = await start(*replies, "Done.", tools=[pay, look], model=TEXT)
+    assert ((await rig.ask()).output, "".join(ledger)) == ("Done.", ran)
+    assert set(await rig.outcomes()) == {"ok"}
 
 
 async def test_a_repeat_asks_for_no_second_approval(start, pay, ledger):

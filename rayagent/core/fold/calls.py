@@ -131,7 +131,10 @@ def _end_step(state: State, turn: Turn) -> None:
     this_step = digest([call.digest for call in calls], texts, [repr(r.images) for r in results])
     turn.repeats = (turn.repeats + 1 if this_step == turn.last_step else 1) if succeeded else 0
     turn.last_step = this_step
-    turn.last_results = {call.digest: call.ended for call in calls if call.ended}
+    # A step that only repeats a part of the last one, and runs nothing, leaves the rest as recent.
+    if any(call.attempts or call.digest not in turn.last_results for call in calls):
+        turn.last_results = {}
+    turn.last_results |= {call.digest: call.ended for call in calls if call.ended}
     if succeeded and all(call.check.final for call in calls):
         turn.kept, turn.text, turn.answered = "", "\n".join(texts), "final_tool"
 

@@ -75,22 +75,27 @@ def wind_down(ctx: RuleContext) -> list[m.Milestone]:
 
 
 def _answer_repeat(ctx: RuleContext) -> list[m.Milestone]:
-    """Models that write calls as text often repeat a whole step. What succeeded is not run again.
+    """Models that write calls as text often repeat what has just succeeded. It is not run again.
 
-    If a part of the step failed, its reads do run, since they may look at what that part changes.
+    Reads do run, unless the whole step is repeated and all of it succeeded, since they may look at
+    what the other calls change.
     """
     turn, earlier = ctx.turn, ctx.turn.last_results
     if not ctx.policy.model.text_calls:
         return []
-    if {call.digest for call in turn.step.calls if not call.script} != earlier.keys():
-        return []
-    all_ok = all(ended.outcome == "ok" for ended in earlier.values())
-    for call in turn.open_calls:
-        if call.script or call.attempts or call.id in turn.pending:
+    calls = [call for call in turn.step.calls if not call.script]
+    nothing_changes = {call.digest for call in calls} == earlier.keys() and all(
+        ended.outcome == "ok" for ended in earlier.values()
+    )
+    for call in calls:
+        changes_things = call.check.effect != "read" or call.check.runs_on == "script"
+        ended = earlier.get(call.digest)
+        if ended is None and changes_things and not call.check.problem:
+            # A new write may undo an earlier one, as in "on, off, on", so what follows is meant.
+            break
+        if call.ended or call.attempts or call.id in turn.pending:
             continue
-        ended = earlier[call.digest]
-        only_reads = call.check.effect == "read" and call.check.runs_on != "script"
-        if ended.outcome == "ok" and (all_ok or not only_reads):
+        if ended and ended.outcome == "ok" and (changes_things or nothing_changes):
             return [result_of(call, "ok", Output(ended.text, ended.images))]
     return []
 
