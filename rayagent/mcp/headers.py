@@ -30,8 +30,8 @@ class HeaderSource:
     def __init__(self, function: Callable[[], Any], identity: str) -> None:
         self.function = function
         self.identity = identity
-        self.returned = frozenset[str]()
-        """Every value so far. An expired token is still a secret."""
+        self.returned = frozenset[tuple[str, str]]()
+        """Every header so far. An expired token is still a secret."""
         self._latest: asyncio.Task[dict[str, str] | NoHeaders] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -68,7 +68,7 @@ class HeaderSource:
                 "The headers= function must return a dict of names and strings, each one line of "
                 "ASCII with no space around it."
             )
-        self.returned |= frozenset(headers.values())
+        self.returned |= frozenset(headers.items())
         return dict(headers)
 
 

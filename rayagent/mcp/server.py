@@ -1,6 +1,5 @@
 """Where an MCP server is, and which parts of its address are secret."""
 
-import json
 import math
 import os
 import re
@@ -8,21 +7,26 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, quote_plus, unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
+from rayagent.core import redaction
 from rayagent.errors import ConfigError
 from rayagent.mcp.headers import VALID_VALUE, Headers, HeaderSource, ValueFunctions, source_of
 
 Pairs = tuple[tuple[str, str], ...]
 
-_SHORTEST_SECRET = 8
-"""Shorter values, such as "1" or "true", are settings, and occur in any text."""
 _URL = re.compile(r"https?://[^\s/?#]+\S*")
 _CREDENTIAL_WORD = re.compile(
     "auth|bearer|cert|cookie|cred|dsn|hook|jwt|key|licen[cs]e|login|mnemonic|pass|phrase|private|pw"
     "|salt|secret|seed|session|sign|token|(?<![a-z])(code|otp|pat|pin|sid|sk)(?![a-z])",
     re.IGNORECASE,
 )
+_SETTING_NAME = re.compile(
+    "(.*_)?(env|environment|stage|mode|level|format|region|zone|tz|timezone|lang|language|locale"
+    "|host|hostname|url|endpoint|org|project|repo|repository|branch|bucket|namespace)",
+    re.IGNORECASE,
+)
+_BARE_ADDRESS = re.compile(r"(?:https?://)?([\w.-]+)(?::\d{1,5})?(?:/api)?(?:/v\d)?/?")
 _PLAIN_WORD = re.compile(r"[A-Z]?[a-z]{0,13}|[A-Z]{1,14}|[0-9]{1,5}|[a-z][0-9]")
 
 
@@ -50,21 +54,21 @@ class Server:
 
     def redact(self, text: str, *, settings_too: bool = False) -> str:
         """Servers quote the credentials that they refuse."""
-        secrets = {each for each in self._secrets(settings_too) if len(each) >= _SHORTEST_SECRET}
-        for secret in sorted(secrets, key=lambda each: (-len(each), each)):
-            text = text.replace(secret, "[redacted]")
-        return text
+        # Results are redacted too, and a short value would be struck from data that is no secret.
+        shortest = redaction.SHORTEST_UNMISTAKABLE
+        secrets = (each for each in self._secrets(settings_too) if len(each) >= shortest)
+        return redaction.redact(text, secrets, "[redacted]")
 
     def _secrets(self, settings_too: bool) -> Iterator[str]:
         url = urlsplit(self.url)
         yield from (url.query, url.password or "", unquote(url.password or ""))
-        env = [value for name, value in self.env if settings_too or not _is_setting(name, value)]
-        headers = [value for _, value in self.headers]
-        headers += self.header_source.returned if self.header_source else ()
-        for value in (*env, *headers, *(value for _, value in parse_qsl(url.query))):
-            yield from (value, json.dumps(value)[1:-1], quote_plus(value), *value.splitlines())
-        for value in headers:
-            yield value.partition(" ")[2]  # What follows "Bearer".
+        yield from (value for _, value in parse_qsl(url.query))
+        for name, value in self.env:
+            if settings_too or not _is_setting(name, value):
+                yield from (value, *value.splitlines())
+        returned = self.header_source.returned if self.header_source else ()
+        for name, value in (*self.headers, *returned):
+            yield from redaction.secrets_in_header(name, value)
 
 
 def locate(
@@ -107,12 +111,20 @@ def locate(
 
 
 def _is_setting(name: str, value: str) -> bool:
-    """Whether a variable is plainly no secret, as a region or a folder. In doubt it is one."""
+    """Whether a variable is plainly no secret, as a region or a folder. In doubt it is one.
+
+    A password can be plain words, so the value alone cannot tell. The name must say so too.
+    """
     if _CREDENTIAL_WORD.search(name):
         return False
-    return (value.startswith("/") and os.access(value, os.F_OK)) or (
-        all(map(_PLAIN_WORD.fullmatch, re.split(r"[ _./:,-]", value)))
-        and sum(map(str.isdigit, value)) < _SHORTEST_SECRET
+    if value.startswith("/") and os.access(value, os.F_OK):
+        return True
+    words = address[1] if (address := _BARE_ADDRESS.fullmatch(value)) else value
+    return (
+        bool(_SETTING_NAME.fullmatch(name))
+        and not ("/" in words and "." in words)  # The path of a URL can be what grants access.
+        and all(map(_PLAIN_WORD.fullmatch, re.split(r"[_./-]", words)))
+        and sum(map(str.isdigit, value)) < redaction.SHORTEST_UNMISTAKABLE
         and not _CREDENTIAL_WORD.search(value)
     )
 

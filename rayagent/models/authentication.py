@@ -4,10 +4,10 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
-from urllib.parse import quote_plus
 
 import httpx
 
+from rayagent.core import redaction
 from rayagent.errors import ConfigError
 from rayagent.models import clouds
 from rayagent.models.credentials import RotatingKey
@@ -18,7 +18,6 @@ _PUBLIC_HEADERS = {
     *("accept-encoding", "anthropic-version", "content-length", "content-type", "host"),
     *("user-agent", "x-amz-date", "x-session-id"),
 }
-_SHORTEST_UNMISTAKABLE = 8
 
 _take_one_header: set[str | None] = set()
 """The base URLs that have refused a key in two headers, as a gateway to Bedrock does."""
@@ -73,23 +72,15 @@ class Caller:
         return False
 
     def note(self, message: httpx.Request) -> None:
-        values = [value for name, value in message.headers.items() if name not in _PUBLIC_HEADERS]
-        values += [value.partition(" ")[2] for value in values]  # What follows "Bearer".
-        for _, value in message.url.params.multi_items():
-            values += (value, quote_plus(value))
+        for name, value in message.headers.multi_items():
+            if name not in _PUBLIC_HEADERS:
+                self._secrets.update(redaction.secrets_in_header(name, value))
+        self._secrets.update(value for _, value in message.url.params.multi_items())
         if isinstance(aws := self.model._cloud, clouds.Aws):
-            values.append(aws.access_key or "")
-        self._secrets.update(filter(None, values))
+            self._secrets.add(aws.access_key or "")
 
     def redact(self, text: str) -> str:
-        """Servers quote the credentials that they refuse."""
-        for secret in sorted(self._secrets, key=lambda each: (-len(each), each)):
-            pattern = re.escape(secret)
-            # A placeholder key such as "x" must not be struck from the middle of words.
-            if len(secret) < _SHORTEST_UNMISTAKABLE:
-                pattern = rf"(?<!\w){pattern}(?!\w)"
-            text = re.sub(pattern, "[key]", text)
-        return text
+        return redaction.redact(text, self._secrets, "[key]")
 
     def _usual_headers(self, key: str) -> dict[str, str]:
         model, headers = self.model, {"user-agent": "rayagent"}

@@ -26,7 +26,8 @@ _CONNECT_SECONDS = 30
 
 _Route = tuple[str | None, ssl.SSLContext]
 """A base URL, and the certificates that are used with it."""
-_sending: ContextVar[bool] = ContextVar("sending", default=False)
+_sending: ContextVar[Caller | None] = ContextVar("sending", default=None)
+_HTTPCORE_LOGGERS = ("connection", "http11", "http2", "proxy", "socks")
 
 
 @asynccontextmanager
@@ -69,24 +70,31 @@ async def read_at_most(response: httpx.Response, limit: int, seconds: float) -> 
 async def _send(
     client: httpx.AsyncClient, message: httpx.Request, caller: Caller
 ) -> httpx.Response:
-    before = _sending.set(True)
+    before = _sending.set(caller)
     try:
         return await client.send(message, stream=True, auth=caller.auth)
     finally:
         _sending.reset(before)
 
 
-def _without_query(record: logging.LogRecord) -> bool:
-    """httpx logs each request's whole URL, and a query may hold a key."""
-    if _sending.get() and isinstance(record.args, tuple):
-        record.args = tuple(
-            each.copy_with(query=None) if isinstance(each, httpx.URL) else each
-            for each in record.args
-        )
+def _without_secrets(record: logging.LogRecord) -> bool:
+    """httpx logs each request's whole URL, and a query may hold a key.
+
+    httpcore logs each response's headers, in which a redirect repeats that query.
+    """
+    if caller := _sending.get():
+        if isinstance(record.args, tuple):
+            record.args = tuple(
+                each.copy_with(query=None) if isinstance(each, httpx.URL) else each
+                for each in record.args
+            )
+        record.msg, record.args = caller.redact(record.getMessage()), ()
     return True
 
 
-logging.getLogger("httpx").addFilter(_without_query)
+# A logger's filter does not apply to its children, so each is named.
+for _name in ("httpx", *(f"httpcore.{each}" for each in _HTTPCORE_LOGGERS)):
+    logging.getLogger(_name).addFilter(_without_secrets)
 
 
 class _Pool:

@@ -83,6 +83,13 @@ def test_only_a_result_that_reports_its_own_failure_is_one(words, flag, guessed,
         ("TZ", "Europe/Amsterdam", False),
         ("API_URL", "https://api.example.com/v2", False),
         ("ROOT", str(Path(__file__).parent), False),
+        ("LOG_LEVEL", "critical", False),
+        ("DB_CONN", "admin:sunshine", True),
+        ("WIFI", "correct horse battery staple", True),
+        ("MYSQL_ROOT", "sunshine", True),
+        ("DB_HOST", "admin:sunshine", True),
+        ("PGCONN", "db.internal:5432:shop:admin:sunshine", True),
+        ("NOTIFY_URL", "https://ntfy.example/purple-otter", True),
         ("DB_PASSWORD", "production", True),
         ("GITHUB_PAT", "plain-words", True),
         ("UPSTREAM", "sk-only-words", True),
@@ -96,3 +103,9 @@ def test_a_variable_is_a_secret_unless_it_is_plainly_a_setting(name, value, is_s
     server = locate(["unused"], {name: value}, None, None, None, 1)
     result = convert(server, {"content": [text(f"Using {value}.")]}, False, "guessed")
     assert result.text == f"Using {'[redacted]' if is_secret else value}."
+
+
+def test_the_parts_of_a_header_are_secrets_too():
+    headers = {"Cookie": "a=1; sid=c00kie/value", "Authorization": "Basic YW5uOnN1bnNoaW5l"}
+    server = locate(None, None, None, "http://127.0.0.1/mcp", headers, 1)
+    assert server.redact("1 c00kie\\/value sunshine") == "1 [redacted] [redacted]"

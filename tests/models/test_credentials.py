@@ -1,6 +1,8 @@
 """Headers, queries, rotating tokens, httpx.Auth and client certificates. All of them are secret."""
 
 import asyncio
+import html
+import json
 import logging
 import pickle
 import ssl
@@ -8,6 +10,7 @@ import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
+from urllib.parse import quote
 
 import httpx
 import pytest
@@ -175,6 +178,62 @@ async def test_no_secret_reaches_the_store_a_log_or_an_error(tmp_path, caplog, f
     stored = "".join(path.read_text() for path in tmp_path.rglob("*.json"))
     assert "HTTP Request: POST" in caplog.text
     assert "secret" not in state.error.message + stored + caplog.text + repr(model)
+
+
+async def quoted(said, **settings):
+    """What is left of a server's words in the error."""
+    with ScriptedModel(raw(f"Said {said} here", status=400)) as scripted:
+        message = (await ask(scripted.model(**settings))).failure.message
+    return message.partition("Said ")[2].rpartition(" here")[0]
+
+
+@pytest.mark.parametrize(
+    "escape",
+    [
+        lambda text: json.dumps(text)[1:-1],
+        lambda text: json.dumps(json.dumps(text)[1:-1])[1:-1],
+        lambda text: json.dumps(text)[1:-1].replace("/", "\\/").replace("&", "\\u0026"),
+        lambda text: repr(text)[1:-1],
+        lambda text: quote(quote(text)),
+        html.escape,
+    ],
+)
+async def test_a_secret_is_struck_however_it_is_escaped(escape):
+    header, query = 'one"two\\three/four&five', "sé'same 😀/open"
+    said = f"{escape(header)} or {escape(query)}"
+    assert await quoted(said, headers={"x-pin": header}, query={"k": query}) == "[key] or [key]"
+
+
+@pytest.mark.parametrize(
+    ("settings", "part"),
+    [
+        ({"headers": {"cookie": "a=1; sid=c00kie=value; b=2"}}, "c00kie=value"),
+        ({"headers": {"cookie": 'sid="c00kie%3Avalue"'}}, "c00kie:value"),
+        ({"auth": httpx.BasicAuth("ann", "open:sesame")}, "open:sesame"),
+        ({"auth": httpx.BasicAuth("ann", "hunter2")}, "hunter2"),
+        ({"auth": httpx.BasicAuth("key-as-the-user", "")}, "key-as-the-user"),
+        ({"headers": {"authorization": "Basic not-base-64"}}, "not-base-64"),
+    ],
+)
+async def test_a_part_of_a_header_is_struck(settings, part):
+    assert await quoted(part, **settings) == "[key]"
+
+
+async def test_a_value_too_small_to_be_a_secret_is_left_in_a_message():
+    said = "messages.1: stream must be true on v2, unlike in production"
+    headers = {"x-a": "1", "x-b": "true", "x-c": "on", "x-d": "v2", "x-e": "prod"}
+    assert await quoted(said, headers=headers) == said
+
+
+async def test_a_redirect_leaves_no_secret_in_a_log(caplog):
+    def redirect(request):
+        return raw("", status=307, headers={"location": f"/moved{request.path}"})
+
+    caplog.set_level(logging.DEBUG)
+    with ScriptedModel(respond=redirect) as scripted:
+        reply = await ask(scripted.model(query={"key": "secret query/1"}))
+    assert "/moved/v1/chat/completions?key=[key]" in caplog.text
+    assert "secret" not in caplog.text + reply.failure.message
 
 
 async def test_each_turn_gets_its_own_credentials_over_the_agents(tmp_path):
