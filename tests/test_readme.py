@@ -18,15 +18,17 @@ pytestmark = pytest.mark.own_ray
 README = (Path(__file__).parents[1] / "README.md").read_text()
 AGENT, APPLICATION = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
 STEPS = (call("order", order_id="7"), call("refund", order_id="7", cents=1200), "Done.")
+# Ray says this once on a machine. It is let through, since it tells where a credential was put.
+NEW_TOKEN = re.compile(r".*Generated new authentication token and saved to .*\n")
 
 
 def run(folder, name, source):
     (folder / name).write_text(source)
-    env = os.environ | {"RAY_ADDRESS": "local"}
+    env = os.environ | {"RAY_ADDRESS": "local", "HOME": str(folder)}  # As on a new machine.
     ran = subprocess.run(
         [sys.executable, name], cwd=folder, env=env, capture_output=True, text=True
     )
-    assert ran.stderr == ""
+    assert NEW_TOKEN.sub("", ran.stderr, count=1) == ""
     return ran.stdout
 
 
