@@ -75,6 +75,8 @@ class Model:
     _prefix: str = field(default="", repr=False)
     """The one that `resolved` took off the name."""
     _cloud: clouds.Aws | clouds.Google | None = field(default=None, repr=False)
+    _tools_need_responses: bool = field(default=False, repr=False)
+    """`resolved` chose the protocol, and Chat works only for a request without tools."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip() or not self.name.isprintable():
@@ -135,14 +137,19 @@ class Model:
         """With its usual protocol, or with Responses where OpenAI's Chat cannot work."""
         if usual != "chat" or provider_of(self) not in ("openai", "azure"):
             return replace(self, protocol=usual)
-        # An agent without tools gets one as soon as its session has a file. Still, it stays on
-        # Chat if a gateway or its extra_body may know nothing else.
-        free_to_move = providers.provider_at(self.host) == "openai" and not self.extra_body
-        sends_tools = (has_tools or free_to_move) and self.tool_calls == "native"
-        moves = names.needs_responses(self.name) or (
-            sends_tools and names.refuses_tools_on_chat(self.name, self.reasoning_effort)
+        refuses_tools = self.tool_calls == "native" and names.refuses_tools_on_chat(
+            self.name, self.reasoning_effort
         )
-        return replace(self, protocol="responses" if moves else "chat")
+        if names.needs_responses(self.name) or (has_tools and refuses_tools):
+            return replace(self, protocol="responses")
+        return replace(self, protocol="chat", _tools_need_responses=refuses_tools)
+
+    def for_tools(self) -> "Model":
+        """This resolved model as it takes a request that offers tools.
+
+        An agent without tools is offered one while its session has a file.
+        """
+        return replace(self, protocol="responses") if self._tools_need_responses else self
 
     @property
     def is_bare(self) -> bool:

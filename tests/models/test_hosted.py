@@ -91,7 +91,9 @@ async def test_every_current_openai_model_takes_tools(hosted, effort):
         ("openai:gpt-5.10", {}, True, "responses"),
         ("openai:ft:gpt-6-luna:acme::7", {}, True, "responses"),
         ("openai:gpt-7", {"protocol": "chat"}, True, "chat"),
-        ("openai:gpt-7", {}, False, "responses"),
+        ("openai:gpt-7", {}, False, "chat"),
+        ("openai:gpt-5.6", {}, False, "chat"),
+        ("openai:gpt-5.5-pro", {}, False, "responses"),
         ("openai:gpt-7", {"extra_body": {"response_format": {}}}, False, "chat"),
         ("openai:gpt-oss-120b", {}, True, "chat"),
         ("openai:qwen3-pro", {}, True, "chat"),
@@ -114,6 +116,29 @@ async def test_a_bare_name_for_one_turn_gets_the_protocol_that_it_needs(hosted, 
             turn = await runtime.session(agent, "one").send("Hi.", model=model)
             assert (await turn.wait()).status == "completed"
     assert [request.protocol for request in provider.requests] == ["chat", "responses"]
+
+
+@pytest.mark.parametrize("own_key", [False, True])
+async def test_an_agent_without_tools_leaves_chat_only_while_it_has_a_file(
+    hosted, tmp_path, own_key
+):
+    provider = hosted(OpenAI, "One.", call("workspace_read", path="a.txt"), "Two.", "Three.")
+    agent = Agent("desk", model=OpenAI.prefix + OpenAI.name)
+    model = Model(OpenAI.name, api_key=lambda: KEY) if own_key else None
+    async with Runtime(agent, store=tmp_path / "store", local=True) as runtime:
+        session = runtime.session(agent, "one")
+
+        async def answer():
+            return (await (await session.send("Hi.", model=model)).wait()).output
+
+        assert await answer() == "One."
+        await session.put_file("a.txt", "A lamp.")
+        assert await answer() == "Two."
+        await session.delete_file("a.txt")
+        assert await answer() == "Three."
+    assert [each.protocol for each in provider.requests] == ["chat", *["responses"] * 2, "chat"]
+    assert b"encrypted_content" in json.dumps(provider.requests[2].json["input"]).encode()
+    assert provider.refused == []
 
 
 def test_the_project_names_only_current_models():

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from rayagent import Agent, Limits
 from rayagent.testing import ScriptedModel, call, say
 from tests.protocols.support import openai_client
-from tests.serve.support import serving, serving_agents
+from tests.serve.support import S, serving, serving_agents
 
 HI = [{"role": "user", "content": "Hi"}]
 PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses"}
@@ -149,6 +149,17 @@ async def test_reasoning_effort_can_only_be_lowered(tmp_path):
             await post(api, "responses", reasoning={"effort": effort})
             assert api.script.requests[-1].json["reasoning_effort"] == effort
         assert (await post(api, reasoning_effort="max")).status_code == 400
+
+
+async def test_a_callers_setting_does_not_hold_a_session_with_a_file_on_chat(tmp_path):
+    agent = Agent("shop", model="openai:gpt-6.2-sol")
+    with ScriptedModel(respond=lambda _: "Hello there.") as script:
+        environ = {"OPENAI_BASE_URL": script.url, "OPENAI_API_KEY": "k"}
+        async with serving_agents(tmp_path, script, [agent], environ=environ) as api:
+            await post(api, "responses", conversation="s", max_output_tokens=100)
+            await api.http.put(f"{S}/files/a.txt", content=b"A lamp.")
+            await post(api, "responses", conversation="s", max_output_tokens=100)
+    assert [request.protocol for request in script.requests] == ["chat", "responses"]
 
 
 async def test_no_tool_runs_if_the_caller_chooses_none(api, client):

@@ -56,7 +56,8 @@ async def _reply(session: JobContext) -> None:
     turn = session.rule_context.turn
     attempt = turn.attempt
     prompt = await _with_images(session, prompts.next_prompt(session.rule_context))
-    reply = await _call(session, session.resolved.model, prompt, relay)
+    model = session.resolved.model.for_tools() if prompt.tools else session.resolved.model
+    reply = await _call(session, model, prompt, relay)
     if failure := attempts.failure_of(session.rule_context, reply):
         # What was shown is what is kept, also when the worker died with its copy.
         shown = replace(reply, text="".join(session.streamed))
@@ -65,7 +66,8 @@ async def _reply(session: JobContext) -> None:
     calls = tuple(replace(call, id=f"call_{session.rule_context.token()}") for call in reply.calls)
     checks = tuple([await steps.check(session, call) for call in calls])
     replied = attempts.accept(session.rule_context, replace(reply, calls=calls), checks)
-    session.record([_typed(session, reply, replied)])
+    # The author includes the protocol, since reasoning can go back only in the one it came in.
+    session.record([_typed(session, reply, replace(replied, author=model.identity))])
 
 
 async def _call(session: JobContext, model: Model, prompt: Prompt, emit: Emit) -> Reply:
@@ -84,7 +86,7 @@ async def _with_key(session: JobContext, model: Model) -> Model | Failure:
     accepted = session.rule_context.turn.input.accepted
     if shared := await session.executor.keys.get(session.address, resolved.key_id):
         keyed = session.executor.registry.resolve(session.address.agent, accepted, shared).model
-        return replace(keyed, server_tools=model.server_tools)
+        return replace(keyed, protocol=model.protocol, server_tools=model.server_tools)
     message = (
         f"The key that came with this turn's model, {model.name}, went with the runtime that "
         "held it, since keys are never stored. Send the input again."
