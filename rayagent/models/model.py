@@ -144,13 +144,6 @@ class Model:
             return replace(self, protocol="responses")
         return replace(self, protocol="chat", _tools_need_responses=refuses_tools)
 
-    def for_tools(self) -> "Model":
-        """This resolved model as it takes a request that offers tools.
-
-        An agent without tools is offered one while its session has a file.
-        """
-        return replace(self, protocol="responses") if self._tools_need_responses else self
-
     @property
     def is_bare(self) -> bool:
         """Whether it is only a name, which says nothing of where it runs."""
@@ -188,6 +181,14 @@ _STORED = {each.name for each in fields(Model) if each.name[0] != "_"} - {*_SECR
 def provider_of(model: Model) -> str:
     """Who runs a resolved model, by its host or else by its prefix. Empty if neither tells."""
     return providers.provider_at(model.host) or model._prefix
+
+
+def for_tools(model: Model) -> Model:
+    """A resolved model as it takes a request that offers tools.
+
+    An agent without tools is offered one while its session has a file.
+    """
+    return replace(model, protocol="responses") if model._tools_need_responses else model
 
 
 def credentials_of(model: Model) -> Credentials:

@@ -10,7 +10,7 @@ from rayagent.core.rules import attempts, compaction, prompts
 from rayagent.core.rules.endings import fail
 from rayagent.execution import catalog
 from rayagent.execution.work import Emit, ModelWork, Signal
-from rayagent.models.model import Model
+from rayagent.models.model import Model, for_tools
 from rayagent.session.jobs import steps
 from rayagent.session.jobs.context import JobContext
 from rayagent.tools import answers
@@ -56,7 +56,7 @@ async def _reply(session: JobContext) -> None:
     turn = session.rule_context.turn
     attempt = turn.attempt
     prompt = await _with_images(session, prompts.next_prompt(session.rule_context))
-    model = session.resolved.model.for_tools() if prompt.tools else session.resolved.model
+    model = for_tools(session.resolved.model) if prompt.tools else session.resolved.model
     reply = await _call(session, model, prompt, relay)
     if failure := attempts.failure_of(session.rule_context, reply):
         # What was shown is what is kept, also when the worker died with its copy.
