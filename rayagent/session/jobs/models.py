@@ -10,7 +10,7 @@ from rayagent.core.rules import attempts, compaction, prompts
 from rayagent.core.rules.endings import fail
 from rayagent.execution import catalog
 from rayagent.execution.work import Emit, ModelWork, Signal
-from rayagent.models.model import Model
+from rayagent.models.model import Model, for_tools
 from rayagent.session.jobs import steps
 from rayagent.session.jobs.context import JobContext
 from rayagent.tools import answers
@@ -56,8 +56,9 @@ async def _reply(session: JobContext) -> None:
     turn = session.rule_context.turn
     attempt = turn.attempt
     prompt = await _with_images(session, prompts.next_prompt(session.rule_context))
+    model = for_tools(session.resolved.model) if prompt.tools else session.resolved.model
     emit: Emit = (lambda _: None) if turn.step.trials.is_probe else relay
-    reply = await _call(session, session.resolved.model, prompt, emit)
+    reply = await _call(session, model, prompt, emit)
     if probed := attempts.end_probe(session.rule_context, reply):
         session.record([probed])
         return
@@ -69,7 +70,8 @@ async def _reply(session: JobContext) -> None:
     calls = tuple(replace(call, id=f"call_{session.rule_context.token()}") for call in reply.calls)
     checks = tuple([await steps.check(session, call) for call in calls])
     replied = attempts.accept(session.rule_context, replace(reply, calls=calls), checks)
-    session.record([_typed(session, reply, replied)])
+    # The author includes the protocol, since reasoning can go back only in the one it came in.
+    session.record([_typed(session, reply, replace(replied, author=model.identity))])
 
 
 async def _call(session: JobContext, model: Model, prompt: Prompt, emit: Emit) -> Reply:
@@ -88,7 +90,7 @@ async def _with_key(session: JobContext, model: Model) -> Model | Failure:
     accepted = session.rule_context.turn.input.accepted
     if shared := await session.executor.keys.get(session.address, resolved.key_id):
         keyed = session.executor.registry.resolve(session.address.agent, accepted, shared).model
-        return replace(keyed, server_tools=model.server_tools)
+        return replace(keyed, protocol=model.protocol, server_tools=model.server_tools)
     message = (
         f"The key that came with this turn's model, {model.name}, went with the runtime that "
         "held it, since keys are never stored. Send the input again."
