@@ -17,7 +17,7 @@ from rayagent.execution.calls import Ending, ask_model, run_timed
 from rayagent.execution.catalog import Catalog
 from rayagent.execution.work import Emit, ModelWork, ToolWork, unpickled
 from rayagent.models.credentials import Credentials
-from rayagent.models.model import Model, credentials_of, with_credentials
+from rayagent.models.model import Model, credentials_of, served_as, with_credentials
 from rayagent.placement.interfaces import DirectoryCalls, DirectoryClient, Slots
 from rayagent.placement.keys import ActorKeys
 from rayagent.placement.session_actor import SessionActor
@@ -40,7 +40,7 @@ class RayCalls:
             work = ModelWork(with_credentials(work.model, Credentials()), work.prompt, pack(given))
         if (limit := work.model.max_concurrency) is None:
             return await ask_model(self.runner, work, emit)
-        async with self.directory.slot(Slots(work.model.identity, limit)):
+        async with self.directory.slot(Slots(served_as(work.model), limit)):
             return await ask_model(self.runner, work, emit)
 
     async def run(self, work: ToolWork, emit: Emit) -> Ending:

@@ -240,6 +240,8 @@ class ModelReplied:
     """The answer as the JSON of the agent's output type."""
     flaw: str = ""
     """Why the answer is not of that type."""
+    repair_for: str = ""
+    """The model for which a repair now lasts, if it answered in another protocol than its usual."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -158,7 +158,7 @@ class Turn:
     last_step: str = ""
     """A digest of the last step's calls and results, if all succeeded."""
     last_results: dict[str, m.CallEnded] = field(default_factory=dict)
-    """The last step's results by call digest. Emptied when new input steers the turn."""
+    """By call digest, of the last step that did more than repeat. New input empties it."""
     repeats: int = 0
     noted_at_step: int = 0
     wrap_up: str = ""

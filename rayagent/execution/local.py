@@ -10,7 +10,7 @@ from rayagent.execution.catalog import Catalog
 from rayagent.execution.registry import AgentRegistry
 from rayagent.execution.supervisor import WriteSupervisor
 from rayagent.execution.work import Emit, ModelWork, ToolWork, Work, perform
-from rayagent.models.model import Model
+from rayagent.models.model import Model, served_as
 
 
 class LocalCalls:
@@ -23,7 +23,7 @@ class LocalCalls:
     async def ask(self, work: ModelWork, emit: Emit) -> Reply:
         if (limit := work.model.max_concurrency) is None:
             return await ask_model(self._perform, work, emit)
-        async with self._gates.setdefault(work.model.identity, asyncio.Semaphore(limit)):
+        async with self._gates.setdefault(served_as(work.model), asyncio.Semaphore(limit)):
             return await ask_model(self._perform, work, emit)
 
     async def run(self, work: ToolWork, emit: Emit) -> Ending:

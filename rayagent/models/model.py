@@ -191,6 +191,11 @@ def for_tools(model: Model) -> Model:
     return replace(model, protocol="responses") if model._tools_need_responses else model
 
 
+def served_as(model: Model) -> str:
+    """Equal for the calls that share one `max_concurrency`, whatever their protocol."""
+    return f"{model.name} {model.base_url}"
+
+
 def credentials_of(model: Model) -> Credentials:
     return Credentials(**{setting: getattr(model, setting) for setting in _SECRET})
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from rayagent import Agent, ConfigError, Model, Runtime, tool
-from rayagent.testing import call, truncated
+from rayagent import Agent, ConfigError, Image, Model, Runtime, tool
+from rayagent.testing import ScriptedModel, call, http_error, truncated
 from tests.models import sdk_types
 from tests.models.hosted import BOUND, KEY, PROVIDERS, Anthropic, Bedrock, OpenAI, Vertex, hosted
 from tests.models.support import ADD, ask, body
@@ -139,6 +139,22 @@ async def test_an_agent_without_tools_leaves_chat_only_while_it_has_a_file(
     assert [each.protocol for each in provider.requests] == ["chat", *["responses"] * 2, "chat"]
     assert b"encrypted_content" in json.dumps(provider.requests[2].json["input"]).encode()
     assert provider.refused == []
+
+
+async def test_a_repair_lasts_for_an_agent_that_has_left_chat(tmp_path, monkeypatch):
+    def respond(request):
+        return http_error(400, "The image is invalid.") if b"lamp.png" in request.body else "Fine."
+
+    with ScriptedModel(respond=respond) as script:
+        monkeypatch.setenv("OPENAI_BASE_URL", script.url)
+        model = Model(OpenAI.prefix + OpenAI.name, api_key=KEY)
+        async with Runtime(Agent("desk", model=model), store=tmp_path, local=True) as runtime:
+            session = runtime.session("desk", "one")
+            await session.put_file("a.txt", "A lamp.")
+            await (await session.send([Image(url="https://files.example/lamp.png")])).wait()
+            before = len(script.requests)
+            assert (await (await session.send("Hi.")).wait()).output == "Fine."
+    assert [each.protocol for each in script.requests[before:]] == ["responses"]
 
 
 def test_the_project_names_only_current_models():

@@ -105,6 +105,84 @@ def test_a_place_whose_report_was_lost_is_asked_about_again():
     assert pool(p.Reported("old0", "all", (B,))) == [p.Grant(A, "old0")]
 
 
+def test_a_new_directory_learns_who_is_where_and_recovers_them_after_a_crash():
+    pool = Pool(ready=1)
+    pool(p.Wanted(A), p.Found("found"), p.Reported("found", "all", (B,)))
+    assert pool.want(B) == [p.Grant(B, "found")]
+    assert p.Recover(B) in pool(p.Lost("found", "killed"))
+
+
+def test_a_session_that_turns_up_while_it_is_queued_gets_no_second_place():
+    pool = Pool(sessions_per_actor=2)
+    pool.want(A)
+    pool(p.Found("found"))
+    assert pool(p.Reported("found", "all", (A, B))) == [p.Grant(A, "found")]
+
+
+def test_a_stale_copy_of_a_session_neither_frees_nor_idles_its_place():
+    pool = Pool(ready=2)
+    pool.want(A)
+    pool(*(p.Reported("old1", status, (A,)) for status in ("here", "idle")))
+    assert not pool.state.idle
+    pool(p.Reported("old1", "gone", (A,)))
+    assert pool.want(A) == [p.Grant(A, "old0")]
+
+
+def crash_twice(pool, address):
+    for _ in range(2):
+        [grant] = pool.want(address)
+        pool(p.Lost(grant.actor, "killed"))
+
+
+def test_nobody_joins_a_session_that_crashes_actors_until_it_has_slept():
+    pool = Pool(ready=4, sessions_per_actor=10)
+    crash_twice(pool, A)
+    assert pool.want(A, B) == [p.Grant(A, "old2"), p.Grant(B, "old3")]
+    pool(p.Reported("old2", "gone", (A,)))
+    assert pool.want(C, A) == [p.Grant(C, "old2"), p.Grant(A, "old2")]
+
+
+def test_a_session_that_waits_for_an_actor_of_its_own_holds_up_and_evicts_nobody():
+    pool = Pool(ready=3, sessions_per_actor=10)
+    crash_twice(pool, A)
+    pool.want(B)
+    pool(p.Reported("old2", "idle", (B,)))
+    assert pool.want(A, C) == [p.Grant(C, "old2"), p.Start("x1")]
+
+
+@pytest.mark.parametrize("sessions_per_actor", [1, 10])
+def test_in_a_full_pool_idle_sessions_make_way_for_one_that_must_be_alone(sessions_per_actor):
+    pool = Pool(ready=1, max_actors=1, sessions_per_actor=sessions_per_actor)
+    pool.state.crashes[A] = 2
+    pool.want(B)
+    pool(p.Reported("old0", "idle", (B,)))
+    assert pool.want(A) == [p.Evict(B, "old0")]
+
+
+@pytest.mark.parametrize(("max_actors", "grows"), [(1, False), (2, True)])
+def test_a_pool_in_which_sessions_take_turns_grows_up_to_its_limit(max_actors, grows):
+    pool = Pool(ready=1, max_actors=max_actors)
+    pool.want(A)
+    pool(p.Reported("old0", "idle", (A,)), after=11)
+    assert pool.want(B) == [p.Evict(A, "old0"), *[p.Start("x1")] * grows]
+
+
+def test_a_slow_start_gives_later_actors_more_time():
+    pool = Pool()
+    pool.want(A)
+    pool(p.Reported("x1", "all", ()), after=50)
+    pool.want(B)
+    assert pool(p.Tick(), after=140) == []
+
+
+def test_a_joining_client_tries_again_where_actors_could_not_start():
+    pool, error = Pool(), ConfigError("No such module.")
+    pool(p.NeedsOne(True))
+    assert pool(p.Lost("x1", error), p.Tick()) == [p.Stop("x1", gently=False)]
+    assert (pool(p.NeedsOne(False)), pool.state.problem) == ([], error)
+    assert pool(p.NeedsOne(True)) == [p.Start("x2")]
+
+
 def test_actors_that_cannot_start_fail_the_queue_until_the_next_request():
     pool, error = Pool(), ConfigError("No such module.")
     pool.want(A)
@@ -211,3 +289,32 @@ def test_an_actor_that_starts_on_a_draining_node_gets_no_session():
     pool(p.Draining(frozenset({"other"})))
     pool.want(A)
     assert pool(p.Reported("x1", "all", (), "other")) == [p.Stop("x1", gently=True), p.Start("x2")]
+
+
+def test_an_overloaded_node_gets_no_new_actor_while_another_has_one():
+    pool = on_nodes("home", "other", sessions_per_actor=2)
+    pool.want(A, B, C, Address("shop", "d"))
+    overload(pool)
+    assert pool.want(Address("shop", "e")) == [p.Start("x2", avoid=("home",))]
+
+
+def test_at_the_limit_an_actor_with_a_node_to_itself_is_not_exchanged():
+    pool = on_nodes("home", max_actors=1, sessions_per_actor=2)
+    pool.want(A, B)
+    assert overload(pool) == []
+
+
+def test_an_optional_actor_has_minutes_for_its_node_and_its_loss_fails_nobody():
+    pool = on_nodes("home", sessions_per_actor=2)
+    pool.want(A, B)
+    overload(pool)
+    assert pool(p.Measured({"home": 1}), p.Tick(), after=500) == []
+    pool.want(C)
+    assert pool(p.Lost("x1-optional", ConfigError("No."))) == [p.Stop("x1-optional", gently=False)]
+
+
+@pytest.mark.parametrize(("node", "sessions"), [("home", ()), ("other", (A,))])
+def test_a_spare_actor_stays_on_a_node_that_is_in_use(node, sessions):
+    pool = on_nodes(*[node] * (1 + len(sessions)), spare_actors=1)
+    pool.want(*sessions)
+    assert pool(p.Tick(), after=100) == []

@@ -43,6 +43,28 @@ def test_a_key_lasts_while_one_holder_does_and_goes_with_its_turn(lost):
 
 
 @story
+async def test_an_actor_restores_a_key_to_each_new_directory_and_client(sim, client):
+    crash(sim, await start_a_turn_with_a_key(sim, client), "client", "directory")
+    await asyncio.sleep(4)
+    crash(sim, None, "actor", "directory")
+    await until(lambda: facts(sim, client, "TurnEnded", status="completed"))
+
+
+@story
+async def test_a_key_whose_turn_ends_in_another_runtime_goes_within_the_hour(sim, client):
+    sim.model.follow("refund")
+    sim.add_deployment_site()
+    turn_id = await client.send(when_busy="queue", key="of-a-tenant")
+    await until(lambda: facts(sim, client, "CallHeld"))
+    await asyncio.sleep(10)
+    await client.cancel(turn_id, site=sim.add_site())
+    await until(lambda: facts(sim, client, "TurnEnded"))
+    assert keys_held(sim.deployment)
+    await asyncio.sleep(3600)
+    assert keys_held(sim.deployment) == []
+
+
+@story
 async def test_each_turn_whose_key_is_lost_fails_and_the_next_is_answered(sim, client):
     site = await start_a_turn_with_a_key(sim, client)
     await client.send(when_busy="queue", key="of-a-tenant")

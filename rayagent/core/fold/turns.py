@@ -127,7 +127,7 @@ def _fail_attempt(state: State, turn: Turn, failed: m.AttemptFailed, at: float) 
 def _begin_step(state: State, turn: Turn, reply: m.ModelReplied) -> None:
     trials, state.last_probe = turn.step.trials, Repair()
     if trials.repair.size and not trials.server_error and reply.finish != "refusal":
-        conversation.keep_repair(state, trials.repair, reply.author)
+        conversation.keep_repair(state, trials.repair, reply.repair_for or reply.author)
     message = AssistantMessage(reply.text, reply.calls, reply.native, reply.author)
     conversation.append(state, message)
     if reply.usage.input_tokens:

@@ -83,9 +83,11 @@ def whole_answer(ctx: RuleContext, reply: Reply) -> str:
     return "".join(each.text for each in reversed(list(pieces))) + reply.text
 
 
-def accept(ctx: RuleContext, reply: Reply, checks: tuple[m.Check, ...]) -> m.ModelReplied:
+def accept(
+    ctx: RuleContext, reply: Reply, checks: tuple[m.Check, ...], author: str
+) -> m.ModelReplied:
     """`reply.calls` have their ids by now, and `checks` has one entry for each."""
-    author = ctx.policy.model.identity
+    model = ctx.policy.model.identity
     return m.ModelReplied(
         ctx.turn.id,
         author,
@@ -95,6 +97,7 @@ def accept(ctx: RuleContext, reply: Reply, checks: tuple[m.Check, ...]) -> m.Mod
         reply.native,
         reply.finish,
         reply.usage,
+        repair_for=model if ctx.turn.step.trials.repair.size and model != author else "",
     )
 
 

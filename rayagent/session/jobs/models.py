@@ -69,9 +69,10 @@ async def _reply(session: JobContext) -> None:
         return
     calls = tuple(replace(call, id=f"call_{session.rule_context.token()}") for call in reply.calls)
     checks = tuple([await steps.check(session, call) for call in calls])
-    replied = attempts.accept(session.rule_context, replace(reply, calls=calls), checks)
     # The author includes the protocol, since reasoning can go back only in the one it came in.
-    session.record([_typed(session, reply, replace(replied, author=model.identity))])
+    reply = replace(reply, calls=calls)
+    replied = attempts.accept(session.rule_context, reply, checks, author=model.identity)
+    session.record([_typed(session, reply, replied)])
 
 
 async def _call(session: JobContext, model: Model, prompt: Prompt, emit: Emit) -> Reply:
