@@ -13,7 +13,7 @@ from tests.chaos import processes
 from tests.support.waiting import until
 
 TITLES = {
-    "session actor": ("ray::SessionActor",),
+    "session actor": ("ray::SessionsActor",),
     "worker": ("ray::WorkerActor", "ray::call"),
     "supervisor": ("ray::SupervisorActor",),
     "directory": ("ray::Directory",),
