@@ -34,7 +34,7 @@ class Client:
         )
         self.retries = Counter()
 
-    async def offer(self, session, text, metadata, request_id):
+    async def send_once(self, session, text, metadata, request_id):
         """One attempt at sending, and its bare response."""
         body, headers = {"input": text, "metadata": metadata}, {"idempotency-key": request_id}
         return await self.http.post(f"{session}/turns", json=body, headers=headers)
@@ -43,14 +43,14 @@ class Client:
         request_id = request_id or uuid.uuid4().hex
 
         async def attempt():
-            return _accepted(await self.offer(session, text, metadata, request_id)).json()["id"]
+            return _accepted(await self.send_once(session, text, metadata, request_id)).json()["id"]
 
-        return await self._insist(attempt)
+        return await self._retry(attempt)
 
     async def status(self, session):
         return await self._request("GET", session)
 
-    async def at_rest(self, session, turn):
+    async def wait(self, session, turn):
         return await self._request("GET", f"{session}/turns/{turn}?wait=true")
 
     async def approve(self, session, call):
@@ -73,20 +73,20 @@ class Client:
                 raise _TryAgain("stream ended early")
             return events
 
-        return await self._insist(attempt)
+        return await self._retry(attempt)
 
     async def history(self, session):
         async def attempt():
             await self._read(f"{session}/events?follow=false", {}, events := [])
             return events
 
-        return await self._insist(attempt)
+        return await self._retry(attempt)
 
     async def _request(self, method, path, **options):
         async def attempt():
             return _accepted(await self.http.request(method, path, **options)).json()
 
-        return await self._insist(attempt)
+        return await self._retry(attempt)
 
     async def _read(self, path, headers, events):
         async with self.http.stream("GET", path, headers=headers) as response:
@@ -99,7 +99,7 @@ class Client:
                         raise (_TryAgain if event["resume"] else Refused)(event["error"]["code"])
                     events.append(event)
 
-    async def _insist(self, attempt):
+    async def _retry(self, attempt):
         async with asyncio.timeout(TIMEOUT):
             while True:
                 try:

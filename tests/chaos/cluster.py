@@ -10,6 +10,7 @@ import threading
 from functools import partial
 from multiprocessing import Pipe
 from pathlib import Path
+from typing import NamedTuple
 
 from tests.chaos import processes
 from tests.support.waiting import free_port, until
@@ -23,6 +24,12 @@ ON_LOOPBACK = {
     "AWS_CONFIG_FILE": os.devnull,
 }
 TIMEOUT = 150
+
+
+class WorkerNode(NamedTuple):
+    pid: int
+    """Its raylet's."""
+    address: str
 
 
 class Cluster:
@@ -56,8 +63,8 @@ class Cluster:
     def killed(self):
         return self._process.returncode is not None
 
-    async def serve(self, model, store, scaling):
-        await self._ask(self.size, self.port, model, store, scaling)
+    async def serve(self, model, store, scaling, on_bridge):
+        await self._ask(self.size, on_bridge, self.port, model, store, scaling)
 
     def processes(self):
         return processes.family(self._process.pid)
@@ -94,7 +101,7 @@ class Cluster:
             except (EOFError, OSError):
                 pass
         output = (self._logs / "output").read_text()[-4000:]
-        return RuntimeError(f"The cluster did not answer. Its last words:\n{output}")
+        return RuntimeError(f"The cluster did not answer. The end of its output:\n{output}")
 
 
 class _Part:

@@ -15,6 +15,8 @@ from ray._private.node import Node
 
 import rayagent.serve
 from rayagent import RayAgentError, Runtime
+from tests.chaos import network
+from tests.chaos.cluster import WorkerNode
 from tests.chaos.processes import kill_family
 from tests.support.bank import teller
 from tests.support.waiting import free_port
@@ -33,35 +35,46 @@ PLENTY = 8 << 30
 
 
 class Nodes:
-    def __init__(self):
+    """With `on_bridge`, each worker node gets a network namespace and an address of its own."""
+
+    def __init__(self, on_bridge):
+        self._addresses = network.worker_addresses() if on_bridge else None
+        head = network.HEAD if on_bridge else "127.0.0.1"
         # Ray starts its dashboard even when told not to, and that asks clouds for their metadata.
         Node.start_api_server = lambda *_, **__: None
         self._cluster = cluster_utils.Cluster(shutdown_at_exit=False, enable_token_auth=False)
-        self._add(memory=TOO_LITTLE_FOR_A_SESSION, no_monitor=True, _system_config=SYSTEM_CONFIG)
-        ray.init(self._cluster.address, log_to_driver=False, logging_level=logging.ERROR)
+        self._add(
+            node_ip_address=head,
+            memory=TOO_LITTLE_FOR_A_SESSION,
+            no_monitor=True,
+            _system_config=SYSTEM_CONFIG,
+        )
+        ray.init(
+            self._cluster.address,
+            _node_ip_address=head,
+            log_to_driver=False,
+            logging_level=logging.ERROR,
+        )
 
     async def workers(self):
-        """The raylet's pid for each worker node that runs, and that Ray has not given up."""
-        raylets = {node.node_id: _raylet(node) for node in self._cluster.worker_nodes}
-        running = {node: raylet.pid for node, raylet in raylets.items() if raylet.poll() is None}
+        """By id, each worker node that runs, and that Ray has not given up."""
         alive = {node["NodeID"] for node in _living_nodes()}
-        return {node: pid for node, pid in running.items() if node in alive}
+        return {
+            node.node_id: WorkerNode(_raylet(node).pid, node.node_ip_address)
+            for node in self._cluster.worker_nodes
+            if node.node_id in alive and _raylet(node).poll() is None
+        }
 
     async def add_workers(self, count):
         for _ in range(count):
-            await asyncio.to_thread(self._add, memory=PLENTY)
+            await asyncio.to_thread(self._add_worker)
 
     async def add_worker_behind(self, wrapper):
         """Start a node's raylet, and so its workers, through a command. Returns its pid."""
-        start = services.start_ray_process
-
-        def wrapped(command, *arguments, **options):
-            return start([*wrapper, *command], *arguments, **options)
-
-        with patch.object(services, "start_ray_process", wrapped):
+        with _started_through(wrapper):
             return _raylet(self._add(memory=TOO_LITTLE_FOR_A_SESSION)).pid
 
-    async def census(self):
+    async def counts(self):
         stats = [
             internal_api.node_stats(node["NodeManagerAddress"], node["NodeManagerPort"], False)
             for node in _living_nodes()
@@ -71,6 +84,13 @@ class Nodes:
             "actors": len(state.actors(actor_state_name="ALIVE")),
             "objects": sum(worker.num_object_refs_in_scope for worker in workers),
         }
+
+    def _add_worker(self):
+        if self._addresses is None:
+            return self._add(memory=PLENTY)
+        address = next(self._addresses)
+        with _started_through(network.in_own_namespace(address)):
+            return self._add(memory=PLENTY, node_ip_address=address)
 
     def _add(self, **options):
         return self._cluster.add_node(
@@ -97,7 +117,7 @@ class Library:
     async def send(self, session, text, metadata):
         return (await self._session(session).send(text, metadata=metadata)).id
 
-    async def at_rest(self, session, turn):
+    async def wait(self, session, turn):
         return (await self._session(session).turn(turn).wait(60)).model_dump(mode="json")
 
     async def approve(self, session, call):
@@ -109,6 +129,15 @@ class Library:
 
     def _session(self, session):
         return self._runtime.session(self._agent, session)
+
+
+def _started_through(wrapper):
+    start = services.start_ray_process
+
+    def wrapped(command, *arguments, **options):
+        return start([*wrapper, *command], *arguments, **options)
+
+    return patch.object(services, "start_ray_process", wrapped)
 
 
 def _raylet(node):
@@ -129,8 +158,8 @@ def _end_with_parent():
 
 async def main():
     connection = Connection(int(sys.argv[1]))
-    workers, port, model, store, scaling = connection.recv()
-    nodes, agent, http = Nodes(), teller(model), {"host": "127.0.0.1", "port": port}
+    workers, on_bridge, port, model, store, scaling = connection.recv()
+    nodes, agent, http = Nodes(on_bridge), teller(model), {"host": "127.0.0.1", "port": port}
     await asyncio.gather(
         nodes.add_workers(workers),
         asyncio.to_thread(serve.start, proxy_location="HeadOnly", http_options=http),

@@ -7,8 +7,8 @@ from tests.support.waiting import until
 class InterruptedWork:
     """Its `api` is a `Client`, or a cluster's `library`. `name` sets it apart in the ledger."""
 
-    def __init__(self, rig, name):
-        self._ledger, self._model, self._name = rig.ledger, rig.model, name
+    def __init__(self, testbed, name):
+        self._ledger, self._model, self._name = testbed.ledger, testbed.model, name
         self._refunds = [f"{name}-refund-{number}" for number in range(3)]
         self._scripts = {
             "streaming": script(speak("Half of it", hold=name)),
@@ -21,7 +21,7 @@ class InterruptedWork:
 
     async def begin(self, api):
         await self._send(api, "parked", session="approvals")
-        self._pending = (await api.at_rest(*self._turns["parked"]))["pending"]
+        self._pending = (await api.wait(*self._turns["parked"]))["pending"]
         await self._send(api, "streaming", session="stream")
         await self._send(api, "writing", session="writes")
         await self._send(api, "queued", session="writes")
@@ -35,13 +35,13 @@ class InterruptedWork:
 
     async def ends_well(self, api):
         self._model.holds[self._name].set()
-        parked = await api.at_rest(*self._turns["parked"])
+        parked = await api.wait(*self._turns["parked"])
         assert (parked["status"], parked["pending"]) == ("waiting", self._pending)
         assert not any(self._ledger.lines("pay", key) for key in self._refunds)
         for pending in reversed(self._pending):
             await api.approve(self._turns["parked"][0], pending["call_id"])
 
-        endings = {state: await api.at_rest(*turn) for state, turn in self._turns.items()}
+        endings = {state: await api.wait(*turn) for state, turn in self._turns.items()}
         assert {each["status"] for each in endings.values()} == {"completed"}
         assert endings["streaming"]["output"] == "Half of it"
         assert endings["writing"]["output"].startswith("The outcome of this call is unknown")

@@ -56,7 +56,7 @@ class Load:
                 await places.acquire()
                 if is_enough() or self.stuck:
                     return
-                turn = turns.create_task(self._visit(*self._plan(number)))
+                turn = turns.create_task(self._run_turn(*self._plan(number)))
                 turn.add_done_callback(lambda _: places.release())
 
     async def histories(self):
@@ -71,7 +71,7 @@ class Load:
         self.receipts.append(receipt := Receipt(kind, f"{self._name}-{session}", text))
         return receipt, self._random.uniform(0, 0.6)
 
-    async def _visit(self, receipt, cancel_after):
+    async def _run_turn(self, receipt, cancel_after):
         client, session = self._client, receipt.session
         try:
             receipt.turn = await client.send(session, receipt.input, self._ledger.metadata)
@@ -82,7 +82,7 @@ class Load:
                 await client.cancel(session, receipt.turn)
             elif receipt.kind in ("approved", "denied"):
                 await self._decide(receipt)
-            receipt.ending = await client.at_rest(session, receipt.turn)
+            receipt.ending = await client.wait(session, receipt.turn)
             self.ended += 1
         except Refused as refusal:
             receipt.refusal, self.stuck = str(refusal), True
@@ -91,7 +91,7 @@ class Load:
 
     async def _decide(self, receipt):
         client, session = self._client, receipt.session
-        for pending in (await client.at_rest(session, receipt.turn))["pending"]:
+        for pending in (await client.wait(session, receipt.turn))["pending"]:
             if receipt.kind == "approved":
                 receipt.approved.append(pending["call_id"])
                 await client.approve(session, pending["call_id"])

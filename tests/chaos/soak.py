@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import Counter
 from contextlib import suppress
 from random import Random
 from statistics import median
@@ -37,15 +36,15 @@ TOLERANCES = {
 """How far the median of the last third may exceed that of the second. The first is warm-up."""
 
 
-async def run(rig, *, seed, minutes):
+async def run(testbed, *, seed, minutes):
     """Prints the samples as they are taken. Returns the outcome, and what has grown."""
-    cluster = await rig.cluster()
-    client = rig.client(cluster)
-    load = Load(client, rig.ledger, Random(seed), f"soak{seed}")
+    cluster = await testbed.cluster()
+    client = testbed.client(cluster)
+    load = Load(client, testbed.ledger, Random(seed), f"soak{seed}")
     async with asyncio.TaskGroup() as both:
-        sampling = both.create_task(_take_samples(rig, cluster, minutes))
+        sampling = both.create_task(_take_samples(testbed, cluster, minutes))
         await load.run(is_enough=sampling.done, rate=TURNS_A_SECOND)
-    evidence = await gather_evidence(rig, load)
+    evidence = await gather_evidence(testbed, load)
     grown = growth(sampling.result())
     cancelled = {(each.session, each.turn) for each in load.receipts if each.kind == "cancelled"}
     for session, events in evidence.histories.items():
@@ -53,10 +52,10 @@ async def run(rig, *, seed, minutes):
             if event.get("outcome") == "unknown" and (session, event["turn_id"]) not in cancelled:
                 grown.append(f"{event['call_id']} ended as unknown, with no fault to cause that")
     try:
-        await until(lambda: rig.markers() == 0)
+        await until(lambda: testbed.markers() == 0)
     except AssertionError:
-        grown.append(f"{rig.markers()} markers are left with every session asleep")
-    return Outcome(evidence, Counter(), [], client.retries), grown
+        grown.append(f"{testbed.markers()} markers are left with every session asleep")
+    return Outcome(evidence, client.retries), grown
 
 
 def growth(samples):
@@ -70,14 +69,14 @@ def growth(samples):
     return grown
 
 
-async def _take_samples(rig, cluster, minutes):
+async def _take_samples(testbed, cluster, minutes):
     count, began, samples = max(FEWEST_SAMPLES, round(minutes)), time.monotonic(), []
     _print_row(["minute", *TOLERANCES])
     _print_row(["tolerance", *(f"+{each}" for each in TOLERANCES.values())])
     for minute in (minutes * number / count for number in range(1, count + 1)):
         await asyncio.sleep(began + 60 * minute - time.monotonic())
-        sample = await cluster.nodes.census() | await asyncio.to_thread(_memory, cluster)
-        samples.append(sample := sample | {"markers": await asyncio.to_thread(rig.markers)})
+        sample = await cluster.nodes.counts() | await asyncio.to_thread(_memory, cluster)
+        samples.append(sample := sample | {"markers": await asyncio.to_thread(testbed.markers)})
         _print_row([f"{minute:.1f}", *(sample[name] for name in TOLERANCES)])
     return samples
 

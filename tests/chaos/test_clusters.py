@@ -17,19 +17,19 @@ from tests.support.waiting import until
 pytestmark = [pytest.mark.own_ray, pytest.mark.timeout(300)]
 
 
-async def test_two_clusters_on_one_bucket_keep_one_history_without_flapping(rig):
-    clusters = await asyncio.gather(rig.cluster(), rig.another_cluster(workers=1))
-    clients = [rig.client(cluster) for cluster in clusters]
+async def test_two_clusters_on_one_bucket_keep_one_history_without_flapping(testbed):
+    clusters = await asyncio.gather(testbed.cluster(), testbed.another_cluster(workers=1))
+    clients = [testbed.client(cluster) for cluster in clusters]
     sessions, rounds = [f"both-{number}" for number in range(3)], range(3)
 
     async def converse(side, session):
         client, other = clients[side], clients[1 - side]
         for key in (f"{session}-{side}-{number}" for number in rounds):
             text = script(use("pay", key=key, seconds=0.1))
-            turn = await client.send(session, text, rig.ledger.metadata, request_id=key)
-            assert (await client.at_rest(session, turn))["output"] == f"receipt for {key}"
-            assert await other.send(session, text, rig.ledger.metadata, request_id=key) == turn
-            assert len(rig.ledger.lines("pay", key)) == 1
+            turn = await client.send(session, text, testbed.ledger.metadata, request_id=key)
+            assert (await client.wait(session, turn))["output"] == f"receipt for {key}"
+            assert await other.send(session, text, testbed.ledger.metadata, request_id=key) == turn
+            assert len(testbed.ledger.lines("pay", key)) == 1
 
     try:
         await asyncio.gather(*(converse(side, each) for side in (0, 1) for each in sessions))
@@ -44,48 +44,50 @@ async def test_two_clusters_on_one_bucket_keep_one_history_without_flapping(rig)
         ]
         assert bounds == ["turn.started", "turn.finished"] * 2 * len(rounds)
         assert of_type("session.recovered", ours) == []
-    payers = {line["pid"] for line in rig.ledger.lines("pay") if line["key"].startswith("both-")}
+    payers = {
+        line["pid"] for line in testbed.ledger.lines("pay") if line["key"].startswith("both-")
+    }
     assert payers & {each.pid for each in clusters[0].processes()} not in (set(), payers)
 
 
-async def test_a_store_outage_refuses_new_work_and_running_turns_go_on_after_it(rig):
-    client, ledger = rig.client(await rig.cluster()), rig.ledger
+async def test_a_store_outage_refuses_new_work_and_running_turns_go_on_after_it(testbed):
+    client, ledger = testbed.client(await testbed.cluster()), testbed.ledger
     writes = script(use("pay", key="before-outage", gate="outage"), use("pay", key="after-outage"))
     speech, late = script(speak("Said in the dark", hold="outage")), script(use("pay", key="late"))
     writing = await client.send("outage-writes", writes, ledger.metadata)
     speaking = await client.send("outage-speech", speech, ledger.metadata)
-    await until(lambda: ledger.lines("pay", "before-outage") and rig.model.requests_for(speech))
+    await until(lambda: ledger.lines("pay", "before-outage") and testbed.model.requests_for(speech))
 
-    rig.minio.stop()
+    testbed.minio.stop()
     try:
         ledger.open("outage")
-        rig.model.holds["outage"].set()
-        hearing = asyncio.create_task(client.at_rest("outage-speech", speaking))
+        testbed.model.holds["outage"].set()
+        hearing = asyncio.create_task(client.wait("outage-speech", speaking))
         refusals = await asyncio.gather(
-            client.offer("outage-new", script(speak("Welcome")), ledger.metadata, "new"),
-            client.offer("outage-writes", late, ledger.metadata, "late"),
+            client.send_once("outage-new", script(speak("Welcome")), ledger.metadata, "new"),
+            client.send_once("outage-writes", late, ledger.metadata, "late"),
         )
         assert [each.status_code for each in refusals] == [503, 503]
         assert all(int(each.headers["retry-after"]) > 0 for each in refusals)
         assert not hearing.done()
         assert ledger.lines("pay", "after-outage") == []
     finally:
-        await asyncio.to_thread(rig.minio.start)
+        await asyncio.to_thread(testbed.minio.start)
 
     await until(lambda: ledger.lines("pay", "after-outage"))
-    written = await client.at_rest("outage-writes", writing)
+    written = await client.wait("outage-writes", writing)
     assert written["output"] == "receipt for before-outage|receipt for after-outage"
     assert (await hearing)["output"] == "Said in the dark"
     assert (await client.http.get("outage-new")).status_code == 404
     again = await client.send("outage-writes", late, ledger.metadata, request_id="late")
-    assert (await client.at_rest("outage-writes", again))["output"] == "receipt for late"
+    assert (await client.wait("outage-writes", again))["output"] == "receipt for late"
     for key in ("before-outage", "after-outage", "late"):
         assert len(ledger.lines("pay", key)) == 1
 
 
-async def test_the_sessions_of_a_killed_node_finish_elsewhere_unasked(rig):
-    cluster, ledger = await rig.cluster(), rig.ledger
-    client, sessions = rig.client(cluster), [f"node-{number}" for number in range(3)]
+async def test_the_sessions_of_a_killed_node_finish_elsewhere_unasked(testbed):
+    cluster, ledger = await testbed.cluster(), testbed.ledger
+    client, sessions = testbed.client(cluster), [f"node-{number}" for number in range(3)]
     turns = {}
     for each in sessions:
         text = script(
@@ -96,33 +98,33 @@ async def test_the_sessions_of_a_killed_node_finish_elsewhere_unasked(rig):
     homes = {each: (await client.status(each))["actor"]["node"] for each in sessions}
     doomed = homes[sessions[0]]
 
-    kill_family((await cluster.nodes.workers())[doomed])
+    kill_family((await cluster.nodes.workers())[doomed].pid)
     ledger.open("node")
     await until(lambda: all(ledger.lines("upsert", each) for each in sessions))
 
     for each, turn in turns.items():
-        ending = await client.at_rest(each, turn)
+        ending = await client.wait(each, turn)
         assert ending["output"] == f"receipt for {each}|saw {each}|stored {each}"
         assert len(ledger.lines("pay", each)) == 1
         recoveries = of_type("session.recovered", await client.history(each))
         assert len(recoveries) == (homes[each] == doomed)
 
 
-async def test_a_new_cluster_resumes_all_that_a_killed_one_was_doing(rig, tmp_path, capsys):
+async def test_a_new_cluster_resumes_all_that_a_killed_one_was_doing(testbed, tmp_path, capsys):
     """Over HTTP on the bucket, and through the Python API on a folder at the default density."""
-    on_bucket, on_folder = InterruptedWork(rig, "bucket"), InterruptedWork(rig, "folder")
+    on_bucket, on_folder = InterruptedWork(testbed, "bucket"), InterruptedWork(testbed, "folder")
     folder = tmp_path / "store", Scaling(spare_actors=0)
-    old = await rig.cluster()
+    old = await testbed.cluster()
     await old.library.open(*folder)
-    await asyncio.gather(on_bucket.begin(rig.client(old)), on_folder.begin(old.library))
+    await asyncio.gather(on_bucket.begin(testbed.client(old)), on_folder.begin(old.library))
 
     await old.kill()
-    new = await rig.cluster()
+    new = await testbed.cluster()
     bucket_seconds = await timed(on_bucket.resumes_unasked())
     await new.library.open(*folder)
     folder_seconds = await timed(on_folder.resumes_unasked())
 
-    await asyncio.gather(on_bucket.ends_well(rig.client(new)), on_folder.ends_well(new.library))
+    await asyncio.gather(on_bucket.ends_well(testbed.client(new)), on_folder.ends_well(new.library))
     await new.library.close()
     with capsys.disabled():
         print(
@@ -136,13 +138,13 @@ async def timed(work):
     return time.monotonic() - began
 
 
-async def test_a_folder_that_one_node_cannot_see_is_refused_at_start_up(rig, tmp_path):
+async def test_a_folder_that_one_node_cannot_see_is_refused_at_start_up(testbed, tmp_path):
     # The node gets an empty folder of its own at that path, as another machine would.
     hiding = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
     hiding += ['mount -t tmpfs none "$0" && exec "$@"', str(tmp_path)]
     if not shutil.which("unshare") or subprocess.run([*hiding, "true"]).returncode:
         pytest.skip("unshare cannot make a mount namespace here")
-    cluster = await rig.cluster()
+    cluster = await testbed.cluster()
     blind_node = await cluster.nodes.add_worker_behind(hiding)
 
     with pytest.raises(ConfigError, match=f"cannot see the folder {tmp_path}.*s3://"):

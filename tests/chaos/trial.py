@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 
 from tests.chaos import faults
@@ -16,9 +16,10 @@ CASES_SHOWN = 10
 @dataclass
 class Outcome:
     evidence: Evidence
-    struck: Counter
-    missed: list
     retries: Counter
+    injected: Counter = field(default_factory=Counter)
+    missed: list = field(default_factory=list)
+    partitions: list = field(default_factory=list)
 
     @property
     def violations(self):
@@ -31,11 +32,12 @@ class Outcome:
             "turns": Counter(each["status"] for each in endings),
             "failed turns": Counter(each["error"]["code"] for each in endings if each["error"]),
             "tool calls": Counter(each["outcome"] for each in evidence.events("tool.finished")),
-            "faults": Counter({" ".join(kind): times for kind, times in self.struck.items()}),
+            "faults": Counter({" ".join(kind): times for kind, times in self.injected.items()}),
             "faults that found no victim": Counter(map(str, self.missed)),
             "requests sent again": self.retries,
         }
         lines = [_tally(name, counts) for name, counts in tallies.items()]
+        lines += [f"{fault}: {packets} packets dropped" for fault, packets in self.partitions]
         lines.append(f"writes in the ledger: {len(evidence.payments)}")
         lines.append(f"recoveries: {len(evidence.events('session.recovered'))}")
         for promise, cases in verdict(evidence).items():
@@ -43,31 +45,33 @@ class Outcome:
         return "\n".join(lines)
 
 
-async def run(rig, *, seed, turns, fault_count, durations):
-    """The load goes on until both counts are reached, or a turn is stuck."""
-    cluster, began = await rig.cluster(), time.monotonic()
-    client = rig.client(cluster)
-    load = Load(client, rig.ledger, Random(seed), f"chaos{seed}")
+async def run(testbed, *, seed, turns, bursts):
+    """The load goes on until there are that many turns and all faults are over, or one is stuck."""
+    cluster, began = await testbed.cluster(), time.monotonic()
+    client = testbed.client(cluster)
+    load = Load(client, testbed.ledger, Random(seed), f"chaos{seed}")
 
-    def tell(news):
-        print(f"{time.monotonic() - began:6.1f} s  turn {len(load.receipts):5}  {news}", flush=True)
+    def log(message):
+        print(
+            f"{time.monotonic() - began:6.1f} s  turn {len(load.receipts):5}  {message}", flush=True
+        )
 
-    saboteur = faults.Saboteur(cluster, rig.minio, tell)
-    salvos = faults.plan(fault_count, durations, Random(seed))
+    injector = faults.Injector(cluster, testbed.minio, testbed.network, log)
     async with asyncio.TaskGroup() as both:
-        sabotage = both.create_task(saboteur.run(salvos, progress=lambda: load.ended / turns))
-        await load.run(is_enough=lambda: sabotage.done() and len(load.receipts) >= turns)
-        sabotage.cancel()
-    tell("all turns have been seen out")
+        injecting = both.create_task(injector.run(bursts, progress=lambda: load.ended / turns))
+        await load.run(is_enough=lambda: injecting.done() and len(load.receipts) >= turns)
+        injecting.cancel()
+    log("the last turn has ended")
+    evidence = await gather_evidence(testbed, load)
     return Outcome(
-        await gather_evidence(rig, load), saboteur.struck, saboteur.missed, client.retries
+        evidence, client.retries, injector.injected, injector.missed, injector.partitions
     )
 
 
-async def gather_evidence(rig, load):
-    histories, ledger = await load.histories(), rig.ledger
+async def gather_evidence(testbed, load):
+    histories, ledger = await load.histories(), testbed.ledger
     payments, upserts = ledger.lines("pay"), ledger.lines("upsert")
-    return Evidence(load.receipts, histories, payments, upserts, rig.model.rejected)
+    return Evidence(load.receipts, histories, payments, upserts, testbed.model.rejected)
 
 
 def _tally(name, counts):

@@ -1,4 +1,4 @@
-"""All that outlives a cluster: the bucket, the scripted model and the ledger."""
+"""All that outlives a cluster: the bucket, the scripted model, the ledger and the network."""
 
 from contextlib import AsyncExitStack, asynccontextmanager
 from itertools import count
@@ -6,17 +6,29 @@ from itertools import count
 from rayagent import Scaling
 from tests.chaos.client import Client
 from tests.chaos.cluster import Cluster
+from tests.chaos.network import MODEL, STORE
 from tests.support.bank import Ledger, Playwright
-from tests.support.stores import Bucket, Minio
+from tests.support.stores import Bucket, Minio, aws_environment
 
 DENSE = Scaling(sessions_per_actor=20, calls_per_worker=20, spare_actors=1, idle_timeout=2)
 ONE_EACH = Scaling(max_actors=8, idle_timeout=2)
 
 
-class Rig:
-    def __init__(self, folder, scaling, cleanup):
+class _MinioThatEndsWithUs(Minio):
+    """If it outlived a run that is killed, it would keep the private network in existence."""
+
+    def command(self):
+        return ["setpriv", "--pdeathsig", "KILL", *super().command()]
+
+
+class Testbed:
+    """Without a `network`, everything is on loopback and nothing can be partitioned."""
+
+    def __init__(self, folder, scaling, network, cleanup):
         self._folder, self._scaling, self._cleanup = folder, scaling, cleanup
-        self.minio = cleanup.enter_context(Minio(folder / "minio"))
+        self.network = network
+        minio = _MinioThatEndsWithUs if network else Minio
+        self.minio = cleanup.enter_context(minio(folder / "minio"))
         self.bucket = Bucket(self.minio)
         self.model = cleanup.enter_context(Playwright())
         self.ledger = Ledger(folder)
@@ -31,9 +43,14 @@ class Rig:
 
     async def another_cluster(self, workers):
         logs = self._folder / f"cluster-{next(self._numbers)}"
-        cluster = Cluster(logs, self.bucket.environment, workers)
+        endpoint, model_url = self.minio.endpoint, self.model.url
+        if self.network:
+            endpoint = endpoint.replace("127.0.0.1", STORE)
+            model_url = model_url.replace("127.0.0.1", MODEL)
+        cluster = Cluster(logs, aws_environment(endpoint), workers)
         self._cleanup.push_async_callback(cluster.kill)
-        await cluster.serve(self.model.model(), f"s3://{self.bucket.name}", self._scaling)
+        model, store = self.model.model(base_url=model_url), f"s3://{self.bucket.name}"
+        await cluster.serve(model, store, self._scaling, on_bridge=bool(self.network))
         return cluster
 
     def client(self, cluster):
@@ -48,6 +65,6 @@ class Rig:
 
 
 @asynccontextmanager
-async def rigged(folder, scaling):
+async def open_testbed(folder, scaling, network=None):
     async with AsyncExitStack() as cleanup:
-        yield Rig(folder, scaling, cleanup)
+        yield Testbed(folder, scaling, network, cleanup)
