@@ -60,7 +60,9 @@ class RayTransport:
         with suppress(RayError, ValueError):
             if self._handle and ray.is_initialized():
                 actor, self._handle = await self._handle, None if self._by_name else self._handle
-                await asyncio.to_thread(ray.kill, actor, no_restart=False)
+                # To a process that was cut off, every healthy actor has seemed silent.
+                if not await asyncio.to_thread(_node_is_lost):
+                    await asyncio.to_thread(ray.kill, actor, no_restart=False)
 
     def _look_up(self) -> asyncio.Future[Any]:
         self._handle = self._handle or asyncio.ensure_future(asyncio.to_thread(self._get_handle))
@@ -125,9 +127,14 @@ class RayCluster:
 
         memory = _ACTOR_MEMORY + _SESSION_MEMORY * self.deployment.scaling.sessions_per_actor
         selector = {"ray.io/node-id": f"!in({','.join(avoid)})"} if avoid else None
-        return RayTransport(
-            self._starter(RaySessionActor, name, memory=memory, label_selector=selector)
-        )
+        start = self._starter(RaySessionActor, name, memory=memory, label_selector=selector)
+
+        def start_unless_replaced() -> Any:
+            if _node_is_lost():  # The new directory would never learn of the actor, or end it.
+                raise RayError("Ray has taken this node for dead.")
+            return start()
+
+        return RayTransport(start_unless_replaced)
 
     async def actor_names(self) -> list[str]:
         return await asyncio.to_thread(actor_names, self.deployment.name)
@@ -137,6 +144,9 @@ class RayCluster:
 
     async def draining_nodes(self) -> frozenset[str]:
         return await asyncio.to_thread(ray_internals.draining_nodes)
+
+    async def node_is_lost(self) -> bool:
+        return await asyncio.to_thread(_node_is_lost)
 
     async def node_load(self) -> float:
         return await asyncio.to_thread(self._load.measure)
@@ -153,6 +163,12 @@ class RayCluster:
     def _starter(self, kind: Any, name: str, **options: Any) -> Callable[[], Any]:
         deployment = self.deployment
         return lambda: named_actor(kind, deployment.name, name, **options).remote(deployment, name)
+
+
+def _node_is_lost() -> bool:
+    """Blocking, for as long as this node cannot reach the head."""
+    here = ray.get_runtime_context().get_node_id()
+    return any(node["NodeID"] == here and not node["Alive"] for node in ray.nodes())
 
 
 def near_here() -> dict[str, Any]:

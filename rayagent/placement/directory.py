@@ -185,6 +185,9 @@ class Directory(DirectoryCalls):
         await asyncio.sleep(0.05)  # For the answer to whoever asked.
         # The directory goes last: until then, no successor can start actors that this would kill.
         for name in sorted(await self._cluster.actor_names(), key=lambda name: name == DIRECTORY):
+            # Cut off, we heard from no client. The names now belong to a successor that has them.
+            if await self._cluster.node_is_lost():
+                return
             await self._cluster.remove(name)
 
     async def _wake(self, address: Address, markers: list[Marker]) -> None:

@@ -57,6 +57,13 @@ class Cluster(Protocol):
 
     async def draining_nodes(self) -> frozenset[str]: ...
 
+    async def node_is_lost(self) -> bool:
+        """Whether the cluster has taken this node for dead, and replaced its actors.
+
+        After a partition such a node's processes run on for a while, and can reach the others
+        again. Their transports then start no session actor and kill nobody.
+        """
+
     async def node_load(self) -> float:
         """The share of this node's CPUs that has been in use since this was last asked."""
 

@@ -9,6 +9,8 @@ import pytest
 
 from rayagent import Agent, ConfigError, Limits, Runtime, Scaling, Unavailable, tool
 from rayagent.cluster.actors import actor_names
+from rayagent.placement.interfaces import DirectoryCalls
+from rayagent.rpc import Client, Disconnected
 from tests.cluster.conftest import is_gone, outcomes, pid_of
 from tests.support.bank import script, speak, teller, use
 from tests.support.waiting import until
@@ -141,3 +143,22 @@ async def test_code_that_cannot_reach_workers_is_reported_at_start(model, tmp_pa
     (tmp_path / "only_here.py").unlink()
     with pytest.raises(ConfigError, match=r"cannot be loaded on a Ray node.*only_here"):
         await Runtime(agent, store=tmp_path, scaling=LEAN).start()
+
+
+async def test_a_process_on_a_node_that_ray_takes_for_dead_starts_and_kills_no_actor(
+    model, tmp_path, shared_ray, monkeypatch
+):
+    async with Runtime(Agent("teller", model=model.model()), store=tmp_path, scaling=LEAN) as app:
+        cluster, pid = app._service.hosting.cluster, pid_of(app, "directory")
+        to_directory = Client(cluster.find("directory"))
+        await to_directory.call(DirectoryCalls.restore_keys, {})
+        dead = [node | {"Alive": False} for node in shared_ray.nodes()]
+
+        with monkeypatch.context() as patch:
+            patch.setattr(shared_ray, "nodes", lambda: dead)
+            await to_directory.transport.kill()
+            with pytest.raises(Disconnected, match="taken this node for dead"):
+                await cluster.start_session_actor("stray", avoid=()).exchange("", 0, False, b"")
+
+        assert "stray" not in await cluster.actor_names()
+        assert pid_of(app, "directory") == pid

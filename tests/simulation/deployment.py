@@ -28,6 +28,7 @@ from tests.simulation.sites import Calls, Clock, Site
 HEAD = "node0"
 """Where clients run. It is never drained."""
 _NEW_NODE_TAKES = 5
+_LOST_NODE_ENDS_AFTER = 4
 
 
 class Member:
@@ -61,6 +62,10 @@ class Actor(Member):
     def crash(self, restart=True):
         if not self.process.dead:
             self.process.crash()
+            self.release_name(restart)
+
+    def release_name(self, restart=True):
+        if self.deployment.actors.get(self.name) is self:
             del self.deployment.actors[self.name]
             if restart and self.name == DIRECTORY:
                 Actor(self.deployment, self.name, self._make, self.deployment.pick_node())
@@ -75,6 +80,7 @@ class Deployment:
         self.clock = Clock(sim)
         self.nodes, self.draining, self.overloaded_until = [HEAD], set(), {}
         self.can_add_nodes = False
+        self.lost = set()
 
     @property
     def session_actors(self):
@@ -108,6 +114,15 @@ class Deployment:
             self.add_node()
             if deadline is not None:
                 self.sim.later(deadline, self._end, node)
+
+    def give_up(self, node, heals_after):
+        """Take a node that is cut off for dead. Its actors run on until just after it is back."""
+        self.nodes.remove(node)
+        self.lost.add(node)
+        for actor in self.on(node):
+            actor.partition(heals_after)
+            actor.release_name()
+            self.sim.later(heals_after + _LOST_NODE_ENDS_AFTER, actor.crash)
 
     def overload(self, node, seconds):
         self.overloaded_until[node] = self.sim.now + seconds
@@ -183,6 +198,8 @@ class Cluster:
 
     def start_session_actor(self, name, avoid):
         deployment = self.deployment
+        if self.node in deployment.lost:
+            return Transport(self, lambda: None)
         if node := deployment.pick_node(avoid):
             actor = self._started(name, deployment.session_actor, node)
             return Transport(self, lambda: actor)
@@ -190,6 +207,10 @@ class Cluster:
 
     async def draining_nodes(self):
         return frozenset(self.deployment.draining)
+
+    async def node_is_lost(self):
+        await self.reach(self.member)
+        return self.node in self.deployment.lost
 
     async def node_load(self):
         return (
@@ -249,8 +270,8 @@ class Transport:
 
     async def kill(self):
         actor = self._actor or self._look_up()
-        await self._cluster.reach(self._cluster.member)
-        self._cluster.kill(actor, restart=True)
+        if not await self._cluster.node_is_lost():
+            self._cluster.kill(actor, restart=True)
 
 
 class PendingTransport(Transport):

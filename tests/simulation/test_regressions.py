@@ -7,9 +7,11 @@ from rayagent.batches.conversation import Conversation, RowSession
 from rayagent.batches.rows import RowChecker
 from rayagent.core import milestones as m
 from rayagent.core.replies import Delta
+from rayagent.placement.interfaces import DIRECTORY
 from rayagent.session import committer, feed
 from tests.simulation import agent
 from tests.simulation.clients import Reading
+from tests.simulation.deployment import HEAD, Deployment
 from tests.simulation.sites import CLOCK_TICK
 from tests.simulation.stories import facts, play, story, until
 
@@ -190,3 +192,55 @@ async def test_a_row_waits_if_its_last_slow_result_is_queued_behind_a_question(s
     running = site.process.spawn(conversation.result("rows"))
     await until(running.done)
     assert running.result().status == "waiting"
+
+
+@story
+async def test_a_directory_on_a_node_that_was_given_up_leaves_its_successor_alone(sim, client):
+    deployment = sim.deployment = Deployment(sim)
+    deployment.nodes[:] = [cut_off := "node-cut-off"]
+    site = sim.add_deployment_site()
+    await until(lambda: DIRECTORY in deployment.actors)
+    deployment.nodes.append(HEAD)
+    old = deployment.actors[DIRECTORY]
+    await until(lambda: old.target._clients and old.target._pool.state.actors)
+
+    deployment.give_up(cut_off, heals_after=40)
+    site.crash()  # It was on that node too, and its replacement finds the new directory.
+    await until(lambda: deployment.actors[DIRECTORY].target._clients)
+    successor = deployment.actors[DIRECTORY]
+    await until(lambda: old.target._pool.state.closed)  # It has heard from no client.
+    await until(lambda: old.process.dead)
+    assert not successor.process.dead
+
+
+@story
+async def test_actors_that_die_together_as_they_start_are_not_taken_for_bad_code(sim, client):
+    sim.scaling = sim.scaling.model_copy(update={"spare_actors": 8, "max_actors": 8})
+    deployment = sim.deployment = Deployment(sim)
+    deployment.wedged_starts = 8
+    sim.add_deployment_site()
+    await until(lambda: len(deployment.session_actors) == 8)
+    pool = deployment.actors[DIRECTORY].target._pool.state
+    doomed = set(pool.actors)
+
+    for actor in deployment.session_actors:  # As when their node is lost.
+        actor.crash()
+    await until(lambda: doomed.isdisjoint(pool.actors))
+    assert pool.problem is None
+    await client.send()
+
+
+@story
+async def test_actors_that_keep_dying_as_they_start_are_taken_for_bad_code(sim, client):
+    sim.scaling = sim.scaling.model_copy(update={"spare_actors": 2})
+    deployment = sim.deployment = Deployment(sim)
+    deployment.wedged_starts = 1000
+    ready = sim.add_deployment_site().hosting.ready
+
+    def crash_them_all():
+        for actor in deployment.session_actors:
+            actor.crash()
+        return ready.done()
+
+    await until(crash_them_all)
+    assert "die as they start" in str(ready.exception())

@@ -62,7 +62,7 @@ def _apply(pool: PoolState, event: e.Event, now: float) -> list[e.Action]:
         case e.EvictionEnded():
             pool.evictions -= 1
         case e.Lost():
-            return _lose(pool, event) if event.actor in pool.actors else []
+            return _lose(pool, event, now) if event.actor in pool.actors else []
         case e.Stopped():
             return [e.Recover(address) for address in pool.leaving.pop(event.actor)]
         case e.Measured():
@@ -125,7 +125,7 @@ def _take_into_use(pool: PoolState, actor: Actor, node: str, now: float) -> list
     return sizing.leave_draining_nodes(pool) + sizing.keep_to_the_limit(pool)
 
 
-def _lose(pool: PoolState, lost: e.Lost) -> list[e.Action]:
+def _lose(pool: PoolState, lost: e.Lost, now: float) -> list[e.Action]:
     actor = pool.actors[lost.actor]
     actions: list[e.Action] = [sizing.stop(pool, actor, gently=False)]
     # They are recovered at once, since to kill an actor on a lost node can take long.
@@ -135,7 +135,9 @@ def _lose(pool: PoolState, lost: e.Lost) -> list[e.Action]:
         actions += map(e.Recover, sessions)
     if actor.optional:
         return actions
-    pool.failed_starts += not actor.ready
+    # Actors that were starting side by side count once, since one lost node takes them all.
+    if not actor.ready and actor.started_at >= pool.start_failed_at:
+        pool.failed_starts, pool.start_failed_at = pool.failed_starts + 1, now
     if isinstance(lost.why, RayAgentError):
         pool.problem = lost.why
     elif not actor.ready and pool.failed_starts >= _MAX_FAILED_STARTS:

@@ -1,5 +1,6 @@
 """What the directory knows of its session actors and their nodes."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -52,6 +53,8 @@ class PoolState:
     draining: frozenset[str] = frozenset()
     start_timeout: float = START_TIMEOUT
     failed_starts: int = 0
+    """How many actors in a row have died as they started, each started after the last had died."""
+    start_failed_at: float = -math.inf
     problem: RayAgentError | None = None
     """Why actors cannot start. None is started until a new request asks for one."""
     needs_one: bool = False
