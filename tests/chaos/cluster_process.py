@@ -29,6 +29,8 @@ SYSTEM_CONFIG = {
     "health_check_failure_threshold": 4,
     "idle_worker_killing_time_threshold_ms": 60_000,
     "worker_maximum_startup_concurrency": 4,
+    # At Ray's low priority for workers, one takes a minute to start while other tests are running.
+    "worker_niceness": 0,
 }
 TOO_LITTLE_FOR_A_SESSION = 100 << 20
 PLENTY = 8 << 30
@@ -93,12 +95,15 @@ class Nodes:
             return self._add(memory=PLENTY, node_ip_address=address)
 
     def _add(self, **options):
-        return self._cluster.add_node(
+        node = self._cluster.add_node(
             include_dashboard=False,
             include_log_monitor=False,
             dashboard_agent_listen_port=free_port(),
             **options,
         )
+        # As an init process would. Workers outlive a dead raylet for as long as nobody reaps it.
+        threading.Thread(target=_raylet(node).wait, daemon=True).start()
+        return node
 
 
 class Library:

@@ -18,6 +18,8 @@ class Evidence:
     """Like `payments`, lines that the tools wrote in the ledger."""
     rejections: list[str]
     """The scripted model's."""
+    retries: Counter
+    """Why the client sent requests again, as in "503 unavailable", and how often."""
 
     def events(self, kind):
         return [event for each in self.histories.values() for event in of_type(kind, each)]
@@ -39,6 +41,7 @@ def verdict(evidence):
             *_misreported_writes(evidence),
         ],
         "stuck turns": [*_stuck_turns(evidence)],
+        "wrong errors": [*_wrong_errors(evidence)],
     }
 
 
@@ -139,6 +142,13 @@ def _stuck_turns(evidence):
             yield f"{_name(receipt)} failed instead of being resumed: {receipt.ending.get('error')}"
         elif receipt.ending["status"] == "cancelled" and receipt.kind != "cancelled":
             yield f"{_name(receipt)} was cancelled, though nobody asked for that"
+
+
+def _wrong_errors(evidence):
+    """Faults pass, so none may be reported as a bug or a bad setting, which few clients retry."""
+    for reason, times in evidence.retries.items():
+        if reason.startswith("500") and reason != "500 from Serve's proxy":
+            yield f"{times} requests were answered {reason}"
 
 
 def _has_ended(receipt):

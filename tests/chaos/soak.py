@@ -44,7 +44,7 @@ async def run(testbed, *, seed, minutes):
     async with asyncio.TaskGroup() as both:
         sampling = both.create_task(_take_samples(testbed, cluster, minutes))
         await load.run(is_enough=sampling.done, rate=TURNS_A_SECOND)
-    evidence = await gather_evidence(testbed, load)
+    evidence = await gather_evidence(testbed, load, client)
     grown = growth(sampling.result())
     cancelled = {(each.session, each.turn) for each in load.receipts if each.kind == "cancelled"}
     for session, events in evidence.histories.items():
@@ -55,7 +55,7 @@ async def run(testbed, *, seed, minutes):
         await until(lambda: testbed.markers() == 0)
     except AssertionError:
         grown.append(f"{testbed.markers()} markers are left with every session asleep")
-    return Outcome(evidence, client.retries), grown
+    return Outcome(evidence), grown
 
 
 def growth(samples):

@@ -1,5 +1,6 @@
 """The judge passes a true record, and fails each doctored one for the right reason."""
 
+from collections import Counter
 from copy import deepcopy
 
 import pytest
@@ -30,7 +31,8 @@ def true_record():
     receipt.streamed = deepcopy([*history[:5], *deltas, *history[5:]])
     receipt.ending = {"status": "completed", "output": "All done"}
     upserts = [{"key": "b", "idempotency_key": "k"}, {"key": "b", "idempotency_key": "k"}]
-    return Evidence([receipt], {"s": history}, [{"key": "a"}], upserts, rejections=[])
+    retries = Counter(["503 unavailable", "500 from Serve's proxy"])
+    return Evidence([receipt], {"s": history}, [{"key": "a"}], upserts, [], retries)
 
 
 def history(record):
@@ -69,6 +71,9 @@ DOCTORINGS = {
         "never ended": lambda record: receipt(record).ending.update(status="waiting"),
         "instead of being resumed": lambda record: receipt(record).ending.update(status="failed"),
         "for its client": lambda record: setattr(receipt(record), "ending", None),
+    },
+    "wrong errors": {
+        "answered 500 bad_config": lambda record: record.retries.update(["500 bad_config"]),
     },
 }
 

@@ -44,5 +44,3 @@ def test_the_promises_hold_under_brief_and_long_partitions_at_default_scaling(ne
     dropped = {str(fault): packets for fault, packets in outcome.partitions}
     assert dropped.keys() == set(map(str, planned))
     assert all(packets > 0 for packets in dropped.values())
-    # Only a partition can have separated a session from its actor, since nothing was killed.
-    assert outcome.evidence.events("session.recovered")

@@ -16,7 +16,6 @@ CASES_SHOWN = 10
 @dataclass
 class Outcome:
     evidence: Evidence
-    retries: Counter
     injected: Counter = field(default_factory=Counter)
     missed: list = field(default_factory=list)
     partitions: list = field(default_factory=list)
@@ -34,7 +33,7 @@ class Outcome:
             "tool calls": Counter(each["outcome"] for each in evidence.events("tool.finished")),
             "faults": Counter({" ".join(kind): times for kind, times in self.injected.items()}),
             "faults that found no victim": Counter(map(str, self.missed)),
-            "requests sent again": self.retries,
+            "requests sent again": evidence.retries,
         }
         lines = [_tally(name, counts) for name, counts in tallies.items()]
         lines += [f"{fault}: {packets} packets dropped" for fault, packets in self.partitions]
@@ -62,16 +61,16 @@ async def run(testbed, *, seed, turns, bursts):
         await load.run(is_enough=lambda: injecting.done() and len(load.receipts) >= turns)
         injecting.cancel()
     log("the last turn has ended")
-    evidence = await gather_evidence(testbed, load)
-    return Outcome(
-        evidence, client.retries, injector.injected, injector.missed, injector.partitions
-    )
+    evidence = await gather_evidence(testbed, load, client)
+    return Outcome(evidence, injector.injected, injector.missed, injector.partitions)
 
 
-async def gather_evidence(testbed, load):
+async def gather_evidence(testbed, load, client):
     histories, ledger = await load.histories(), testbed.ledger
     payments, upserts = ledger.lines("pay"), ledger.lines("upsert")
-    return Evidence(load.receipts, histories, payments, upserts, testbed.model.rejected)
+    return Evidence(
+        load.receipts, histories, payments, upserts, testbed.model.rejected, client.retries
+    )
 
 
 def _tally(name, counts):
