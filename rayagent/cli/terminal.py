@@ -39,7 +39,7 @@ def one_line(text: str, width: int = 160) -> str:
 
 
 def as_json(value: object) -> str:
-    """Exact and on one line, with nothing in it that a terminal would hide or submit."""
+    """Exact and on one line, with nothing in it that a terminal would hide or obey."""
     return _UNUSUAL.sub(
         lambda match: match[0] if match[0].isprintable() else json.dumps(match[0])[1:-1],
         json.dumps(value, ensure_ascii=False),

@@ -60,6 +60,11 @@ class RayTransport:
             raise (Died if is_dead else Disconnected)(str(error)) from self._explain(error)
         return answer
 
+    async def until_in_cluster(self) -> None:
+        with suppress(RayError):
+            if ray.is_initialized():
+                await asyncio.to_thread(ray.nodes)
+
     async def kill(self) -> None:
         with suppress(RayError, ValueError):
             if self._handle and ray.is_initialized():

@@ -50,6 +50,11 @@ class WriteSupervisor:
         """Whether every ticket's ending has been collected."""
         return not self._tickets
 
+    @property
+    def has_calls(self) -> bool:
+        """Whether any is running, or may yet be launched."""
+        return not all(each.ending.done() for each in self._tickets.values())
+
     async def issue(self) -> str:
         name, loop = self._new_ticket(), asyncio.get_running_loop()
         expiry = loop.call_later(_USE_WITHIN, self._end, name, VOID)

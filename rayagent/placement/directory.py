@@ -7,6 +7,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 from rayagent.concurrency import Tasks
@@ -30,7 +31,8 @@ from rayagent.placement.policy import events
 from rayagent.placement.pool import Pool
 from rayagent.placement.session_actor import SessionActor
 from rayagent.placement.slots import SlotBook
-from rayagent.rpc import Disconnected
+from rayagent.placement.supervisors import SUPERVISOR, SupervisorCalls
+from rayagent.rpc import Client, Disconnected
 from rayagent.session.dependencies import Dependencies
 from rayagent.session.hosting import NotHere
 from rayagent.session.scaling import Scaling
@@ -45,6 +47,15 @@ logger = logging.getLogger(__name__)
 _TICK = 1.0
 _LINGER_TICKS = 5
 """With no client and no work for this many, the deployment leaves the cluster."""
+_ASK_SUPERVISOR_WITHIN = 5.0
+
+
+@dataclass(eq=False, slots=True)
+class _Client:
+    """One open `keep_alive` call. After a broken connection a client has two for a while."""
+
+    id: str
+    sweep: bool
 
 
 class Directory(DirectoryCalls):
@@ -66,17 +77,17 @@ class Directory(DirectoryCalls):
         self._keys = DirectoryKeys(deps.store)
         self._slots = SlotBook(cluster)
         self._draining = self._hand_over = False
-        self._clients: dict[str, bool] = {}
-        """Whether each wants a sweep."""
+        self._clients: list[_Client] = []
         self._rebuilt = asyncio.Event()
         self._tasks, self._recoveries = Tasks(), Tasks()
         # Started here, and not by a call, so that a restarted directory resumes with no client.
         self._tasks.keep_running(self._start)
 
-    async def attend(
+    async def keep_alive(
         self, client: str, sweep: bool, keys: KeyTable, emit: Callable[[KeyChange | None], None]
     ) -> None:
-        self._clients[client], self._hand_over = sweep, False
+        self._clients.append(call := _Client(client, sweep))
+        self._hand_over = False
         self._keys.restore(keys)
         try:
             with self._keys.copied_to(emit):
@@ -86,10 +97,10 @@ class Directory(DirectoryCalls):
                     emit(None)
                 await asyncio.Event().wait()
         finally:
-            self._clients.pop(client, None)
+            self._clients = [each for each in self._clients if each is not call]
 
     async def leave(self, client: str, hand_over: bool) -> None:
-        self._clients.pop(client, None)
+        self._clients = [each for each in self._clients if each.id != client]
         # Remembered, because a client that died is still counted for a while.
         self._hand_over = hand_over
         if hand_over and not self._clients:
@@ -97,6 +108,7 @@ class Directory(DirectoryCalls):
 
     async def shut_down(self) -> None:
         """Hand every session over. The actors go a moment later."""
+        await self._rebuilt.wait()  # An actor that we have not heard from would not be drained.
         self._draining = True  # Sessions give up their places before their last writes.
         try:
             await self._pool.drain()
@@ -128,8 +140,10 @@ class Directory(DirectoryCalls):
                     await self._pool.changed.wait()
         return bound[address].name if address in bound else None
 
-    async def hold(self, slots: Slots, after: int, emit: Callable[[int], None]) -> None:
-        async with self._slots.hold(slots, after) as index:
+    async def hold(
+        self, slots: Slots, after: int, held: int | None, emit: Callable[[int], None]
+    ) -> None:
+        async with self._slots.hold(slots, after, held) as index:
             emit(index)
             await asyncio.Event().wait()
 
@@ -153,12 +167,15 @@ class Directory(DirectoryCalls):
         self._rebuilt.set()
         pool, run = self._pool.state, self._tasks.keep_running
         run(partial(self._lease.hold, lambda: bool(pool.awake) or self._draining))
-        run(partial(self._sweeper.run, lambda: any(self._clients.values()) and not pool.closed))
+        run(partial(self._sweeper.run, self._is_sweeping))
         run(self._tick)
-        run(NodeWatch(self._cluster, self._pool).run)
+        run(NodeWatch(self._cluster, self._pool, self._recoveries).run)
         run(self._keys.audit_for_ever)
         run(self._shut_down_when_unused)
         self._recoveries.keep_running(self._recover_the_unseen)
+
+    def _is_sweeping(self) -> bool:
+        return any(each.sweep for each in self._clients) and not self._pool.state.closed
 
     async def _tick(self) -> None:
         while True:
@@ -188,7 +205,17 @@ class Directory(DirectoryCalls):
             # Cut off, we heard from no client. The names now belong to a successor that has them.
             if await self._cluster.node_is_lost():
                 return
-            await self._cluster.remove(name)
+            if not (name.startswith(SUPERVISOR) and await self._agrees_to_retire(name)):
+                await self._cluster.remove(name)
+
+    async def _agrees_to_retire(self, supervisor: str) -> bool:
+        """It may have a write that outlasted the hand-over, or whose session's actor has died."""
+        client = Client[SupervisorCalls](self._cluster.find(supervisor))
+        with suppress(Disconnected, TimeoutError):
+            async with asyncio.timeout(_ASK_SUPERVISOR_WITHIN):
+                await client.call(SupervisorCalls.retire_when_done)
+                return True
+        return False
 
     async def _wake(self, address: Address, markers: list[Marker]) -> None:
         while True:

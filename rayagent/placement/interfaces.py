@@ -90,7 +90,7 @@ class Slots:
 class DirectoryCalls(Protocol):
     """Each is safe to make again."""
 
-    async def attend(
+    async def keep_alive(
         self, client: str, sweep: bool, keys: KeyTable, emit: Callable[[KeyChange | None], None]
     ) -> None:
         """Keep the deployment up for as long as this call is open. The signal None means ready."""
@@ -112,8 +112,10 @@ class DirectoryCalls(Protocol):
     async def find(self, address: Address, timeout: float) -> str | None:
         """The actor in which the session is awake, waiting a while for there to be one."""
 
-    async def hold(self, slots: Slots, after: int, emit: Callable[[int], None]) -> None:
-        """Signal a free slot, and keep it until the call is cancelled."""
+    async def hold(
+        self, slots: Slots, after: int, held: int | None, emit: Callable[[int], None]
+    ) -> None:
+        """Signal a free slot, or the one `held` before, and keep it until the call is cancelled."""
 
     async def make_room(self, needed: dict[str, float], asker: str) -> None:
         """End an idle replica of another tool, if it holds what the asker cannot get."""
@@ -146,11 +148,22 @@ class DirectoryClient:
 
     @asynccontextmanager
     async def slot(self, slots: Slots, after: int = -1) -> AsyncIterator[int]:
-        granted, holding = asyncio.Queue[int](), Tasks()
-        holding.keep_running(
-            lambda: self.call(DirectoryCalls.hold, slots, after, emit=granted.put_nowait)
-        )
+        granted: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        holding = Tasks()
+
+        def hear(index: int) -> None:
+            if not granted.done():
+                granted.set_result(index)
+
+        async def hold() -> None:
+            while True:
+                held = granted.result() if granted.done() else None
+                with suppress(Disconnected):
+                    await self._client.call(DirectoryCalls.hold, slots, after, held, emit=hear)
+                await asyncio.sleep(RETRY_PAUSE)
+
+        holding.keep_running(hold)
         try:
-            yield await granted.get()
+            yield await asyncio.shield(granted)
         finally:
             holding.cancel()

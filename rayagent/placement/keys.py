@@ -105,7 +105,11 @@ class DirectoryKeys:
             await self._audit(address)
 
     async def _audit(self, address: Address) -> None:
-        held = list(self.table.get(address, ()))
+        """A key is held before its input is stored, and again after. That second time mends an
+        audit that came in between, and makes one that is under way start again."""
         with suppress(RayAgentError):
-            in_use = (await Journal(self._store, session_prefix(address)).load()).state.key_ids
-            self.change((address, {key_id: None for key_id in held if key_id not in in_use}))
+            while held := self.table.get(address):
+                in_use = (await Journal(self._store, session_prefix(address)).load()).state.key_ids
+                if self.table.get(address) is held:
+                    return self.change((address, dict.fromkeys(held.keys() - in_use)))
+        return None

@@ -17,7 +17,8 @@ _LOOKS_PER_MEASUREMENT = 5
 
 
 class NodeWatch:
-    def __init__(self, cluster: Cluster, pool: Pool) -> None:
+    def __init__(self, cluster: Cluster, pool: Pool, recoveries: Tasks) -> None:
+        self._recoveries = recoveries
         self._cluster, self._pool, self._tasks = cluster, pool, Tasks()
         self._retiring: set[str] = set()
         self._stopped_at_last_listing = -1
@@ -34,7 +35,8 @@ class NodeWatch:
                 await self._measure()
             if self._stopped_at_last_listing != self._pool.stopped:
                 await self._retire_unused_supervisors()
-            if pool.home in draining and not pool.leaving:
+            # Only this directory knows which sessions were handed over and have yet to wake.
+            if pool.home in draining and not (pool.leaving or self._recoveries):
                 await self._cluster.move_directory()
 
     async def _measure(self) -> None:

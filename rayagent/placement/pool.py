@@ -105,7 +105,7 @@ class Pool:
     async def drain(self) -> None:
         self.handle(events.Closed())
         ready = [self.client(name) for name, each in self.state.actors.items() if each.ready]
-        await asyncio.gather(*(c.call(SessionActor.drain) for c in ready), return_exceptions=True)
+        await asyncio.gather(*map(_drain, ready), return_exceptions=True)
         while any(self.state.leaving.values()):
             await self.changed.wait()
 
@@ -209,8 +209,19 @@ class Pool:
 
     async def _stop(self, name: str, client: ActorClient, gently: bool) -> None:
         if gently:
-            with suppress(Disconnected):
-                await client.call(SessionActor.drain)
+            await _drain(client)
         await client.transport.kill()
         self.stopped += 1
         self.handle(events.Stopped(name))
+
+
+async def _drain(actor: ActorClient) -> None:
+    """Its kill comes next, so a broken connection must not pass for a finished hand-over."""
+    for _ in range(round(SILENCE / RETRY_PAUSE)):
+        try:
+            return await actor.call(SessionActor.drain)
+        except Died:
+            break
+        except Disconnected:
+            await asyncio.sleep(RETRY_PAUSE)
+    return None

@@ -23,6 +23,7 @@ R = TypeVar("R")
 _Method = Callable[Concatenate[SessionActor, Address, P], Awaitable[R]]
 
 _ROUTES_KEPT = 20_000
+_START_TIMEOUT = 120.0
 
 
 class Router:
@@ -32,13 +33,15 @@ class Router:
         self, cluster: Cluster, client_id: str, sweep: bool, pack: Callable[[Credentials], bytes]
     ) -> None:
         self.cluster, self._id, self._sweep, self._pack = cluster, client_id, sweep, pack
-        self._directory = Client[DirectoryCalls](cluster.start_directory(), kill_if_silent=True)
+        self._directory = Client[DirectoryCalls](
+            cluster.start_directory(), kill_if_silent=True, start_timeout=_START_TIMEOUT
+        )
         self._actors: dict[str, Client[SessionActor]] = {}
         self._routes: dict[Address, str] = {}
         self._keys: KeyTable = {}
         self.ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._closed, self._tasks = False, Tasks()
-        self._tasks.keep_running(self._attend)
+        self._tasks.keep_running(self._keep_alive)
 
     async def submit(self, address: Address, command: Command) -> str:
         if self._closed or not self.cluster.is_connected:
@@ -79,7 +82,7 @@ class Router:
         with suppress(Disconnected):
             await self._directory.call(DirectoryCalls.leave, self._id, hand_over)
 
-    async def _attend(self) -> None:
+    async def _keep_alive(self) -> None:
         def hear(change: KeyChange | None) -> None:
             if change:
                 keys.apply(self._keys, change)
@@ -88,8 +91,8 @@ class Router:
 
         while self.cluster.is_connected:
             try:
-                attend = DirectoryCalls.attend
-                await self._directory.call(attend, self._id, self._sweep, self._keys, emit=hear)
+                keep_alive = DirectoryCalls.keep_alive
+                await self._directory.call(keep_alive, self._id, self._sweep, self._keys, emit=hear)
             except (Disconnected, RayAgentError) as error:
                 # A transport gives the cause if the directory itself cannot start.
                 fault = error.__cause__ if isinstance(error, Disconnected) else error

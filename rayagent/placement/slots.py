@@ -11,30 +11,33 @@ class SlotBook:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._gates: dict[Slots, asyncio.Semaphore] = {}
-        self._taken: dict[Slots, list[bool]] = {}
-        """For each slot that has ever been given out."""
+        self._holders: dict[Slots, list[int]] = {}
+        """How many each slot has, of those that have ever been given out."""
         self._idle: dict[str, Slots] = {}
         """Replicas that hold resources and have no call, by actor name, the longest idle first."""
 
     @asynccontextmanager
-    async def hold(self, slots: Slots, after: int = -1) -> AsyncIterator[int]:
+    async def hold(
+        self, slots: Slots, after: int = -1, held: int | None = None
+    ) -> AsyncIterator[int]:
         """A slot that was used before, if one is free, since its replica may be warm.
 
         One whose replica did not start is named as `after`, so that the others are tried in turn.
+        A caller that `held` one from an earlier directory is still using it, so it gets that one.
         """
         async with self._gates.setdefault(slots, asyncio.Semaphore(slots.count)):
-            taken = self._taken.setdefault(slots, [])
-            if all(taken):
-                taken.append(False)
-            free = [index for index, is_taken in enumerate(taken) if not is_taken]
-            index = next((each for each in free if each > after), free[0])
-            taken[index] = True
+            holders = self._holders.setdefault(slots, [])
+            while all(holders) if held is None else len(holders) <= held:
+                holders.append(0)
+            free = [index for index, count in enumerate(holders) if not count]
+            index = next((e for e in free if e > after), free[0]) if held is None else held
+            holders[index] += 1
             self._idle.pop(slots.actor(index), None)
             try:
                 yield index
             finally:
-                taken[index] = False
-                if slots.resources:
+                holders[index] -= 1
+                if slots.resources and not holders[index]:
                     self._idle[slots.actor(index)] = slots
 
     async def make_room(self, needed: Mapping[str, float], asker: str) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import NamedTuple
 
+from rayagent.concurrency import Tasks
 from rayagent.execution.calls import Ending
 from rayagent.execution.supervisor import FORGOTTEN, WriteSupervisor
 from rayagent.execution.work import Emit, ToolWork
@@ -14,6 +15,8 @@ from rayagent.rpc import SILENCE, Client, Died, Disconnected
 SUPERVISOR = "supervisor-"
 """Begins the name of its actor."""
 _START_TIMEOUT = 60.0
+_LAST_RESULTS_KEPT = 30
+"""Seconds, after its deployment has left. The next version wakes a session within a few."""
 
 
 def supervisor_on(node: str) -> str:
@@ -46,11 +49,13 @@ class SupervisorCalls:
         exit: Callable[[], None],
     ) -> None:
         self._supervisor, self._warm_up, self._exit = supervisor, warm_up, exit
+        self._retiring = Tasks()
 
     async def warm_up(self) -> None:
         await self._warm_up()
 
     async def issue(self) -> str:
+        self._retiring.cancel()  # The deployment has been started again.
         return await self._supervisor.issue()
 
     async def launch(self, work: ToolWork, emit: Emit) -> Ending:
@@ -67,6 +72,18 @@ class SupervisorCalls:
         if self._supervisor.is_idle:
             self._exit()
 
+    async def retire_when_done(self) -> None:
+        """The deployment is leaving. Running writes finish, for the next version to collect."""
+
+        async def retire() -> None:
+            quiet_for = 0
+            while not self._supervisor.is_idle and quiet_for < _LAST_RESULTS_KEPT:
+                await asyncio.sleep(1)
+                quiet_for = 0 if self._supervisor.has_calls else quiet_for + 1
+            self._exit()
+
+        self._retiring.start(retire())
+
 
 class Supervisors:
     def __init__(self, cluster: Cluster) -> None:
@@ -74,7 +91,8 @@ class Supervisors:
         self._own = Client[SupervisorCalls](
             cluster.start_supervisor(), kill_if_silent=True, start_timeout=_START_TIMEOUT
         )
-        self._by_ticket: dict[tuple[str, str], Client[SupervisorCalls]] = {}
+        self._others: dict[tuple[str, str], Client[SupervisorCalls]] = {}
+        self._rejoined: dict[str, Client[SupervisorCalls]] = {}
 
     async def warm_up(self) -> None:
         with suppress(Disconnected):
@@ -93,22 +111,24 @@ class Supervisors:
 
     async def rejoin(self, ticket: str, cancel: bool, emit: Emit) -> Ending:
         deployment, name, _ = Ticket.parse(ticket)
-        if (deployment, name) not in self._by_ticket:
+        if (deployment, name) not in self._others:
             # It has issued a ticket, so it has started, and its first answer is due like any other.
-            self._by_ticket[deployment, name] = Client(
+            self._others[deployment, name] = Client(
                 self._cluster.find(name, deployment), kill_if_silent=True, start_timeout=SILENCE
             )
-        supervisor = self._by_ticket[deployment, name]
+        supervisor = self._rejoined[ticket] = self._others[deployment, name]
+        deaths = 0
         for _ in range(round(SILENCE / RETRY_PAUSE)):
             try:
                 return await supervisor.call(SupervisorCalls.rejoin, ticket, cancel, emit=emit)
             except Died:
-                break
+                # The first may be that of an earlier supervisor, whose name another now has.
+                if (deaths := deaths + 1) > 1:
+                    break
             except Disconnected:
                 await asyncio.sleep(RETRY_PAUSE)
         return FORGOTTEN
 
     def forget(self, ticket: str) -> None:
-        self._by_ticket.get(Ticket.parse(ticket)[:2], self._own).tell(
-            SupervisorCalls.forget, ticket
-        )
+        """By the connection that gave its ending, which is known to lead to the right process."""
+        self._rejoined.pop(ticket, self._own).tell(SupervisorCalls.forget, ticket)

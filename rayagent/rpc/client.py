@@ -20,6 +20,7 @@ S = TypeVar("S")
 
 _IN_FLIGHT = 2
 """One message that the server holds open, and one that tells it of new requests."""
+_CUT_OFF_AFTER = 1.0
 
 
 class Transport(Protocol):
@@ -29,6 +30,9 @@ class Transport(Protocol):
         self, channel: str, number: int, established: bool, requests: bytes
     ) -> bytes | None:
         """Call its `Server.exchange`. Raises `Disconnected`, or `Died` if that is certain."""
+
+    async def until_in_cluster(self) -> None:
+        """Return at once, unless this process is cut off from the cluster."""
 
     async def kill(self) -> None:
         """End the process. One that is set to restart does."""
@@ -104,7 +108,9 @@ class Client(Generic[S]):
             self._reader = asyncio.create_task(self._read())
         requests, self._requests = encode_requests(self._requests), []
         sending = self.transport.exchange(self._channel, self._sent, self._established, requests)
-        self._in_flight.append(asyncio.create_task(sending))
+        self._in_flight.append(task := asyncio.create_task(sending))
+        # After one failure, nobody awaits the other message, and asyncio would log its error.
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())
         self._sent += 1
 
     async def _read(self) -> None:
@@ -125,18 +131,29 @@ class Client(Generic[S]):
 
     async def _next_answer(self) -> list[Response]:
         answer = self._in_flight[0]
-        if timeout := self._start_timeout if self._heard_at is None else self._silence:
-            over = asyncio.Event()
-            timer = SilenceTimer(timeout, over.set)
-            answer.add_done_callback(lambda _: over.set())
-            await over.wait()
-            timer.cancel()
-            if not answer.done():
-                await self.transport.kill()
-                raise Died(f"It gave no answer for {timeout:g} s.")
+        timeout = self._start_timeout if self._heard_at is None else self._silence
+        if timeout and await self._stays_silent(answer, timeout):
+            await self.transport.kill()
+            raise Died(f"It gave no answer for {timeout:g} s.")
         if (data := await answer) is None:
             raise Disconnected("It has restarted, or has given up on this caller.")
         return cast("list[Response]", pickle.loads(data))
+
+    async def _stays_silent(self, answer: asyncio.Task[bytes | None], seconds: float) -> bool:
+        """To a process that is cut off, every server seems silent, so that time does not count."""
+        clock, over = asyncio.get_running_loop().time, asyncio.Event()
+        answer.add_done_callback(lambda _: over.set())
+        while not answer.done():
+            over.clear()
+            timer = SilenceTimer(seconds, over.set)
+            await over.wait()
+            timer.cancel()
+            if not answer.done():
+                asked_at = clock()
+                await self.transport.until_in_cluster()
+                if clock() - asked_at < _CUT_OFF_AFTER:
+                    return not answer.done()
+        return False
 
     def _deliver(self, response: Response) -> None:
         number, kind, value = response
@@ -159,9 +176,7 @@ class Client(Generic[S]):
         calls, self._calls, self._requests = self._calls, {}, []
         if isinstance(error, Died):  # A successor under its name gets the time to start.
             self._heard_at = None
-        while self._in_flight:
-            unanswered = self._in_flight.pop()
-            unanswered.add_done_callback(lambda each: each.cancelled() or each.exception())
+        self._in_flight.clear()
         self._open_channel()
         for result, _ in calls.values():
             if not result.done():

@@ -90,6 +90,10 @@ class Driver:
                     code="owned_elsewhere",
                     retry_after=min(left, 1),
                 )
+        if executor := deps.executor:
+            for key_id in sorted(loaded.state.key_ids):
+                if not executor.registry.has_credentials(key_id):
+                    await executor.keys.get(address, key_id)  # So that this process has a copy.
         driver = cls(deps, address, journal, loaded)
         if loaded.state.busy:
             driver._claim()
@@ -117,7 +121,11 @@ class Driver:
         try:
             self._key_ids.update(command.keys)
             await self.executor.keys.hold(self.address, command.keys)
-            return await self._submit(command)
+            turn_id = await self._submit(command)
+            if self.state.key_ids.issuperset(command.keys):
+                # Until now the journal gave no reason to keep them, so a copy may have gone.
+                await self.executor.keys.hold(self.address, command.keys)
+            return turn_id
         finally:
             self._arriving_keys -= Counter(command.keys.keys())
             self._release_keys()

@@ -20,8 +20,8 @@ from rayagent.session.hosting import Hosting, NotHere
 from rayagent.session.queries import Queries
 from rayagent.storage.store import Store
 
-_DEADLINE = 120.0
-"""Long enough for a frozen actor to be noticed and replaced. `max_wait` bounds mere waiting."""
+_DEADLINE = 300.0
+"""Beyond `max_wait`. Long enough for a frozen actor to be replaced, or for a node to be added."""
 _WORTH_WAITING = ("owned_elsewhere", "shutting_down", "call_running")
 _PAUSES, _LONGEST_PAUSE = (0, 0, 0.01, 0.02, 0.05, 0.1), 0.25
 
@@ -61,6 +61,16 @@ class Service(Queries):
             await self.submit(target, command)
 
     async def _until_taken(self, address: Address, command: Command) -> str:
+        try:
+            async with asyncio.timeout(self._max_wait + _DEADLINE):
+                return await self._keep_trying(address, command)
+        except TimeoutError:
+            raise Unavailable(
+                f"No actor has answered for the {address}. The request may have been stored; "
+                "send it again with the same request id."
+            ) from None
+
+    async def _keep_trying(self, address: Address, command: Command) -> str:
         clock = asyncio.get_running_loop().time
         began, pauses = clock(), iter(_PAUSES)
         while True:
@@ -68,11 +78,6 @@ class Service(Queries):
                 return await self.hosting.submit(address, command)
             except NotHere:
                 pause = next(pauses, _LONGEST_PAUSE)
-                if clock() - began > max(_DEADLINE, self._max_wait):
-                    raise Unavailable(
-                        f"No actor has answered for the {address}. The request may have been "
-                        "stored; send it again with the same request id."
-                    ) from None
             except Unavailable as refusal:
                 pause = min(refusal.retry_after, _LONGEST_PAUSE)
                 if refusal.code not in _WORTH_WAITING or clock() + pause - began > self._max_wait:

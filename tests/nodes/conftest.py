@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -8,7 +9,6 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from ray._raylet import GcsClient
 
 from rayagent import Client
 from tests.chaos import processes
@@ -16,7 +16,13 @@ from tests.support.bank import Ledger, Playwright
 from tests.support.waiting import free_port, until
 
 ROOT = Path(__file__).parents[2]
-_ALIVE = 0
+# In a process of its own, since this one may be in another Ray, with other settings.
+_WATCH = """
+import ray, time
+ray.init()
+while not time.sleep(0.5):
+    print("alive", *(node["NodeID"] for node in ray.nodes() if node["Alive"]))
+"""
 # Ray's setting for staying on loopback also forbids a node to join a cluster.
 _RAY = """
 from ray._private import ray_constants, services
@@ -34,6 +40,7 @@ class Cluster:
         self.address, self.port = f"127.0.0.1:{free_port()}", free_port()
         self._folder, self._model, self._started = folder, model, []
         self._scratch = tempfile.mkdtemp()  # A socket's path has to be short.
+        self._watcher = None
         self.site.mkdir()
         self.environment = {
             name: value
@@ -57,10 +64,16 @@ class Cluster:
     async def add_node(self, *options):
         return await self._start_node(f"--address={self.address}", *options)
 
-    def nodes(self):
+    async def nodes(self):
         """The ids of those that are alive."""
-        nodes = GcsClient(address=self.address).get_all_node_info(timeout=30)
-        return {id.hex() for id, node in nodes.items() if node.state == _ALIVE}
+        if not self._watcher:
+            self._watcher = self._start([sys.executable, "-c", _WATCH], RAY_ADDRESS=self.address)
+
+        def listings():
+            return re.findall(r"^alive (.*)\n", self._watcher.log.read_text(), re.MULTILINE)
+
+        stale = len(listings()) + 1
+        return set((await until(lambda: listings()[stale:]))[-1].split())
 
     def run_application(self, scaling, **options):
         options |= {"model": self._model.url, "store": str(self.store), "scaling": scaling}

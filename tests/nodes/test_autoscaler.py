@@ -7,7 +7,6 @@ import pytest
 from ray.autoscaler._private.fake_multi_node import node_provider
 
 from tests.support.bank import script, use
-from tests.support.waiting import until
 
 pytestmark = [pytest.mark.own_ray, pytest.mark.timeout(600)]
 
@@ -61,9 +60,9 @@ async def start_with_autoscaler(cluster, folder):
 async def test_nodes_are_added_under_load_and_removed_after_it(cluster, tmp_path):
     await start_with_autoscaler(cluster, tmp_path)
     await cluster.deploy(replica_idle_timeout=5)
-    assert cluster.nodes() == {HEAD}
+    assert await cluster.nodes() == {HEAD}
 
-    async with cluster.client() as client, asyncio.timeout(500):
+    async with cluster.client() as client, asyncio.timeout(400):
         hosts = set()
 
         async def work(session):
@@ -76,12 +75,13 @@ async def test_nodes_are_added_under_load_and_removed_after_it(cluster, tmp_path
                 await asyncio.sleep(0.5)  # A session moves only between turns.
 
         await asyncio.gather(*(work(client.session("teller", f"s{n}")) for n in range(4)))
-        assert hosts <= cluster.nodes()
+        assert hosts <= await cluster.nodes()
 
         turn = await client.session("teller", "gpu").send(script(use("infer")))
         assert (await turn.wait()).output == "inferred"
 
         # The application stays deployed, with its spare actors.
-        await until(lambda: cluster.nodes() == {HEAD}, timeout=240)
+        while await cluster.nodes() != {HEAD}:
+            pass
         turn = await client.session("teller", "s0").send(script())
         assert (await turn.wait()).output == "hello"

@@ -7,7 +7,7 @@ import pickle
 from functools import partial
 
 from rayagent.core.api.schemas import ActorInfo
-from rayagent.execution.supervisor import WriteSupervisor
+from rayagent.execution.supervisor import FORGOTTEN, WriteSupervisor
 from rayagent.placement.directory import Directory
 from rayagent.placement.interfaces import DIRECTORY, DirectoryClient
 from rayagent.placement.router import Router
@@ -155,7 +155,8 @@ class Deployment:
 
     def _exit(self, actor):
         self.sim.note("retires")
-        self.sim.placement.observe_retirement(actor)
+        if not actor.target._retiring:  # Once its deployment has left, it waits only briefly.
+            self.sim.placement.observe_retirement(actor)
         actor.crash()
 
     def session_actor(self, actor):
@@ -165,7 +166,7 @@ class Deployment:
         async def prepare(keys):
             await (asyncio.Event().wait() if is_wedged else asyncio.sleep(sim.random.random()))
             calls = Calls(sim)
-            calls.supervisor = Supervisors(cluster)
+            calls.supervisor = WatchedSupervisors(cluster)
             return self._deps(Executor(sim.registry, calls, keys))
 
         info = ActorInfo(id=actor.name, node=actor.node, pid=0)
@@ -173,6 +174,14 @@ class Deployment:
 
     def _deps(self, executor):
         return Dependencies(self.sim.bucket, self.name, executor, self.clock.now, self.sim.token)
+
+
+class WatchedSupervisors(Supervisors):
+    async def rejoin(self, ticket, cancel, emit):
+        ending = await super().rejoin(ticket, cancel, emit)
+        if ending == FORGOTTEN:
+            self._cluster.member.sim.placement.observe_lost_write(self._cluster.member, ticket)
+        return ending
 
 
 class Cluster:
@@ -267,6 +276,9 @@ class Transport:
             raise Died("It is gone.") from None
         await self._cluster.reach(actor)
         return answer
+
+    async def until_in_cluster(self):
+        await asyncio.sleep(self._cluster.member.cut_until - self._cluster.member.sim.now)
 
     async def kill(self):
         actor = self._actor or self._look_up()

@@ -52,7 +52,11 @@ async def files_can_be_read(sim, client):
 def _versions(sim, client):
     """Each fact that changes the files, with all their contents after it, as callers meant them."""
     story, versions, files = client.story, [], {}
-    asked = Counter((each.subject, each.detail) for each in client.log if "_file" in each.verb)
+    asked = Counter()
+    for each in (each for each in client.log if "_file" in each.verb):
+        # It has no request id. If its actor dies before answering, the next one takes it again.
+        owners = story.of("Claimed", by=each.answered_at or sim.now) if sim.deployment else ()
+        asked[each.subject, each.detail] += 1 + sum(e.stored_at > each.asked_at for e in owners)
     for fact, following in zip(story.facts, [*story.facts[1:], None], strict=False):
         if fact.type == "SessionDeleted":
             files = {}

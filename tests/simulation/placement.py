@@ -30,15 +30,26 @@ class Checker:
                     open_tickets.pop(fact["call"], None)
             self._results_lost += supervisor.issued.intersection(open_tickets.values())
 
+    def observe_lost_write(self, asker, ticket):
+        """A supervisor that lives, and can be reached, must give the result."""
+        since = self._sim.now - SILENCE
+        for each in asker.deployment.supervisors:
+            is_cut_off = max(each.cut_until, asker.cut_until) > since and (
+                each.partitions or asker.partitions
+            )
+            if ticket in each.target._supervisor._tickets and not is_cut_off:
+                self._results_lost.append(ticket)
+
     def check(self):
         require("kills", not self._wrongly_killed, "killed", *self._wrongly_killed)
-        require("results", not self._results_lost, "retired with", *self._results_lost)
+        require("results", not self._results_lost, "lost the result of", *self._results_lost)
 
     def drained_nodes_are_left(self, deployment):
         """For a few seconds after the last fault. Only a supervisor with results may stay."""
         stayers = [each for node in sorted(deployment.draining) for each in deployment.on(node)]
-        stuck = [each.name for each in stayers if each not in deployment.supervisors]
-        require("drains", not stuck, "still on a node that is drained:", *stuck)
+        # The node of an actor that wedges while it starts is never known. It is replaced later.
+        stuck = [e.name for e in stayers if e.name == DIRECTORY or hasattr(e.target, "_host")]
+        require("drains", not stuck, "still on a node that is drained", *stuck)
 
     def loose_ends(self, deployment):
         """Once every session sleeps, the directory and the spare actors are all that stay."""

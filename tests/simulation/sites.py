@@ -129,9 +129,9 @@ class Pool(InProcess):
         sim.faults.struck["no free place"] += 1
         sim.note(f"leaves a {type(command).__name__} with {address.session}")
         await store_for(self._deps, address, command)
-        asyncio.create_task(self._summon(address))  # noqa: RUF006  The loop holds every task.
+        asyncio.create_task(self._wake_later(address))  # noqa: RUF006  The loop holds every task.
 
-    async def _summon(self, address):
+    async def _wake_later(self, address):
         await asyncio.sleep(self._sim.random.uniform(0, 1))
         with suppress(Unavailable):
             await self._wake(address, [])

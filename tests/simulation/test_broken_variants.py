@@ -28,6 +28,7 @@ from rayagent.execution import supervisor
 from rayagent.placement import keys, policy
 from rayagent.placement.nodes import NodeWatch
 from rayagent.placement.policy import sizing
+from rayagent.placement.supervisors import Supervisors
 from rayagent.rpc import client
 from rayagent.session import committer
 from rayagent.session.committer import Committer
@@ -281,6 +282,14 @@ def keep_every_supervisor(patch):
 @breaks("results", "placement")
 def retire_a_supervisor_that_has_results(patch):
     patch(supervisor.WriteSupervisor, "is_idle", True)
+
+
+@breaks("results", "placement")
+def give_up_on_a_supervisor_without_asking(patch):
+    async def rejoin(*_):
+        return supervisor.FORGOTTEN
+
+    patch(Supervisors, "rejoin", rejoin)
 
 
 @breaks("drains", "placement")

@@ -9,6 +9,7 @@ from rayagent.core.replies import Delta
 from rayagent.placement import policy
 from rayagent.placement.interfaces import DIRECTORY
 from rayagent.placement.policy import events
+from rayagent.placement.session_actor import Closing
 from rayagent.rpc import Client
 from tests.simulation.deployment import Actor, Cluster, Deployment, Member
 from tests.simulation.stories import facts, hosting, outcomes, play, start_a_write, story, until
@@ -125,3 +126,72 @@ def test_the_directory_logs_an_exception_and_carries_on(monkeypatch, event):
     monkeypatch.setattr(logger, "filters", [lambda record: logged.append(record.exc_info[1])])
     play(script)
     assert [str(each) for each in logged] == ["A bug."]
+
+
+@story
+async def test_a_client_that_was_cut_off_does_not_kill_a_healthy_directory(sim, client):
+    site = sim.add_deployment_site()
+    await until(site.hosting.ready.done)
+    other = sim.add_deployment_site()
+    await until(other.hosting.ready.done)
+    directory = sim.deployment.actors[DIRECTORY]
+    sim.random.random = lambda: 0.5  # The partition holds messages up, and breaks no connection.
+    site.partition(30)
+    await asyncio.sleep(60)
+    assert not directory.process.dead
+
+
+@story
+async def test_a_directory_that_wedges_while_starting_is_replaced(sim, client):
+    site = sim.add_deployment_site()
+    await until(site.hosting.ready.done)
+    sim.deployment.actors[DIRECTORY].crash()
+    await asyncio.sleep(0.05)
+    sim.deployment.actors[DIRECTORY].pause(3000)
+    assert await client.send()
+    assert sim.now < 200
+
+
+@story
+async def test_a_command_has_one_deadline(sim, client):
+    site = sim.add_deployment_site()
+    await until(site.hosting.ready.done)
+    site.partition(3000)
+    await client.send()
+    assert "same request id" in client.log[-1].error.message
+    assert sim.now < 320
+
+
+@story
+async def test_a_request_to_a_full_pool_is_refused_and_leaves_the_queue(sim, client):
+    sim.scaling = sim.scaling.model_copy(update={"max_actors": 1, "max_wait": 2})
+    await start_a_write(sim, client, seconds=9)
+    late = sim.add_client()
+    await asyncio.gather(late.send(), late.send())
+    assert [each.error.code for each in late.log] == ["overloaded"] * 2
+    assert not sim.deployment.actors[DIRECTORY].target._pool.state.queue
+    assert not outcomes(sim, client)
+
+
+@story
+async def test_a_place_is_given_back_when_its_caller_has_gone(sim, client):
+    sim.scaling = sim.scaling.model_copy(update={"max_actors": 1})
+    await until(sim.add_deployment_site().hosting.ready.done)
+    directory = sim.deployment.actors[DIRECTORY]
+    pool = directory.target._pool
+    directory.process.run(pool.handle, events.Wanted(client.address))
+    await until(lambda: pool.state.bound)
+    await until(lambda: not pool.state.bound)
+
+
+@story
+async def test_a_drained_actor_takes_no_session_and_tells_a_new_directory(sim, client):
+    await start_a_write(sim, client, seconds=5)
+    actor = hosting(sim)
+    actor.process.spawn(actor.target.drain())
+    await asyncio.sleep(0.1)
+    with pytest.raises(Closing):
+        await actor.target.admit(client.address)
+    sim.deployment.actors[DIRECTORY].crash()
+    await until(lambda: actor.process.dead)
+    assert outcomes(sim, client) == ["ok"]

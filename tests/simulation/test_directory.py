@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from rayagent.placement.interfaces import DIRECTORY, DirectoryCalls, DirectoryClient, Slots
+from rayagent.rpc import Disconnected
 from tests.simulation import agent
 from tests.simulation.deployment import Cluster, Member
 from tests.simulation.placement import sessions_in
@@ -123,3 +124,97 @@ async def test_a_slot_is_held_until_its_holder_lets_go(sim, client):
 
     await asyncio.gather(hold("a"), hold("b"))
     assert [each.split()[1] for each in order] == ["in", "out", "in", "out"]
+
+
+def break_connection(site):
+    """One message to the directory fails, as on a reset connection."""
+    transport = site.hosting._directory.transport
+    exchange = transport.exchange
+
+    async def once(*message):
+        transport.exchange = exchange
+        raise Disconnected("Connection reset.")
+
+    transport.exchange = once
+
+
+@story
+async def test_a_client_that_has_reconnected_still_counts(sim, client):
+    site = sim.add_deployment_site()
+    await until(site.hosting.ready.done)
+    directory = sim.deployment.actors[DIRECTORY]
+    break_connection(site)
+    await asyncio.sleep(60)
+    assert not directory.process.dead, "The deployment shut down under a live client."
+
+
+@story
+async def test_the_sweep_goes_on_after_a_client_has_reconnected(sim, client):
+    sim.model.fixed_seconds = 100
+    site = sim.add_deployment_site()
+    await client.send(site=site)  # Keeps the deployment busy.
+    break_connection(site)
+    await asyncio.sleep(30)
+    since = len(sim.bucket.sent)
+    await asyncio.sleep(20)
+    assert [each for each in sim.bucket.sent[since:] if each.verb == "list"], "No sweep."
+
+
+@story
+async def test_a_hand_over_spares_a_write_whose_actor_has_just_died(sim, client):
+    site, _ = await start_a_write(sim, client, seconds=5)
+    hosting(sim).crash()
+    await site.process.call(site.hosting.close(hand_over=True))
+    await asyncio.sleep(1)
+    site.is_up = False
+    sim.add_deployment_site()
+    await until(lambda: outcomes(sim, client))
+    assert outcomes(sim, client) == ["ok"]
+
+
+@story
+async def test_a_new_directory_does_not_take_a_busy_replica_for_idle(sim, client):
+    await until(sim.add_deployment_site().hosting.ready.done)
+    slots = Slots("replica-tool", 2, ("GPU",))
+    done = {name: asyncio.Event() for name in "ab"}
+    using = {}
+
+    async def hold(name):
+        async with directory_client(sim).slot(slots) as using[name]:
+            await done[name].wait()
+
+    holders = [asyncio.create_task(hold(name)) for name in "ab"]
+    await until(lambda: len(using) == 2)
+    first, second = sorted(using, key=using.get)
+    done[first].set()  # Replica 0 is idle, and replica 1 is in the middle of a write.
+    await asyncio.sleep(1)
+    sim.deployment.actors[DIRECTORY].crash()  # Also what a drain of its node does.
+    await asyncio.sleep(3)
+    async with directory_client(sim).slot(slots) as index:
+        pass
+    await asyncio.sleep(1)
+    idle = list(sim.deployment.actors[DIRECTORY].target._slots._idle)
+    done[second].set()
+    await asyncio.gather(*holders)
+    assert (index, idle) == (0, ["replica-tool-0"])
+
+
+@story
+async def test_a_directory_that_is_left_as_it_restarts_drains_before_it_kills(sim, client):
+    site, _ = await start_a_write(sim, client, seconds=5)
+    hosting(sim).pause(1)
+    sim.deployment.actors[DIRECTORY].crash()
+    await directory_client(sim).call(DirectoryCalls.leave, site.process.name, True)
+    await site.process.call(site.hosting.close(hand_over=True))
+    await until(lambda: not sim.deployment.actors)
+    assert outcomes(sim, client) == ["ok"]
+
+
+@story
+async def test_a_supervisor_outlives_its_deployment_only_briefly(sim, client):
+    site, _ = await start_a_write(sim, client, seconds=5)
+    hosting(sim).crash()
+    await site.process.call(site.hosting.close(hand_over=True))
+    await asyncio.sleep(30)
+    assert list(sim.deployment.actors.values()) == sim.deployment.supervisors != []
+    await until(lambda: not sim.deployment.actors)

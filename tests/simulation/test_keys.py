@@ -21,9 +21,12 @@ async def start_a_turn_with_a_key(sim, client):
 def crash(sim, site, *names):
     """Whichever of the key's three holders are named, at one moment."""
     actor = hosting(sim)
-    holders = {"client": site, "actor": actor, "directory": sim.deployment.actors[DIRECTORY]}
+    holders = {"actor": actor, "directory": sim.deployment.actors[DIRECTORY]}
     for name in names:
-        holders[name].crash()
+        (site.process if name == "client" else holders[name]).crash()
+    if "client" in names:
+        sim.sites.remove(site)
+        sim.add_deployment_site()
 
 
 @pytest.mark.parametrize(
@@ -75,3 +78,19 @@ async def test_each_turn_whose_key_is_lost_fails_and_the_next_is_answered(sim, c
     *without_key, plain = facts(sim, client, "TurnEnded")
     assert [each["error"]["code"] for each in without_key] == ["missing_key"] * 2
     assert plain["status"] == "completed"
+
+
+@story
+async def test_an_audit_keeps_the_key_of_an_input_that_is_being_stored(sim, client):
+    sim.model.follow("refund")
+    sim.add_deployment_site()
+    await until(sim.sites[0].hosting.ready.done)
+    keys = sim.deployment.actors[DIRECTORY].target._keys
+    sending = asyncio.create_task(client.send(when_busy="queue", key="of-a-tenant"))
+    while not keys.table:
+        await asyncio.sleep(0.0005)
+    await sim.deployment.audit_keys()  # The hour strikes.
+    await sending
+    await until(lambda: facts(sim, client, "CallHeld"))
+    await asyncio.sleep(10)
+    assert keys.table, "The waiting turn has no copy of its key left."

@@ -20,7 +20,7 @@ PROMISES = {
     "kills": "No healthy actor is killed",
     "leaks": "No actor is left behind",
     "drains": "A node that is drained is left",
-    "results": "A write supervisor retires only once its results are collected",
+    "results": "A write's result is lost only with its supervisor",
     "keys": "A turn's credentials last only as long as the turn",
     None: "Nothing raises",
 }

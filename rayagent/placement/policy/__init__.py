@@ -184,7 +184,7 @@ def _with_room_for(pool: PoolState, address: Address) -> Actor | None:
 
 def _give_place(pool: PoolState, address: Address, actor: Actor) -> e.Grant:
     if not actor.sessions:
-        actor.solitary = pool.needs_own_actor(address)
+        actor.exclusive = pool.needs_own_actor(address)
     pool.bind(address, actor)
     return e.Grant(address, actor.name)
 

@@ -26,7 +26,7 @@ class Actor:
     optional: bool = False
     """It waits for a node that may never come, so nothing counts on it until it is ready."""
     sessions: dict[Address, None] = field(default_factory=dict)
-    solitary: bool = False
+    exclusive: bool = False
 
 
 @dataclass(slots=True)
@@ -82,7 +82,7 @@ class PoolState:
         return self.load.get(actor.node, 0) > _OVERLOADED_ABOVE, actor.node != self.home
 
     def room_in(self, actor: Actor) -> int:
-        is_taken = actor.solitary and actor.sessions
+        is_taken = actor.exclusive and actor.sessions
         return 0 if is_taken else max(0, self.scaling.sessions_per_actor - len(actor.sessions))
 
     def needs_own_actor(self, address: Address) -> bool:
