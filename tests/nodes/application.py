@@ -1,7 +1,8 @@
-"""Deploys the bank's agent on the current Ray and exits. It runs under every release."""
+"""Deploys the bank's agent on the current Ray. It runs under every release."""
 
 import asyncio
 import json
+import signal
 import sys
 import time
 
@@ -42,6 +43,8 @@ def main(model, store, scaling, port=None, **inputs):
     else:
         serve.start(proxy_location="HeadOnly", http_options={"host": "127.0.0.1", "port": port})
         serve.run(rayagent.serve.app(agent, store=store, scaling=scaling))
+        print("Deployed.")
+        signal.pause()  # Ray keeps no idle worker for a job that has ended.
 
 
 if __name__ == "__main__":

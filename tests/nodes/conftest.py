@@ -81,13 +81,14 @@ class Cluster:
         return self._start(program, RAY_ADDRESS=self.address)
 
     async def deploy(self, **scaling):
-        await self.until_done(self.run_application(scaling, port=self.port))
+        process, head = self.run_application(scaling, port=self.port), self._started[0]
 
-    async def until_done(self, process):
-        head = self._started[0]
-        await until(lambda: {process.poll(), head.poll()} != {None}, timeout=150)
-        assert head.poll() is None, head.log.read_text()
-        assert process.returncode == 0, process.log.read_text()
+        def is_deployed():
+            for each in (process, head):
+                assert each.poll() is None, each.log.read_text()
+            return "Deployed." in process.log.read_text()
+
+        await until(is_deployed, timeout=200)
 
     def client(self):
         return Client(f"http://127.0.0.1:{self.port}", api_key="", max_wait=120)

@@ -4,13 +4,11 @@ import asyncio
 import json
 
 import pytest
-from ray.autoscaler._private.fake_multi_node import node_provider
+from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID as HEAD
 
 from tests.support.bank import script, use
 
 pytestmark = [pytest.mark.own_ray, pytest.mark.timeout(600)]
-
-HEAD, PROVIDER = node_provider.FAKE_HEAD_NODE_ID, node_provider.FakeMultiNodeProvider
 
 
 def node_type(max_workers, **resources):
@@ -20,7 +18,7 @@ def node_type(max_workers, **resources):
 
 async def start_with_autoscaler(cluster, folder):
     # As an external provider, since Ray's wheel lacks the defaults of the type `fake_multinode`.
-    provider = {"type": "external", "module": f"{PROVIDER.__module__}.{PROVIDER.__name__}"}
+    provider = {"type": "external", "module": "tests.nodes.provider.Provider"}
     provider |= {"gcs_address": cluster.address, "head_node_id": HEAD}
     provider |= dict.fromkeys(
         ["use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"], True

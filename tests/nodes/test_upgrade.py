@@ -72,7 +72,8 @@ async def test_a_redeploy_loses_nothing(cluster):
 
 async def test_a_new_actor_collects_a_result_from_the_releases_supervisor(cluster):
     sending = {"inputs": INPUTS, "metadata": cluster.ledger.metadata}
-    await cluster.until_done(cluster.run_application({"spare_actors": 0}, **sending))
+    sender = cluster.run_application({"spare_actors": 0}, **sending)
+    assert await asyncio.to_thread(sender.wait, 200) == 0, sender.log.read_text()
     await upgrade_on_disk(cluster)
     processes.send(signal.SIGSTOP, cluster.titled("ray::Directory"))
     processes.send(signal.SIGKILL, cluster.titled("ray::SessionActor"))

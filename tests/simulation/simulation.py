@@ -132,6 +132,8 @@ class Simulation:
         while left := promises.loose_ends(self, self._background_tasks) or also():
             if self.now > deadline:
                 raise left
+            if self.now > deadline - _SETTLES_WITHIN / 2 and self.model.scripts is None:
+                self.model.follow()  # Each background result is a turn, which may start more.
             await asyncio.sleep(2)
             await self._end_schedules()
 
