@@ -240,6 +240,15 @@ def test_an_overloaded_node_asks_for_one_other_and_sessions_move_there():
     assert pool.want(B) == [p.Grant(B, "x1-optional")]
 
 
+def test_a_new_node_is_kept_until_a_busy_session_falls_idle_and_moves():
+    pool = on_nodes("home", sessions_per_actor=2, spare_actors=1)
+    pool.want(A, B)
+    pool(p.Reported("x1", "all", (), "other"))
+    assert overload(pool) == []
+    assert pool(p.Measured({"home": 1}), after=100) == []
+    assert pool(p.Reported("old0", "idle", (A, B))) == [p.Evict(A, "old0")]
+
+
 def test_a_node_that_never_comes_holds_nobody_up_and_is_given_up_with_the_load():
     pool = on_nodes("home", sessions_per_actor=2)
     pool.want(A, B)

@@ -37,7 +37,8 @@ def handle(pool: PoolState, event: e.Event, now: float) -> list[e.Action]:
     # A burst is balanced by the tick that follows it, so that its requests are seen together.
     if pool.closed or isinstance(event, e.Wanted | e.Unwanted | e.Found):
         return actions
-    return [*actions, *_grant(pool), *_evict(pool, now), *sizing.resize(pool, now)]
+    actions += [*_grant(pool), *_evict(pool, now), *sizing.move_sessions(pool)]
+    return actions + sizing.resize(pool, now)
 
 
 def is_provided_for(pool: PoolState, address: Address) -> bool:

@@ -81,13 +81,14 @@ def resize(pool: PoolState, now: float) -> list[Action]:
 
 
 def spread(pool: PoolState, measured: Measured, now: float) -> list[Action]:
-    """Take in each node's load, and move some sessions off those that are overloaded."""
+    """Take in each node's load, and decide how many sessions leave those that are overloaded."""
     # To move a node's only session would only move the load.
     pool.load = {
         node: (pool.load.get(node, 0) + load) / 2
         for node, load in measured.load.items()
         if _sessions_on(pool, node) > 1
     }
+    pool.moves_left = 0
     if pool.closed or not (overloaded := pool.overloaded):
         return []
     roomy = [
@@ -101,16 +102,25 @@ def spread(pool: PoolState, measured: Measured, now: float) -> list[Action]:
     roomy[0].needed_at = max(roomy[0].needed_at, now)
     room = sum(pool.room_in(each) for each in roomy if each.ready)
     share = _SHARE_MOVED_AT_ONCE * sum(_sessions_on(pool, node) for node in overloaded)
-    movable = [each for each in pool.idle if pool.bound[each].node in overloaded]
-    moving = movable[: min(room, math.ceil(share))]
+    pool.moves_left = min(room, math.ceil(share))
+    return []
+
+
+def move_sessions(pool: PoolState) -> list[Action]:
+    """Off overloaded nodes, as they fall idle. A busy one may be idle for only a moment."""
+    if not pool.moves_left:
+        return []
+    overloaded = pool.overloaded
+    moving = [each for each in pool.idle if pool.bound[each].node in overloaded][: pool.moves_left]
     for address in moving:
         del pool.idle[address]
+    pool.moves_left -= len(moving)
     pool.evictions += len(moving)
     return [Evict(address, pool.bound[address].name) for address in moving]
 
 
 def _move_if_it_holds_a_node(pool: PoolState, spare: Actor, now: float) -> list[Action]:
-    is_away = spare.ready and spare.node != pool.home and not pool.problem
+    is_away = spare.ready and spare.node != pool.home and not (pool.problem or pool.overloaded)
     if not is_away or now - spare.used_at <= _KEEP_EMPTY or _sessions_on(pool, spare.node):
         return []
     stopped, successor = stop(pool, spare, gently=True), start(pool, now)

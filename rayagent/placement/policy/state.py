@@ -50,6 +50,8 @@ class PoolState:
     crashes: Counter[Address] = field(default_factory=Counter)
     load: dict[str, float] = field(default_factory=dict)
     """For each node, a moving average of the share of its CPUs that is in use."""
+    moves_left: int = 0
+    """How many more sessions leave overloaded nodes before the load is measured again."""
     draining: frozenset[str] = frozenset()
     start_timeout: float = START_TIMEOUT
     failed_starts: int = 0
