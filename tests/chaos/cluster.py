@@ -35,8 +35,10 @@ class WorkerNode(NamedTuple):
 class Cluster:
     """`nodes` and `library` have the methods of their namesakes in `cluster_process`."""
 
-    def __init__(self, logs, environment, workers):
-        self.size, self.port = workers, free_port()
+    def __init__(self, logs, environment, workers, on_bridge):
+        self.size, self._on_bridge = workers, on_bridge
+        # Ray may take a free port before Serve binds it. In our own network a fixed one is safe.
+        self.port = 8000 if on_bridge else free_port()
         self.nodes, self.library = _Part(self._ask, "nodes"), _Part(self._ask, "library")
         self._logs, self._lock = logs, threading.Lock()
         self._scratch = Path(tempfile.mkdtemp())  # A socket's path has to be short.
@@ -63,8 +65,8 @@ class Cluster:
     def killed(self):
         return self._process.returncode is not None
 
-    async def serve(self, model, store, scaling, on_bridge):
-        await self._ask(self.size, on_bridge, self.port, model, store, scaling)
+    async def serve(self, model, store, scaling):
+        await self._ask(self.size, self._on_bridge, self.port, model, store, scaling)
 
     def processes(self):
         return processes.family(self._process.pid)

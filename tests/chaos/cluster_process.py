@@ -31,9 +31,18 @@ SYSTEM_CONFIG = {
     "worker_maximum_startup_concurrency": 4,
     # At Ray's low priority for workers, one takes a minute to start while other tests are running.
     "worker_niceness": 0,
+    "agent_register_timeout_ms": 120_000,
 }
 TOO_LITTLE_FOR_A_SESSION = 100 << 20
 PLENTY = 8 << 30
+AGENT_PORTS = {
+    "dashboard_agent_listen_port": 7001,
+    "metrics_agent_port": 7002,
+    "metrics_export_port": 7003,
+    "runtime_env_agent_port": 7004,
+}
+"""For a node with a namespace of its own. Unless it is told these, a raylet gives its agents 15 s
+to choose them and then crashes, as happens while the actors of a lost node are all restarting."""
 
 
 class Nodes:
@@ -91,15 +100,16 @@ class Nodes:
         if self._addresses is None:
             return self._add(memory=PLENTY)
         address = next(self._addresses)
-        with _started_through(network.in_own_namespace(address)):
-            return self._add(memory=PLENTY, node_ip_address=address)
+        # Ray passes the other three on to the raylet, and omits this one.
+        flag = f"--dashboard_agent_listen_port={AGENT_PORTS['dashboard_agent_listen_port']}"
+        with _started_through(network.in_own_namespace(address), flag):
+            return self._add(memory=PLENTY, node_ip_address=address, **AGENT_PORTS)
 
     def _add(self, **options):
         node = self._cluster.add_node(
             include_dashboard=False,
             include_log_monitor=False,
-            dashboard_agent_listen_port=free_port(),
-            **options,
+            **{"dashboard_agent_listen_port": free_port()} | options,
         )
         # As an init process would. Workers outlive a dead raylet for as long as nobody reaps it.
         threading.Thread(target=_raylet(node).wait, daemon=True).start()
@@ -136,11 +146,11 @@ class Library:
         return self._runtime.session(self._agent, session)
 
 
-def _started_through(wrapper):
+def _started_through(wrapper, *flags):
     start = services.start_ray_process
 
     def wrapped(command, *arguments, **options):
-        return start([*wrapper, *command], *arguments, **options)
+        return start([*wrapper, *command, *flags], *arguments, **options)
 
     return patch.object(services, "start_ray_process", wrapped)
 

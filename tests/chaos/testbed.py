@@ -47,10 +47,10 @@ class Testbed:
         if self.network:
             endpoint = endpoint.replace("127.0.0.1", STORE)
             model_url = model_url.replace("127.0.0.1", MODEL)
-        cluster = Cluster(logs, aws_environment(endpoint), workers)
+        cluster = Cluster(logs, aws_environment(endpoint), workers, on_bridge=bool(self.network))
         self._cleanup.push_async_callback(cluster.kill)
         model, store = self.model.model(base_url=model_url), f"s3://{self.bucket.name}"
-        await cluster.serve(model, store, self._scaling, on_bridge=bool(self.network))
+        await cluster.serve(model, store, self._scaling)
         return cluster
 
     def client(self, cluster):
