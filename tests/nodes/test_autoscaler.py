@@ -60,7 +60,7 @@ async def test_nodes_are_added_under_load_and_removed_after_it(cluster, tmp_path
     await cluster.deploy(replica_idle_timeout=5)
     assert await cluster.nodes() == {HEAD}
 
-    async with cluster.client() as client, asyncio.timeout(400):
+    async with cluster.client() as client, asyncio.timeout(300):
         hosts = set()
 
         async def work(session):
@@ -75,7 +75,9 @@ async def test_nodes_are_added_under_load_and_removed_after_it(cluster, tmp_path
         await asyncio.gather(*(work(client.session("teller", f"s{n}")) for n in range(4)))
         assert hosts <= await cluster.nodes()
 
-        turn = await client.session("teller", "gpu").send(script(use("infer")))
+        turn = await client.session("teller", "gpu").send(
+            script(use("infer")), metadata=cluster.ledger.metadata
+        )
         assert (await turn.wait()).output == "inferred"
 
         # The application stays deployed, with its spare actors.

@@ -247,6 +247,9 @@ def test_a_new_node_is_kept_until_a_busy_session_falls_idle_and_moves():
     assert overload(pool) == []
     assert pool(p.Measured({"home": 1}), after=100) == []
     assert pool(p.Reported("old0", "idle", (A, B))) == [p.Evict(A, "old0")]
+    assert pool(p.EvictionEnded()) == [p.Evict(B, "old0")]  # The first was busy again.
+    pool(p.Reported("old0", "gone", (B,)), p.EvictionEnded())
+    assert pool(p.Reported("old0", "idle", (A,))) == []
 
 
 def test_a_node_that_never_comes_holds_nobody_up_and_is_given_up_with_the_load():

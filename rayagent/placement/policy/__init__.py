@@ -108,6 +108,8 @@ def _take_report(pool: PoolState, actor: Actor, report: e.Reported, now: float) 
             pool.unbind(address, actor)
             pool.crashes.pop(address, None)
             actor.needed_at = actor.used_at = now
+            if pool.moves_left and actor.node in pool.overloaded:
+                pool.moves_left -= 1
     if not actor.ready:
         return _take_into_use(pool, actor, report.node, now)
     # While the connection was down, an admission or a report that one had gone may have been lost.

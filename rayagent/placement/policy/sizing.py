@@ -108,13 +108,13 @@ def spread(pool: PoolState, measured: Measured, now: float) -> list[Action]:
 
 def move_sessions(pool: PoolState) -> list[Action]:
     """Off overloaded nodes, as they fall idle. A busy one may be idle for only a moment."""
-    if not pool.moves_left:
+    # An eviction is refused if the session is busy again, so a move counts once it has gone.
+    if (wanted := pool.moves_left - pool.evictions) <= 0:
         return []
     overloaded = pool.overloaded
-    moving = [each for each in pool.idle if pool.bound[each].node in overloaded][: pool.moves_left]
+    moving = [each for each in pool.idle if pool.bound[each].node in overloaded][:wanted]
     for address in moving:
         del pool.idle[address]
-    pool.moves_left -= len(moving)
     pool.evictions += len(moving)
     return [Evict(address, pool.bound[address].name) for address in moving]
 
