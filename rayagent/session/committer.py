@@ -45,6 +45,7 @@ class Committer:
         self._batches: deque[_Batch] = deque()
         self._work = asyncio.Event()
         self._failure: Exception | None = None
+        self._closed = False
         self._marker: Marker | None = None
         self.writing_since: float | None = None
 
@@ -54,8 +55,8 @@ class Committer:
 
     def add(self, milestone: Milestone, at: float, blobs: Mapping[str, bytes]) -> Record:
         """The caller applies the record to the state at once, ahead of the store."""
-        if self._failure:
-            raise self._failure
+        if self._failure or self._closed:
+            raise self._failure or Fenced()
         last = self._batches[-1] if self._batches else None
         # A tombstone opens an entry, so that all before it can be erased.
         if last is None or last.sealed or isinstance(milestone, SessionDeleted):
@@ -113,7 +114,10 @@ class Committer:
             self._batches.popleft().over.set()
 
     async def leave(self, due: float | None) -> None:
-        """Call with all stored. Our marker gives way to one for when work is next due, if ever."""
+        """Our marker gives way to one for when work is next due, if ever."""
+        # A later milestone would be in the snapshot and also after it, and would have no marker.
+        self._closed = True
+        await self.stored()
         if self._head - self._snapshot_entry >= _SNAPSHOT_AT_SLEEP:
             await self._save(encode_snapshot(Snapshot(self._head, self._state)), self._head)
         if self._marker and due is not None:

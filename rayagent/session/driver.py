@@ -121,6 +121,8 @@ class Driver:
         try:
             self._key_ids.update(command.keys)
             await self.executor.keys.hold(self.address, command.keys)
+            if self._leaving:  # It was asked to while we waited.
+                raise NotHere
             turn_id = await self._submit(command)
             if self.state.key_ids.issuperset(command.keys):
                 # Until now the journal gave no reason to keep them, so a copy may have gone.
@@ -192,7 +194,6 @@ class Driver:
         try:
             if self.state.owner == self._owner:
                 self._append(ownership.release(self.state))
-            await self.stored()
             await self._committer.leave(ownership.due(self.state))
         finally:
             self.fail(Fenced())

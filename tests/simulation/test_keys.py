@@ -68,6 +68,19 @@ async def test_a_key_whose_turn_ends_in_another_runtime_goes_within_the_hour(sim
 
 
 @story
+async def test_an_input_whose_key_arrives_during_a_hand_over_goes_to_the_next_actor(sim, client):
+    await start_a_turn_with_a_key(sim, client)
+    actor = hosting(sim)
+    sim.deployment.actors[DIRECTORY].pause(2)
+    sending = asyncio.create_task(client.send(when_busy="queue", key="of-another"))
+    await asyncio.sleep(1)
+    actor.process.spawn(actor.target.drain())
+    assert await sending
+    stored = [each.type for each in facts(sim, client, "Claimed", "InputAccepted")]
+    assert stored == ["Claimed", "InputAccepted"] * 2
+
+
+@story
 async def test_each_turn_whose_key_is_lost_fails_and_the_next_is_answered(sim, client):
     site = await start_a_turn_with_a_key(sim, client)
     await client.send(when_busy="queue", key="of-a-tenant")
