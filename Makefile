@@ -4,6 +4,8 @@ BIN := .venv/bin
 # pip compiles bytecode as it installs. Without that, every Ray worker starts seconds later.
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --compile \
 	--constraint constraints.txt --editable
+# By file, since the tests of a file share their servers.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 .PHONY: demo test test-heavy lint bench
 .NOTPARALLEL:
@@ -12,11 +14,12 @@ demo: .venv/installed
 	$(BIN)/rayagent demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -m 'not llama and not own_ray'
+	$(PYTEST) -m 'not heavy'
 
-# On a real model server, and on Rays of their own: Serve, scripts, and clusters that are killed.
+# Ray, Serve, the command line, a browser, a real model server, and clusters that are killed.
 test-heavy: .venv/installed-dev
-	$(BIN)/pytest -m 'llama or own_ray'
+	$(PYTEST) -m 'heavy and not alone'
+	$(BIN)/pytest -m alone
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

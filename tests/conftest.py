@@ -4,6 +4,30 @@ import pytest
 
 pytest_plugins = ["tests.support.stores", "tests.support.cluster", "tests.models.llama"]
 
+_SLOW = (
+    "tests/batches/test_command.py",
+    "tests/batches/test_on_ray.py",
+    "tests/cli/",
+    "tests/cluster/",
+    "tests/console/",
+    "tests/mcp/test_on_ray.py",
+    "tests/mcp/test_processes.py",
+    "tests/protocols/test_stock_clients.py",
+    "tests/serve/test_commands.py",
+    "tests/serve/test_limits.py::test_generated_requests",
+)
+"""They start many processes, or a browser."""
+_ONE_KILL_ON_RAY = "test_a_write_outlives_its_actor_and_the_model_sees_its_result[folder"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """`make test` leaves out the heavy tests, and `make test-heavy` has only those."""
+    for item in items:
+        is_slow = item.nodeid.startswith(_SLOW) and not item.name.startswith(_ONE_KILL_ON_RAY)
+        if is_slow or any(map(item.get_closest_marker, ("llama", "own_ray"))):
+            item.add_marker("heavy")
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():

@@ -12,7 +12,7 @@ def respond(request):
     last = request.messages[-1]
     if last["role"] == "tool":
         return "Done."
-    special = {"fail": http_error(400), "pay": call("pay", to="Ann"), "wire": call("wire")}
+    special = {"fail": http_error(404), "pay": call("pay", to="Ann"), "wire": call("wire")}
     text = str(last["content"])
     return special.get(text, f"Re: {text}")
 

@@ -20,7 +20,7 @@ def test_a_bad_row_is_named_before_any_work(shell, model):
 
 
 def test_failed_and_waiting_rows_are_taken_up_again(shell, model):
-    model.add(http_error(400, HOSTILE))
+    model.add(http_error(404, HOSTILE))
     write_rows(shell, {"id": HOSTILE, "input": "a"}, {"turns": ["pay", "thanks"]}, "c")
     stderr = shell.run(*COMMAND, "--concurrency", "1", status=3).stderr
     assert_inert(stderr)

@@ -26,7 +26,7 @@ async def test_no_later_turn_or_attempt_repeats_an_unknown_write(tmp_path):
         paid.append(1)
         raise OutcomeUnknown("No answer.")
 
-    steps = call("pay"), "Unsure.", http_error(400, "Bad."), call("pay"), "Still unsure."
+    steps = call("pay"), "Unsure.", http_error(404, "Bad."), call("pay"), "Still unsure."
     result = await twice(tmp_path, {"turns": ["Pay.", "Finish."]}, pay, *steps, attempts=2)
     assert (result.status, result.attempts, paid) == ("completed", 2, [1])
 

@@ -126,7 +126,7 @@ async def test_mistakes_are_refused_before_any_work(runtime, model, rows, option
 
 
 async def test_more_attempts_send_only_the_failed_turn_again(runtime, model):
-    model.add("One.", http_error(400))
+    model.add("One.", http_error(404))
     rows = [{"turns": ["a", "b"]}]
     assert (await run(runtime, rows, name="n"))["1"].status == "failed"
 

@@ -8,7 +8,7 @@ from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE
 
 from tests.support.bank import script, use
 
-pytestmark = [pytest.mark.own_ray, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.own_ray, pytest.mark.alone, pytest.mark.timeout(600)]
 
 
 def node_type(max_workers, **resources):

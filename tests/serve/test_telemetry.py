@@ -7,7 +7,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import StatusCode
 
-from rayagent.session import spans, telemetry
+from rayagent.telemetry import observer, spans
 from rayagent.testing import Usage, call, http_error, say
 from tests.serve.support import S, serving
 from tests.support.waiting import until
@@ -58,7 +58,7 @@ async def test_a_turn_is_a_tree_of_spans_without_content(api, exporter):
 
 
 async def test_content_is_captured_when_asked_for(tmp_path, exporter, monkeypatch):
-    monkeypatch.setenv(telemetry.CONTENT_VARIABLE, "true")
+    monkeypatch.setenv(observer.CONTENT_VARIABLE, "true")
     async with serving(tmp_path) as api:
         api.script.add(call("whoami"))
         await api.turn("Who?", metadata={"name": "me"})
@@ -85,10 +85,10 @@ async def test_no_span_stays_open_while_a_turn_waits_or_after_it_leaves(tmp_path
 
 
 async def test_logs_carry_ids_and_no_content(api, caplog):
-    caplog.set_level(logging.INFO, telemetry.logger.name)
+    caplog.set_level(logging.INFO, observer.logger.name)
     api.script.add(call("ship"))
     turn = await api.turn("A secret.")
-    records = [each for each in caplog.records if each.name == telemetry.logger.name]
+    records = [each for each in caplog.records if each.name == observer.logger.name]
     assert [each.levelname for each in records] == ["INFO", "WARNING", "INFO"]
     assert {(each.agent, each.session_id, each.turn_id) for each in records} == {
         ("shop", "s", turn["id"])
