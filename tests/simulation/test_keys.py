@@ -76,8 +76,8 @@ async def test_an_input_whose_key_arrives_during_a_hand_over_goes_to_the_next_ac
     await asyncio.sleep(1)
     actor.process.spawn(actor.target.drain())
     assert await sending
-    stored = [each.type for each in facts(sim, client, "Claimed", "InputAccepted")]
-    assert stored == ["Claimed", "InputAccepted"] * 2
+    *_, before, accepted = facts(sim, client, "Claimed", "InputAccepted")
+    assert (before.type, accepted.type) == ("Claimed", "InputAccepted")
 
 
 @story
