@@ -4,8 +4,9 @@ BIN := .venv/bin
 # pip compiles bytecode as it installs. Without that, every Ray worker starts seconds later.
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --compile \
 	--constraint constraints.txt --editable
-# By file, since the tests of a file share their servers.
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+# By file, since the tests of a file share their servers. In the order of their names, since xdist
+# would leave the files with the fewest tests to the end, and those are the slowest.
+PYTEST := $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-heavy lint bench
 .NOTPARALLEL:
@@ -14,11 +15,11 @@ demo: .venv/installed
 	$(BIN)/rayagent demo
 
 test: .venv/installed-dev
-	$(PYTEST) -m 'not heavy'
+	$(PYTEST) --numprocesses 3 -m 'not heavy'
 
 # Ray, Serve, the command line, a browser, a real model server, and clusters that are killed.
 test-heavy: .venv/installed-dev
-	$(PYTEST) -m 'heavy and not alone'
+	$(PYTEST) --numprocesses 2 -m 'heavy and not alone'
 	$(BIN)/pytest -m alone
 
 lint: .venv/installed-dev
