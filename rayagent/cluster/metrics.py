@@ -81,7 +81,7 @@ class Metered(Telemetry):
                 count(self._asked, kind=fact.pending.kind)
             case m.CallAnswered():
                 count(self._answered, kind=fact.kind)
-            case m.Claimed() if fact.crashed:
+            case m.Acquired() if fact.crashed:
                 count(self._recoveries)
             case m.SessionDeleted():
                 self._move(address, "idle")

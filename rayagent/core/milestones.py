@@ -34,7 +34,7 @@ class Forked:
 
 
 @dataclass(frozen=True, slots=True)
-class Claimed:
+class Acquired:
     """A new owner takes the session."""
 
     owner: str
@@ -408,7 +408,10 @@ class ChildReported:
 
 @dataclass(frozen=True, slots=True)
 class UnknownWriteShared:
-    """Learnt from the parent or, if `from_below`, from a sub-agent."""
+    """A write that bars its repeat, other than by ending as unknown in this session.
+
+    Most are learnt from the parent or, if `from_below`, from a sub-agent.
+    """
 
     unknown_write: UnknownWrite
     from_below: bool = False
@@ -495,7 +498,7 @@ Milestone = (
     | CallMilestone
     | SessionOpened
     | Forked
-    | Claimed
+    | Acquired
     | Released
     | SessionDeleted
     | SessionScrubbed

@@ -10,7 +10,7 @@ Effect = Literal["read", "idempotent", "write"]
 ToolLocation = Literal["worker", "client", "session", "agent", "script"]
 """Where a call is carried out: on a worker, by the application, beside the journal, by a child
 session, or in the sandbox."""
-ResultStatus = Literal["ok", "error", "uncertain", "ambiguous"]
+ResultStatus = Literal["ok", "error", "uncertain", "ambiguous", "discarded"]
 
 INLINE_BYTES = 32 << 10
 """The most text of one result that a model is shown at once."""
@@ -37,7 +37,8 @@ class ToolResult:
     text: str
     status: ResultStatus = "ok"
     """`uncertain`: a failure that could follow a delivered request. `ambiguous`: either such a
-    failure, or data that is only about one, such as a line of a log."""
+    failure, or data that is only about one, such as a line of a log. `discarded`: the tool
+    returned, but its output cannot be passed on, and the text says why."""
     images: tuple[Image, ...] = ()
     trimmed: str | None = None
     """What the model gets in place of an oversized `text`, if the tool asked for trimming."""
@@ -50,9 +51,10 @@ class ToolResult:
         """An ambiguous result is data if the call only read.
 
         For any other call it counts as a failure, because the model may take it for one and repeat
-        the call, and only an unknown outcome bars that.
+        the call, and only an unknown outcome bars that. A read whose output is discarded has
+        failed, while a write has still been made.
         """
-        return self.status == "ok" or (self.status == "ambiguous" and effect == "read")
+        return self.status in ("ok", "ambiguous" if effect == "read" else "discarded")
 
 
 @dataclass(frozen=True, slots=True)

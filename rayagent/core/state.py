@@ -68,6 +68,8 @@ class CallState:
     check: m.Check
     script: str = ""
     """The call whose script made this one."""
+    written: str = ""
+    """The arguments as the model wrote them."""
     approved: bool = False
     running: bool = False
     started_at: float = 0

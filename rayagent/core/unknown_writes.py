@@ -14,6 +14,8 @@ class UnknownWrite:
     status: Literal["unknown", "applied", "not applied", "superseded"] = "unknown"
     warned_after: int | None = None
     """How many inputs the session had when the user was warned. A later one may repeat it."""
+    written: str | None = None
+    """Its arguments as the model wrote them. Release 0.1.0 did not share those."""
 
     @property
     def bars_a_repeat(self) -> bool:

@@ -36,9 +36,9 @@ def convert(server: Server, answer: dict[str, Any], trim: bool, failures: Failur
     failed = is_true(answer.get("isError"))
     result = to_result(text, trim=trim, failures="raised" if failed else failures)
     result = replace(result, images=tuple(images))
-    if not failed or result.status != "ok":
+    if not failed:
         return result
-    uncertain = failure_is_uncertain(_parsed(text) or text)
+    uncertain = result.status == "discarded" or failure_is_uncertain(_parsed(text) or text)
     return replace(
         result, text=result.text or "The tool failed.", status="uncertain" if uncertain else "error"
     )

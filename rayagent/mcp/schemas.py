@@ -39,7 +39,7 @@ def offered(schema: Schema) -> Schema:
 
 
 def outline(schema: Schema) -> Schema:
-    """Only the types, in the dialect that `Repairer` reads."""
+    """Only the types and defaults, in the dialect that `Repairer` reads."""
     definitions = _part(schema, "definitions", dict) | _part(schema, "$defs", dict)
     # JSON Schema allows unlisted names, but most servers would drop a misspelt one silently.
     may_have_more = {"additionalProperties", "patternProperties", *_BRANCHES} & schema.keys()
@@ -160,7 +160,7 @@ def _outline(schema: Any) -> Schema:
             required = _part(schema, "required", list)
             return {
                 "type": "object",
-                "properties": {name: _outline(each) for name, each in properties.items()},
+                "properties": {name: _member(each) for name, each in properties.items()},
                 "required": [name for name in properties if name in required],
                 "additionalProperties": True,
             }
@@ -171,6 +171,11 @@ def _outline(schema: Any) -> Schema:
             return {"type": kind}
     branches = _part(schema, "anyOf", list) or _part(schema, "oneOf", list)
     return {"anyOf": [*map(_outline, branches)]}
+
+
+def _member(schema: Any) -> Schema:
+    has_default = isinstance(schema, dict) and "default" in schema
+    return _outline(schema) | ({"default": schema["default"]} if has_default else {})
 
 
 def _followed(reference: str, root: Schema) -> Any:

@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Awaitable, Callable
+from contextvars import Context
 from dataclasses import dataclass, field
 
 from rayagent.core.commands import Address, Command
@@ -47,12 +48,14 @@ class Executor:
 class Dependencies:
     store: Store
     runtime: str
-    """The name under which sessions are claimed and the lease is held."""
+    """The name under which sessions are owned and the lease is held."""
     executor: Executor | None
     """Without one, a driver records what it is told and leaves the work for others."""
     now: Callable[[], float] = time.time
     token: Callable[[], str] = random_token
     observer: Observer = field(default_factory=Observer)
     store_deadline: StoreDeadline = field(default_factory=StoreDeadline)
+    new_context: Callable[[], Context] = Context
+    """For each job. It is empty, or one caller's context variables would reach another's tools."""
     post: Callable[[Address, Command], Awaitable[object]] = _undeliverable
     """Has another session store a command. It must not wait for a place that its caller holds."""

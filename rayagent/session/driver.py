@@ -96,7 +96,7 @@ class Driver:
                     await executor.keys.get(address, key_id)  # So that this process has a copy.
         driver = cls(deps, address, journal, loaded)
         if loaded.state.busy:
-            driver._claim()
+            driver._acquire()
         driver.record([])
         return driver
 
@@ -177,7 +177,7 @@ class Driver:
             await self.confirm()  # Whoever asks may have just added to the journal.
             return
         # Winning a new entry shuts their writers out, even one that is only stalled.
-        self._claim()
+        self._acquire()
         await self.confirm()
         for marker in markers:
             if self._committer.supersedes(marker):
@@ -294,9 +294,9 @@ class Driver:
         if (
             milestones
             and self.state.owner != self._owner
-            and not isinstance(milestones[0], m.Claimed)
+            and not isinstance(milestones[0], m.Acquired)
         ):
-            self._claim()
+            self._acquire()
         at = round(self.deps.now(), 3)
         for milestone in milestones:
             apply(self.state, self._committer.add(milestone, at, blobs))
@@ -305,8 +305,8 @@ class Driver:
             elif isinstance(milestone, m.Compacted | m.SessionDeleted):
                 self.images = {}
 
-    def _claim(self) -> None:
-        self._append(ownership.claim(self.state, self._owner))
+    def _acquire(self) -> None:
+        self._append(ownership.acquire(self.state, self._owner))
 
     def _reconcile(self) -> None:
         wanted, deadline = turns.cleanup_jobs(self.state), None
@@ -350,7 +350,7 @@ class Driver:
             if not task.cancelled() and isinstance(error := task.exception(), Exception):
                 self.fail(error)
 
-        task = asyncio.create_task(work)
+        task = asyncio.create_task(work, context=self.deps.new_context())
         task.add_done_callback(check)
         return task
 

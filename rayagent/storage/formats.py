@@ -26,7 +26,7 @@ MILESTONES: dict[str, tuple[type, int]] = {
     "CallStarted": (m.CallStarted, 1),
     "CallWaiting": (m.CallWaiting, 1),
     "ChildReported": (m.ChildReported, 1),
-    "Claimed": (m.Claimed, 1),
+    "Claimed": (m.Acquired, 1),
     "Compacted": (m.Compacted, 1),
     "CompactionFailed": (m.CompactionFailed, 1),
     "DoubtShared": (m.UnknownWriteShared, 1),

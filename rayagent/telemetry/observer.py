@@ -87,7 +87,7 @@ def _log(address: Address, fact: m.Milestone) -> None:
             say(fact.turn, "call %s waits for its %s", fact.pending.call_id, fact.pending.kind)
         case m.CallAnswered():
             say(fact.turn, "call %s got its %s from %r", fact.call, fact.kind, fact.by)
-        case m.Claimed() if fact.crashed:
+        case m.Acquired() if fact.crashed:
             say(fact.crashed, "resumes after a crash")
         case m.TurnEnded():
             say(

@@ -20,7 +20,7 @@ class OwnSchema(Protocol):
     """A tool whose schema came from elsewhere, and not from a function's signature."""
 
     outline: Schema
-    """The types that its arguments are repaired to."""
+    """The types that its arguments are repaired to. Its defaults are not filled in."""
 
     def violations(self, arguments: dict[str, Any]) -> list[str]: ...
 
@@ -51,7 +51,8 @@ def check_arguments(tool: Tool[..., Any], raw: str) -> CheckedArguments:
         return _refuse(tool, ["they must be one JSON object, with a member for each parameter"])
 
     schema = outline_of(tool)
-    repairer, defaults, given = Repairer(schema), defaults_of(schema), given or {}
+    repairer, given = Repairer(schema), given or {}
+    defaults = {} if isinstance(tool, OwnSchema) else _defaults_of(schema)
     try:
         arguments = repairer.conform(_without_defaults(given, defaults), schema)
         missing = [name for name in schema.get("required", ()) if name not in given]
@@ -85,7 +86,7 @@ def typed_arguments(tool: Tool[..., Any], arguments: dict[str, Any]) -> dict[str
     if isinstance(tool, OwnSchema):
         return dict(arguments)
     # A default need not survive JSON, or validate (`limit: int = None`), so it is not sent through.
-    given = _without_defaults(arguments, defaults_of(tool.spec.schema.parameters))
+    given = _without_defaults(arguments, _defaults_of(tool.spec.schema.parameters))
     model = tool.arguments_model
     validated = model.model_validate_json(json.dumps(given))
     return {str(info.alias): getattr(validated, name) for name, info in model.model_fields.items()}
@@ -136,7 +137,7 @@ def _locate(error: ErrorDetails, value: Any) -> Path:
     return (*path, error["loc"][-1]) if error["type"].startswith("missing") else tuple(path)
 
 
-def defaults_of(schema: Schema) -> dict[str, Any]:
+def _defaults_of(schema: Schema) -> dict[str, Any]:
     defaults = {}
     for name, parameter in schema["properties"].items():
         if "default" in parameter:

@@ -63,4 +63,5 @@ async def reviewed(
 
 def withheld(what_the_hook_did: str) -> ToolResult:
     """The hook may be what redacts the output, so its failure must not let the output through."""
-    return ToolResult(f"The tool did run, but its output is withheld: a hook {what_the_hook_did}.")
+    text = f"The tool did run, but its output is withheld: a hook {what_the_hook_did}."
+    return ToolResult(text, "discarded")

@@ -186,7 +186,7 @@ def _lost(reason: str) -> ToolResult:
     return ToolResult(
         f"The tool did run, but its output {reason}, so it was discarded. Whatever the call "
         "changed stays changed: do not repeat it to get the output.",
-        "error",
+        "discarded",
     )
 
 

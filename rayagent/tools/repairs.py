@@ -74,6 +74,8 @@ class Repairer:
         self.blanks: dict[Path, bool] = {}
         """Nulls and blanks that only validation can judge, and whether each member is required."""
         self.sets: set[Path] = set()
+        self.optional: dict[Path, Schema] = {}
+        """The schema of each member that could have been left out."""
         self.decimals: dict[Path, Any] = {}
         """Each value of a `Decimal`, with a fraction as the text that was written."""
 
@@ -125,8 +127,11 @@ class Repairer:
         others = schema.get("additionalProperties", "properties" not in schema)
         conformed: dict[str, Any] = {}
         for name, member in value.items():
+            required = name in schema.get("required", ())
+            if name in known and not required:
+                self.optional[*path, name] = known[name]
             if name in known and _is_blank(member):
-                choices, required = self._choices(known[name]), name in schema.get("required", ())
+                choices = self._choices(known[name])
                 may_be_absent = not required or bool(_fitting(None, choices))
                 if may_be_absent and not _fitting(member, choices):
                     conformed |= {name: None} if required else {}

@@ -96,7 +96,7 @@ async def run_verify(
         return None
     result = await _convert(tool, value)
     # "Error: could not check" is a failed look, not a found effect.
-    return result if result.status == "ok" else None
+    return result if result.is_success("write") else None
 
 
 async def call_user(function: Callable[..., Any], *args: Any) -> Any:

@@ -15,6 +15,7 @@ from pydantic_core.core_schema import DecimalSchema, WithDefaultSchema
 
 from rayagent.tools.annotations import names_behind, resolve
 from rayagent.tools.context import ToolContext
+from rayagent.tools.foreign_contexts import foreign_context_in
 from rayagent.tools.repairs import DECIMAL
 
 _EMPTY = inspect.Parameter.empty
@@ -143,6 +144,11 @@ def _read_parameter(declared: inspect.Parameter, source: Callable[..., Any]) -> 
     if declared.name == "ctx" and declared.annotation is _EMPTY:
         raise TypeError("has no type. Annotate it as ToolContext.")
     annotation = resolve(declared.annotation, source)
+    if foreign := foreign_context_in(annotation):
+        raise TypeError(
+            f"is a {foreign}, which rayagent does not supply and the model must not choose. "
+            "Annotate it as rayagent.ToolContext, and read ctx.metadata or ctx.secrets."
+        )
     parameter = Parameter(declared.name, annotation, declared.default, names_behind(annotation))
     try:
         json_schema(arguments_model([parameter]))

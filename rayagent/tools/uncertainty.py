@@ -5,6 +5,7 @@ name, so that no client library has to be imported.
 """
 
 import re
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -27,7 +28,18 @@ _INTERRUPTED = {
     *("ReadTimeoutError", "ConnectionClosedError", "ResponseStreamingError"),  # botocore
     *("ServerConnectionError", "ClientPayloadError"),  # aiohttp
     "DeadlineExceeded",  # Google's clients
+    *("MemoryError", "SystemExit"),  # These can strike at any line.
 }
+_UNREADABLE_REPLY = {
+    *("JSONDecodeError", "UnicodeDecodeError", "BadGzipFile"),  # standard library, orjson, requests
+    *("ExpatError", "XMLSyntaxError"),  # XML
+    "DecodeError",  # urllib3, protobuf, msgspec
+    "ContentTypeError",  # aiohttp
+    "ResponseParserError",  # botocore
+    "APIResponseValidationError",  # OpenAI's and Anthropic's clients
+}
+# The errors of pydantic and ElementTree do not tell a reply from a request. These functions do.
+_READERS = {"model_validate", "model_validate_json", "validate_json", "XML"}
 # These wrap a refused connection as well as a dropped one, so their cause has the last word.
 _WRAPPERS = {"ConnectionError", "APIConnectionError", "APITimeoutError", "ClientOSError"}
 
@@ -90,7 +102,7 @@ def exception_is_uncertain(error: BaseException) -> bool:
             return False
         if status := _status_of(link):
             return _is_uncertain_status(status)
-        if types & _INTERRUPTED:
+        if types & (_INTERRUPTED | _UNREADABLE_REPLY) or _raised_in(link) in _READERS:
             return True
         wrapped = wrapped or bool(types & _WRAPPERS)
     # A validation error quotes its input, which can say anything.
@@ -118,6 +130,11 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
         context = None if link.__suppress_context__ else link.__context__
         candidates = (link.__cause__, _attribute(link, "reason"), *link.args, context)
         link = next((cause for cause in candidates if isinstance(cause, BaseException)), None)
+
+
+def _raised_in(error: BaseException) -> str:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return frames[-1].f_code.co_name if frames else ""
 
 
 def _status_of(error: BaseException) -> int | None:

@@ -20,10 +20,10 @@ from rayagent.placement.supervisors import (
     supervisor_on,
 )
 from rayagent.rpc import Died, Disconnected, Server
-from rayagent.session.dependencies import Dependencies, Executor
+from rayagent.session.dependencies import Executor
 from rayagent.session.service import Service
 from tests.simulation.loop import Gone, Process
-from tests.simulation.sites import Calls, Clock, Site
+from tests.simulation.sites import Calls, Clock, Site, dependencies
 
 HEAD = "node0"
 """Where clients run. It is never drained."""
@@ -173,7 +173,7 @@ class Deployment:
         return SessionActor(cluster, DirectoryClient(cluster), sim.scaling, info, prepare)
 
     def _deps(self, executor):
-        return Dependencies(self.sim.bucket, self.name, executor, self.clock.now, self.sim.token)
+        return dependencies(self.sim, self.name, executor, self.clock)
 
 
 class WatchedSupervisors(Supervisors):

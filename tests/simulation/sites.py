@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
 
@@ -30,6 +31,13 @@ class Clock:
     def now(self):
         self.skew += CLOCK_TICK
         return EPOCH + self._sim.now + self.skew
+
+
+def dependencies(sim, runtime, executor, clock):
+    # The context says which process a task belongs to, so jobs must inherit it.
+    return Dependencies(
+        sim.bucket, runtime, executor, clock.now, sim.token, new_context=copy_context
+    )
 
 
 class Calls:
@@ -147,7 +155,7 @@ class Site:
         self.is_up = True
         self.clock = Clock(sim)
         executor = Executor(sim.registry, cluster) if cluster else None
-        deps = Dependencies(sim.bucket, self.runtime, executor, self.clock.now, sim.token)
+        deps = dependencies(sim, self.runtime, executor, self.clock)
         scaling = sim.scaling if cluster else sim.scaling.model_copy(update={"idle_timeout": 0})
         self.hosting = self.process.run(Pool, sim, deps, scaling, sweep)
         registry = sim.registry if cluster else AgentRegistry([], {})

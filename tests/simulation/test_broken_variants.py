@@ -150,7 +150,7 @@ def poll_the_store_while_idle(patch):
 def commit_each_piece_of_text(patch):
     def show_and_commit(self, *arguments, show=Driver.show):
         show(self, *arguments)
-        self._committer.add(m.Claimed(self.state.owner), self.deps.now(), {})
+        self._committer.add(m.Acquired(self.state.owner), self.deps.now(), {})
 
     patch(Driver, "show", show_and_commit)
 

@@ -121,7 +121,7 @@ def test_one_odd_part_does_not_cost_the_rest(make, shown):
 )
 def test_unusable_output_says_that_the_tool_ran(make, reason):
     result = to_result(make())
-    assert result.status == "error"
+    assert result.status == "discarded"
     assert re.match(f"The tool did run, but .*{reason}.*do not repeat it", result.text)
 
 

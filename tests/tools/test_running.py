@@ -66,8 +66,8 @@ async def test_a_refused_begin_runs_nothing():
     ("error", "text", "status"),
     [
         (ValueError("no such order \ud800"), "ValueError: no such order \ufffd", "error"),
-        (SystemExit(3), "SystemExit: 3", "error"),
-        (MemoryError(), "MemoryError", "error"),
+        (SystemExit(3), "SystemExit: 3", "uncertain"),
+        (MemoryError(), "MemoryError", "uncertain"),
         (StopIteration(), "RuntimeError: coroutine raised StopIteration", "error"),
         (TimeoutError(), "TimeoutError", "uncertain"),
         (asyncio.CancelledError(), "CancelledError", "uncertain"),

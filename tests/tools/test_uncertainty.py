@@ -1,16 +1,18 @@
 """What is, and what is not, an unknown outcome."""
 
 import asyncio
+import json
 import socket
 import subprocess
 import urllib.request
+from xml.etree import ElementTree
 
 import aiohttp
 import botocore.exceptions
 import httpx
 import pytest
 import requests
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter
 
 from rayagent.errors import OutcomeUnknown
 from rayagent.tools.uncertainty import exception_is_uncertain, failure_is_uncertain
@@ -37,9 +39,13 @@ def aws_error(status):
     return botocore.exceptions.ClientError(response, "PutObject")
 
 
-def validation_error():
-    with pytest.raises(ValidationError) as raised:
-        TypeAdapter(int).validate_python("request timed out")
+class Receipt(BaseModel):
+    id: int
+
+
+def raised_by(function, *arguments):
+    with pytest.raises((ValueError, SyntaxError)) as raised:
+        function(*arguments)
     return raised.value
 
 
@@ -61,12 +67,19 @@ UNKNOWN_EXCEPTIONS = [
     caused(RuntimeError("could not refund"), httpx.ReadTimeout("")),
     ExceptionGroup("", [ValueError(), TimeoutError()]),
     RuntimeError("the request timed out"),
+    MemoryError(),
+    SystemExit(404),
+    raised_by(httpx.Response(200, text="<html>").json),
+    raised_by(b"\xff".decode),
+    raised_by(ElementTree.fromstring, "{}"),
+    raised_by(Receipt.model_validate_json, "<html>"),
+    raised_by(Receipt.model_validate, {"accepted": True}),
+    caused(RuntimeError("could not refund"), raised_by(json.loads, "")),
 ]
 KNOWN_EXCEPTIONS = [
     ValueError("invalid timeout"),
     KeyError("timeout"),
     FileNotFoundError(2, "No such file"),
-    SystemExit(500),
     ConnectionRefusedError(),
     socket.gaierror(),
     caused(httpx.ConnectTimeout("timed out"), TimeoutError()),
@@ -79,7 +92,8 @@ KNOWN_EXCEPTIONS = [
     APIStatusError(404, "the session timed out"),
     APIStatusError(429),
     caused(APIConnectionError(), httpx.ConnectError("")),
-    validation_error(),
+    raised_by(TypeAdapter(int).validate_python, "request timed out"),
+    raised_by(lambda: Receipt(id="seven")),
 ]
 UNKNOWN_FAILURES = [
     "Error: request timed out",

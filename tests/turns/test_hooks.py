@@ -1,6 +1,7 @@
 """`before_tool` and `after_tool`."""
 
 import asyncio
+from contextvars import ContextVar
 
 import pytest
 
@@ -117,3 +118,20 @@ async def test_a_crash_is_counted_before_a_hook_can_cause_the_next(start, pay, l
 def test_a_hook_must_be_a_function():
     with pytest.raises(ConfigError, match="before_tool must be a function"):
         Agent("desk", model="ollama:any", before_tool="check")
+
+
+async def test_no_callers_context_variables_reach_a_turn(start, ledger):
+    user = ContextVar("user", default="nobody")
+
+    async def whoami():
+        ledger.append(user.get())
+        user.set("a tool")
+
+    async def send_as(name):
+        user.set(name)
+        return await rig.session.send("Who am I?")
+
+    rig = await start(*[call("whoami"), "You."] * 2, tools=[whoami])
+    for turn in await asyncio.gather(send_as("ada"), send_as("bob")):
+        await rig.rest(turn)
+    assert ledger == ["nobody", "nobody"]

@@ -97,5 +97,5 @@ async def test_the_largest_result_takes_under_1_mib_of_the_journal(run):
 )
 async def test_past_the_hard_limit_the_model_hears_that_the_tool_did_run(run, make, limit):
     rig, result = await run(make())
-    assert (result.outcome, (await rig.session.status()).unknown_effects) == ("error", [])
+    assert (result.outcome, (await rig.session.status()).unknown_effects) == ("ok", [])
     assert f"The tool did run, but its output is over the limit of {limit}" in result.content

@@ -163,7 +163,7 @@ async def test_an_unknown_write_is_refused_however_it_is_spelled(
     with monkeypatch.context() as patch:
         if stored_by_0_1:  # It told 1.0 from 1 where the schema gave no type.
             form = {"to": ["a", "b"], "amount": 5, "extra": {"a": 2, "z": 1.0}, "currency": "EUR"}
-            patch.setattr(steps, "identify", lambda tool, _: digest(tool.name, form))
+            patch.setattr(steps, "identify", lambda tool, *_: digest(tool.name, form))
         state = await rig.ask()
     await rig.restart()
     await rig.session.approve(state.pending[0].call_id)

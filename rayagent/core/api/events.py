@@ -253,7 +253,7 @@ def milestone_event(record: m.Record, cursor: str) -> AnyEvent | None:
             return TurnWaiting(**head(fact.turn))
         case m.Compacted():
             return ContextCompacted(**head(fact.turn), messages=fact.cut, usage=fact.usage)
-        case m.Claimed() if fact.crashed:
+        case m.Acquired() if fact.crashed:
             return SessionRecovered(**head(fact.crashed))
         case m.SessionDeleted():
             return SessionDeleted(**head(""))

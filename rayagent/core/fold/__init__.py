@@ -10,8 +10,8 @@ from rayagent.core.state import Delegation, Input, State
 
 def apply(state: State, record: m.Record) -> None:
     turn, at = state.turn, record.at
-    # The time before a claim does not count as work: the session may have been down for all of it.
-    if turn and turn.working_since is not None and not isinstance(record.milestone, m.Claimed):
+    # The time before a change of owner is not work: the session may have been down for all of it.
+    if turn and turn.working_since is not None and not isinstance(record.milestone, m.Acquired):
         turn.worked += max(0, at - turn.working_since)
     _apply_to_session(state, record)
     if state.session:
@@ -37,8 +37,8 @@ def _apply_to_session(state: State, record: m.Record) -> None:
             sub_agents.stop_delegation(state)
         case m.MessageDelivered():
             sub_agents.note_delivery(state, milestone)
-        case m.Claimed():
-            _claim(state, milestone)
+        case m.Acquired():
+            _acquire(state, milestone)
         case m.Released():
             state.owner = ""
         case m.SessionDeleted():
@@ -76,12 +76,12 @@ def _apply_to_session(state: State, record: m.Record) -> None:
             turns.apply(state, state.turn, milestone, record.at)
 
 
-def _claim(state: State, claimed: m.Claimed) -> None:
-    if claimed.crashed and state.turn:
+def _acquire(state: State, acquired: m.Acquired) -> None:
+    if acquired.crashed and state.turn:
         state.turn.crashes += 1
     for call in state.background.values():
-        call.crashes += state.owner not in ("", claimed.owner)
-    state.owner = claimed.owner
+        call.crashes += state.owner not in ("", acquired.owner)
+    state.owner = acquired.owner
 
 
 def _inherit(state: State, fork_snapshot: ForkSnapshot) -> None:

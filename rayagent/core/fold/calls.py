@@ -21,7 +21,17 @@ def add(turn: Turn, call: ToolCall, check: m.Check, script: str = "") -> None:
     arguments = check.arguments_of(call)
     identity = check.identity or digest(call.name, call.arguments if check.problem else arguments)
     turn.step.calls.append(
-        CallState(call.id, turn.id, call.name, arguments, identity, turn.calls, check, script)
+        CallState(
+            call.id,
+            turn.id,
+            call.name,
+            arguments,
+            identity,
+            turn.calls,
+            check,
+            script,
+            written=call.arguments,
+        )
     )
 
 
@@ -140,6 +150,11 @@ def _end_step(state: State, turn: Turn) -> None:
 
 
 def mark_unknown(state: State, call: CallState, at: float) -> UnknownWrite:
+    _keep(state, new := as_unknown(state, call, at))
+    return new
+
+
+def as_unknown(state: State, call: CallState, at: float) -> UnknownWrite:
     effect = UnknownEffect(
         call_id=call.id,
         tool=call.tool,
@@ -148,8 +163,7 @@ def mark_unknown(state: State, call: CallState, at: float) -> UnknownWrite:
         at=datetime.fromtimestamp(at, UTC),
         idempotency_key=idempotency_key(state.agent, state.session, call.id),
     )
-    _keep(state, new := UnknownWrite(effect, call.digest))
-    return new
+    return UnknownWrite(effect, call.digest, written=call.written)
 
 
 def _keep(state: State, write: UnknownWrite) -> None:

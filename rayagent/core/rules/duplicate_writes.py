@@ -8,6 +8,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from rayagent.core import milestones as m
+from rayagent.core.fold.calls import as_unknown
+from rayagent.core.messages import Outcome
+from rayagent.core.results import ToolResult
+from rayagent.core.rules.context import RuleContext
 from rayagent.core.state import CallState, State
 from rayagent.core.unknown_writes import UnknownWrite
 
@@ -18,6 +22,15 @@ def find_original(state: State, call: CallState) -> UnknownWrite | None:
         if write.digest == call.digest and write.bars_a_repeat and not _confirmed(state, write):
             return write
     return None
+
+
+def bar_if_unseen(
+    ctx: RuleContext, call: CallState, outcome: Outcome, result: ToolResult
+) -> list[m.Milestone]:
+    """A model that gets no output from a write that succeeded is apt to try it again."""
+    if outcome != "ok" or result.status != "discarded" or call.check.effect == "read":
+        return []
+    return [m.UnknownWriteShared(replace(as_unknown(ctx.state, call, ctx.now), status="applied"))]
 
 
 def for_a_child(state: State) -> tuple[UnknownWrite, ...]:

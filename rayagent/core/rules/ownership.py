@@ -6,13 +6,13 @@ from rayagent.core import milestones as m
 from rayagent.core.state import State
 
 
-def claim(state: State, owner: str) -> list[m.Milestone]:
+def acquire(state: State, owner: str) -> list[m.Milestone]:
     """The first milestones of a new owner. If the last one did not release, it crashed."""
     if state.owner == owner:
-        return [m.Claimed(owner)]
+        return [m.Acquired(owner)]
     turn = state.turn
     crashed = turn.id if turn and not turn.parked and state.owner else ""
-    return [m.Claimed(owner, crashed), *_abandon_attempt(state, "crash")]
+    return [m.Acquired(owner, crashed), *_abandon_attempt(state, "crash")]
 
 
 def release(state: State) -> list[m.Milestone]:

@@ -114,8 +114,8 @@ def holds_up_its_job(state: State, milestone: m.Milestone) -> bool:
 
 
 def _run(state: State, call: CallState, cancel: bool = False) -> Run:
-    # A new owner's claim comes first. Until it is stored, a ticket may still be the old owner's to
-    # use, and a hook or tool that took the last process down could do so again, uncounted.
+    # A change of owner is stored first. Until then, a ticket may still be the old owner's to use,
+    # and a hook or tool that took the last process down could do so again, uncounted.
     waits = bool(call.ticket or call.crashes or (state.turn and state.turn.crashes))
     return Run(call.id, call.interruptions, cancel, after_commit=waits)
 

@@ -11,14 +11,14 @@ from rayagent.core.api.schemas import Call
 from rayagent.core.digests import digest, idempotency_key
 from rayagent.core.messages import Outcome, ToolCall
 from rayagent.core.results import ToolResult
-from rayagent.core.rules import budgets, outcomes, prompts
+from rayagent.core.rules import budgets, duplicate_writes, outcomes, prompts
 from rayagent.core.state import CallState
 from rayagent.session.jobs.context import JobContext
 from rayagent.tools import hooks
 from rayagent.tools.arguments import check_arguments
 from rayagent.tools.context import ToolContext
 from rayagent.tools.definition import Tool
-from rayagent.tools.identity import identify
+from rayagent.tools.identity import EarlierCall, identify
 
 TIMEOUT_WHILE_STOPPING = 10.0
 """For `verify` and for `after_tool`, where no turn's timeout bounds them."""
@@ -95,7 +95,9 @@ async def reviewed(
 
 def end(session: JobContext, call: CallState, outcome: Outcome, result: ToolResult) -> None:
     fitted = output.fit(session.state, call.id, result)
-    session.record(outcomes.end_call(session.rule_context, call, outcome, fitted), fitted.blobs)
+    ctx = session.rule_context
+    barred = duplicate_writes.bar_if_unseen(ctx, call, outcome, result)
+    session.record([*barred, *outcomes.end_call(ctx, call, outcome, fitted)], fitted.blobs)
 
 
 async def _needs_approval(
@@ -108,19 +110,18 @@ async def _needs_approval(
 
 def _identity(session: JobContext, tool: Tool[..., Any], arguments: dict[str, Any]) -> str:
     """Empty where the digest of the arguments as they are will do."""
-    identity = identify(tool, arguments)
-    # An earlier release may have stored another digest for the same call. A repeat takes that one.
     state = session.state
-    earlier = [(each.tool, each.arguments, each.digest) for each in state.background.values()]
-    earlier += [
-        (each.effect.tool, each.effect.arguments, each.digest)
-        for each in state.unknown_writes.values()
-        if each.bars_a_repeat
+    earlier = [
+        EarlierCall(each.digest, each.arguments, each.written)
+        for each in state.background.values()
+        if each.tool == tool.name
     ]
-    for name, its_arguments, stored in earlier:
-        if name == tool.name and identify(tool, its_arguments) == identity:
-            identity = stored
-            break
+    earlier += [
+        EarlierCall(each.digest, each.effect.arguments, each.written)
+        for each in state.unknown_writes.values()
+        if each.effect.tool == tool.name and each.bars_a_repeat
+    ]
+    identity = identify(tool, arguments, earlier)
     return "" if identity == digest(tool.name, arguments) else identity
 
 

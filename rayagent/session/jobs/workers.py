@@ -97,4 +97,4 @@ async def _verify(session: JobContext, call: CallState, stopping: bool) -> ToolR
             found = await session.executor.calls.run(work, lambda _: None)
     except TimeoutError:
         return None
-    return found if isinstance(found, ToolResult) and found.status == "ok" else None
+    return found if isinstance(found, ToolResult) else None
