@@ -1,11 +1,11 @@
 """Handles on sessions and turns. Making one does no I/O, and dropping one cancels nothing."""
 
 import math
-import secrets
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, Protocol, get_args
+from secrets import token_hex
+from typing import Any, Protocol, TypeVar, get_args
 
 from rayagent.core import commands
 from rayagent.core.api import inputs
@@ -17,6 +17,9 @@ from rayagent.core.rules import files, timers
 from rayagent.errors import InvalidInput
 from rayagent.models.model import Model
 from rayagent.tools.output import to_result
+
+Secrets = Mapping[str, str] | None
+_WithSecrets = TypeVar("_WithSecrets", bound=commands.WithSecrets)
 
 
 class Backend(Protocol):
@@ -93,11 +96,12 @@ class Session:
     """One durable conversation with an agent. The first input creates it."""
 
     _source: Source = "user"
+    _variant = ""
 
-    def __init__(self, backend: Backend, agent: str, id: str) -> None:
+    def __init__(self, backend: Backend, agent: str, id: str, *, tenant: str | None = None) -> None:
         self._backend = backend
-        self._address = Address(agent, inputs.identifier(id, "session id"))
-        self.agent, self.id = agent, id
+        self._address = Address(agent, inputs.identifier(id, "session id"), inputs.tenant(tenant))
+        self.agent, self.id, self.tenant = agent, id, tenant
 
     def __repr__(self) -> str:
         return f"Session({self.agent!r}, {self.id!r})"
@@ -112,6 +116,7 @@ class Session:
         context: Mapping[str, object] | None = None,
         model: Model | str | None = None,
         limits: Limits | None = None,
+        secrets: Secrets = None,
     ) -> Turn:
         """Hand over text, an `Image`, or a list of those. Returns once it is stored.
 
@@ -123,6 +128,7 @@ class Session:
             context: Short facts for the model, such as a page's title, shown as inert text.
             model: For this turn alone. A bare name is a model on the agent's own server.
             limits: Those set here replace the agent's, for this turn alone.
+            secrets: Given to this turn's tools, hooks and sub-agents, and never stored.
         """
         if when_busy not in get_args(WhenBusy):
             raise InvalidInput("when_busy must be 'queue', 'steer', 'interrupt' or 'reject'.")
@@ -132,11 +138,12 @@ class Session:
             text=text,
             images=images,
             source=self._source,
+            variant=self._variant,
             when_busy=when_busy,
             metadata=inputs.metadata(metadata),
             context=inputs.context(context),
         )
-        return await self._send(command, model, limits)
+        return await self._send(with_secrets(command, secrets), model, limits)
 
     async def regenerate(
         self,
@@ -145,6 +152,7 @@ class Session:
         metadata: Mapping[str, Any] | None = None,
         model: Model | str | None = None,
         limits: Limits | None = None,
+        secrets: Secrets = None,
     ) -> Turn:
         """Ask again for the last answer. Tool results stand, and the new turn may only read."""
         command = commands.Send(
@@ -153,7 +161,7 @@ class Session:
             when_busy="reject",
             metadata=inputs.metadata(metadata),
         )
-        return await self._send(command, model, limits)
+        return await self._send(with_secrets(command, secrets), model, limits)
 
     async def fork(
         self,
@@ -167,7 +175,8 @@ class Session:
         It has the conversation, the files and the unknown effects, and no timer. Making the same
         fork again returns it as it is.
         """
-        fork = Session(self._backend, self.agent, secrets.token_hex(8) if id is None else id)
+        id = token_hex(8) if id is None else id
+        fork = Session(self._backend, self.agent, id, tenant=self.tenant)
         turn_id = None if turn is None else inputs.identifier(turn, "turn id")
         await self._backend.fork(self._address, turn_id, fork._address, inputs.metadata(metadata))
         return fork
@@ -235,28 +244,50 @@ class Session:
         await self._submit(commands.DeleteFile(files.canonical_path(path)))
 
     async def approve(
-        self, call_id: str, *, by: str | None = None, reason: str | None = None
+        self,
+        call_id: str,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+        secrets: Secrets = None,
     ) -> None:
-        """Let a waiting call run, exactly as it was shown."""
-        await self._submit(commands.Decide(_call_id(call_id), True, *_signed(by, reason)))
+        """Let a waiting call run, exactly as it was shown. An answer may bring the turn secrets."""
+        command = commands.Decide(_call_id(call_id), True, *_signed(by, reason))
+        await self._submit(with_secrets(command, secrets))
 
-    async def deny(self, call_id: str, *, by: str | None = None, reason: str | None = None) -> None:
+    async def deny(
+        self,
+        call_id: str,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+        secrets: Secrets = None,
+    ) -> None:
         """Refuse a waiting call. The model is given the reason."""
-        await self._submit(commands.Decide(_call_id(call_id), False, *_signed(by, reason)))
+        command = commands.Decide(_call_id(call_id), False, *_signed(by, reason))
+        await self._submit(with_secrets(command, secrets))
 
-    async def respond(self, call_id: str, result: Any, *, by: str | None = None) -> None:
+    async def respond(
+        self, call_id: str, result: Any, *, by: str | None = None, secrets: Secrets = None
+    ) -> None:
         """Give a client-side tool or a deferred job its result: anything a tool may return."""
-        await self._submit(
-            commands.Respond(_call_id(call_id), to_result(result), inputs.note(by, "by"))
-        )
+        command = commands.Respond(_call_id(call_id), to_result(result), inputs.note(by, "by"))
+        await self._submit(with_secrets(command, secrets))
 
     async def settle(
-        self, call_id: str, applied: bool, *, by: str | None = None, reason: str | None = None
+        self,
+        call_id: str,
+        applied: bool,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+        secrets: Secrets = None,
     ) -> None:
         """Say whether a write with an unknown outcome took effect. The model is told."""
         if not isinstance(applied, bool):
             raise InvalidInput("applied must be True or False.")
-        await self._submit(commands.Settle(_call_id(call_id), applied, *_signed(by, reason)))
+        command = commands.Settle(_call_id(call_id), applied, *_signed(by, reason))
+        await self._submit(with_secrets(command, secrets))
 
     async def move_to_background(self, call_id: str) -> None:
         """Let the model carry on without a running call. Its result arrives later, as input."""
@@ -271,13 +302,16 @@ class Session:
         command = commands.Send(_request_id(None), purpose="compact")
         return await self.turn(await self._submit(command)).wait()
 
-    async def resume(self) -> None:
-        """Carry on any interrupted work now. Only a runtime that does not sweep needs this."""
-        await self._backend.submit(self._address, commands.Resume())
+    async def resume(self, *, secrets: Secrets = None) -> None:
+        """Carry on any interrupted work now, giving the active turn the secrets that it lost.
 
-    async def delete(self) -> None:
+        Without secrets, only a runtime that does not sweep needs this.
+        """
+        await self._submit(with_secrets(commands.Resume(), secrets))
+
+    async def delete(self, *, by: str | None = None) -> None:
         """Stop the session and erase its contents. Its id can then start a new one."""
-        await self._submit(commands.Delete())
+        await self._submit(commands.Delete(by=inputs.note(by, "by")))
 
     async def _send(
         self, command: commands.Send, model: Model | str | None, limits: Limits | None
@@ -294,13 +328,24 @@ class Session:
         return await self._backend.submit(self._address, command)
 
 
+def with_secrets(command: _WithSecrets, secrets: Secrets, by: str | None = None) -> _WithSecrets:
+    """They replace those of the same names that the command has."""
+    values = inputs.secrets(secrets)
+    new = [commands.Secret(name, token_hex(8), by) for name in values]
+    return replace(
+        command,
+        secrets=(*(each for each in command.secrets if each.name not in values), *new),
+        keys=command.keys | {each.key_id: values[each.name] for each in new},
+    )
+
+
 def _call_id(given: str) -> str:
     return inputs.identifier(given, "call id")
 
 
 def _request_id(given: str | None) -> str:
     """Every input has one, so that the runtime can send it again when an actor dies."""
-    return secrets.token_hex(16) if given is None else inputs.identifier(given, "request id")
+    return token_hex(16) if given is None else inputs.identifier(given, "request id")
 
 
 def _signed(by: str | None, reason: str | None) -> tuple[str | None, str | None]:

@@ -12,6 +12,7 @@ from rayagent.batches.conversation import RowSession
 from rayagent.batches.results import RowResult
 from rayagent.batches.rows import GivenRows, checked
 from rayagent.batches.running import Batch
+from rayagent.core.api import inputs
 from rayagent.core.api.schemas import SessionStatus
 from rayagent.errors import ConfigError
 from rayagent.execution.registry import AgentRegistry
@@ -20,7 +21,6 @@ from rayagent.session.hosting import Hosting
 from rayagent.session.in_process import Local, store_only
 from rayagent.session.scaling import Scaling
 from rayagent.session.service import Service
-from rayagent.storage.layout import agent_prefix
 from rayagent.storage.opening import open_store, probe
 from rayagent.telemetry.observer import Telemetry
 
@@ -82,14 +82,16 @@ class Runtime:
     ) -> None:
         await self.close()
 
-    def session(self, agent: Agent | str, id: str) -> Session:
-        return Session(self._service, self._name_of(agent), id)
+    def session(self, agent: Agent | str, id: str, *, tenant: str | None = None) -> Session:
+        """Each tenant has session ids of its own, apart from those of sessions with none."""
+        return Session(self._service, self._name_of(agent), id, tenant=tenant)
 
-    async def sessions(self, agent: Agent | str | None = None) -> AsyncIterator[SessionStatus]:
-        """The stored sessions of one agent, or of all. None is woken."""
-        service = self._service
-        prefixes = [agent_prefix(self._name_of(agent))] if agent else await service.agent_prefixes()
-        for prefix in prefixes:
+    async def sessions(
+        self, agent: Agent | str | None = None, *, tenant: str | None = None
+    ) -> AsyncIterator[SessionStatus]:
+        """The stored sessions of one agent or all, and of one tenant or all. None is woken."""
+        service, name = self._service, self._name_of(agent) if agent else None
+        async for prefix in service.agent_prefixes(name, inputs.tenant(tenant) or None):
             after: str | None = ""
             while after is not None:
                 page, after = await service.sessions(prefix, after, _PAGE)

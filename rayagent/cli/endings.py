@@ -12,11 +12,13 @@ _HEADINGS: dict[PendingKind, str] = {
     "approval": "{} needs approval",
     "result": "{} needs a result from you",
     "settlement": "{} may or may not have taken effect",
+    "secrets": "{} needs secrets that a restart lost. The application gives them with resume()",
 }
 _ANSWERS: dict[PendingKind, list[list[str]]] = {
     "approval": [["approve"], ["deny"]],
     "result": [["respond"]],
     "settlement": [["settle", "--applied"], ["settle", "--not-applied"]],
+    "secrets": [],
 }
 
 

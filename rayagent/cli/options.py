@@ -92,6 +92,12 @@ AgentName = Annotated[
         "--agent", envvar="RAYAGENT_AGENT", metavar="NAME", help="Only this agent's sessions."
     ),
 ]
+Tenant = Annotated[
+    str | None,
+    typer.Option(
+        "--tenant", envvar="RAYAGENT_TENANT", metavar="NAME", help="Only this tenant's sessions."
+    ),
+]
 Json = Annotated[
     bool, typer.Option("--json", envvar="RAYAGENT_JSON", help="Print JSON, for programs.")
 ]

@@ -38,6 +38,8 @@ def ask_about(call: Pending, *, background: Background, session: Session, by: st
         case "settlement":
             applied, reason = _yes_or_no("Check the outside system. Did it take effect?")
             answer = session.settle(call.call_id, applied, by=by, reason=reason)
+        case "secrets":
+            raise Conflict("They cannot be typed here. Cancel the turn to go on without them.")
     try:
         background.wait(answer)
     except (Conflict, NotFound, InvalidInput) as refusal:  # It expired, or someone else was first.

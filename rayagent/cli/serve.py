@@ -42,6 +42,9 @@ def serve(
         list[str] | None,
         _option("allowed-host", "With no authentication, a DNS name to answer to.", metavar="NAME"),
     ] = None,
+    require_idempotency_key: Annotated[
+        bool, _option("require-idempotency-key", "Refuse a turn that comes without that header.")
+    ] = False,
     model: options.ModelName = None,
     local: options.Local = False,
 ) -> None:
@@ -56,7 +59,9 @@ def serve(
         agents=[with_model(agent, model) for agent in load_agents(target)],
         store=open_store(store),
         scaling=Scaling(sessions_per_actor=sessions_per_actor, calls_per_worker=calls_per_worker),
-        access=Access(_hook(authorize), allow_unauthenticated, allowed_host or ()),
+        access=Access(
+            _hook(authorize), allow_unauthenticated, allowed_host or (), require_idempotency_key
+        ),
         host=host,
         port=port,
         announce=note,

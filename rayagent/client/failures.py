@@ -34,7 +34,7 @@ def refusal(response: httpx.Response, url: str) -> RayAgentError:
         code, message = str(error["code"]), str(error["message"])
     except (ValueError, LookupError, TypeError):
         return _from_a_proxy(response, url)
-    if status in (429, 503):
+    if status in (408, 429, 503):
         seconds = response.headers.get("retry-after", "")
         return Unavailable(message, code=code, retry_after=int(seconds) if seconds.isdigit() else 1)
     if code == "unauthenticated":

@@ -37,7 +37,7 @@ class Remote:
         return replace(command, model={"name": name})
 
     async def submit(self, address: Address, command: commands.Command) -> str:
-        if isinstance(command, commands.Resume):
+        if isinstance(command, commands.Resume) and not command.secrets:
             return ""  # A server sweeps, so it resumes its sessions unasked.
         method, path, options = routes.request_for(address, command)
         answer = await self._ask(method, path, **options)

@@ -35,6 +35,8 @@ def of_session(address: Address, *rest: str) -> str:
 def request_for(address: Address, command: commands.Command) -> Request:
     def post(*path: str, request_id: str = "", **body: Any) -> Request:
         headers = {"idempotency-key": _as_header(request_id)} if request_id else {}
+        if isinstance(command, commands.WithSecrets) and command.secrets:
+            body["secrets"] = {each.name: command.keys[each.key_id] for each in command.secrets}
         return Request("POST", of_session(address, *path), {"json": body, "headers": headers})
 
     match command:
@@ -82,8 +84,10 @@ def request_for(address: Address, command: commands.Command) -> Request:
             return Request("PUT", of_session(address, "files", path), options)
         case commands.DeleteFile(path):
             return Request("DELETE", of_session(address, "files", path), {})
-        case commands.Delete():
-            return Request("DELETE", of_session(address), {})
+        case commands.Resume():
+            return post("resume")
+        case commands.Delete(by=by):
+            return Request("DELETE", of_session(address), {"params": {"by": by} if by else {}})
     raise TypeError(f"No route takes a {type(command).__name__}.")
 
 

@@ -17,13 +17,34 @@ Purpose = Literal["answer", "compact", "regenerate"]
 class Address:
     agent: str
     session: str
+    tenant: str = ""
 
     def __str__(self) -> str:
-        return f"session {self.session!r} of {self.agent!r}"
+        whose = f" for the tenant {self.tenant!r}" if self.tenant else ""
+        return f"session {self.session!r} of {self.agent!r}{whose}"
 
 
 @dataclass(frozen=True, slots=True)
-class Send:
+class Secret:
+    """What a journal keeps of a secret. Its value is only ever in memory."""
+
+    name: str
+    key_id: str
+    by: str | None = None
+    """Whose it is, if it came with a `Grant` that says so."""
+    holder: Address | None = None
+    """The session that has the value, if a sub-agent inherited it."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WithSecrets:
+    secrets: tuple[Secret, ...] = ()
+    keys: dict[str, Any] = field(default_factory=dict, repr=False)
+    """The values of the secrets, and a model's credentials, by `key_id`. No rule reads them."""
+
+
+@dataclass(frozen=True, slots=True)
+class Send(WithSecrets):
     request_id: str
     text: str = ""
     images: tuple[Image, ...] = ()
@@ -34,8 +55,8 @@ class Send:
     context: dict[str, str] = field(default_factory=dict)
     model: dict[str, Any] | None = None
     limits: dict[str, Any] = field(default_factory=dict)
-    keys: dict[str, Any] = field(default_factory=dict, repr=False)
-    """The credentials that `model` names by its `key_id`. No rule reads them."""
+    variant: str = ""
+    """Tells apart requests that share an id and an input, so that only one of them is taken."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +65,7 @@ class Cancel:
 
 
 @dataclass(frozen=True, slots=True)
-class Decide:
+class Decide(WithSecrets):
     call: str
     approve: bool
     by: str | None = None
@@ -52,14 +73,14 @@ class Decide:
 
 
 @dataclass(frozen=True, slots=True)
-class Respond:
+class Respond(WithSecrets):
     call: str
     result: ToolResult
     by: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Settle:
+class Settle(WithSecrets):
     call: str
     applied: bool
     by: str | None = None
@@ -136,11 +157,14 @@ class Fork:
 @dataclass(frozen=True, slots=True)
 class Delete:
     by_parent: bool = False
+    by: str | None = None
+    only_if_settled: bool = False
+    """Refuse if that would erase the record of a write whose outcome is not known."""
 
 
 @dataclass(frozen=True, slots=True)
-class Resume:
-    """Asks for nothing. Like any command it wakes the session, which then goes on by itself."""
+class Resume(WithSecrets):
+    """Like any command it wakes the session, which then goes on by itself."""
 
 
 # Messages between a session and its sub-agent. Each carries all that the recipient needs to know so
@@ -160,6 +184,7 @@ class SubAgentTask:
     writes_under_way: tuple[str, ...]
     answers: tuple[Decide | Respond, ...]
     stop: bool
+    secrets: tuple[Secret, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

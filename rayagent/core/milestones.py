@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from rayagent.core.api.schemas import FinalStatus, Pending, PendingKind, Source, TurnError
-from rayagent.core.commands import Address, DelegationResult, ForkSnapshot, Purpose
+from rayagent.core.claims import ClaimId
+from rayagent.core.commands import Address, DelegationResult, ForkSnapshot, Purpose, Secret
 from rayagent.core.messages import ImageRef, Outcome, ToolCall, Usage
 from rayagent.core.repairs import Repair
 from rayagent.core.replies import Capacity
@@ -26,6 +27,7 @@ class SessionOpened:
     session: str
     provider_session: str
     metadata: dict[str, Any] = field(default_factory=dict)
+    tenant: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,11 +84,14 @@ class InputAccepted:
     timer: str = ""
     call: str = ""
     """The background call whose result this is."""
+    secrets: tuple[Secret, ...] = ()
 
     @property
     def carried_over(self) -> "InputAccepted":
         """The settings that the result of a background call inherits from the turn that made it."""
-        return InputAccepted(metadata=self.metadata, model=self.model, limits=self.limits)
+        return InputAccepted(
+            metadata=self.metadata, model=self.model, limits=self.limits, secrets=self.secrets
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +105,14 @@ class TurnStarted:
 class Steered:
     turn: str
     input: str
+
+
+@dataclass(frozen=True, slots=True)
+class SecretsGiven:
+    """All that a turn has from now on, whether it is active or queued."""
+
+    turn: str
+    secrets: tuple[Secret, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -310,6 +323,8 @@ class CallStarted:
     child: Address | None = None
     limits: dict[str, Any] = field(default_factory=dict)
     """The child's share of this turn's budgets."""
+    claim: ClaimId | None = None
+    """The record that this attempt must be the one to create, if its tool has `once_per`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -346,6 +361,8 @@ class CallEnded:
     blob: str = ""
     """For a script, the whole of a text that was too long to keep here."""
     structured: bool = False
+    repeat_of: str = ""
+    """If a claim kept this call from running, the id of the call whose result it got."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -503,6 +520,7 @@ Milestone = (
     | SessionDeleted
     | SessionScrubbed
     | InputAccepted
+    | SecretsGiven
     | TurnStarted
     | TurnEnded
     | ModelDescribed

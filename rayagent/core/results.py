@@ -28,6 +28,8 @@ class ToolSpec:
     background_after: float | None
     signature: str
     """A short digest of what a person approves: the parameters, the effect and where it runs."""
+    claims: bool = False
+    """Whether it has `once_per`."""
 
 
 @dataclass(frozen=True, slots=True)

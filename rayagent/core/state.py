@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from rayagent.core import milestones as m
 from rayagent.core.api.schemas import ForkPoint, Pending
+from rayagent.core.claims import ClaimId
 from rayagent.core.commands import Address, DelegationResult
 from rayagent.core.messages import ModelMessage, Usage
 from rayagent.core.repairs import Repair, Trials
@@ -77,6 +78,7 @@ class CallState:
     interruptions: int = 0
     losses: int = 0
     ticket: str = ""
+    claim: ClaimId | None = None
     waiting: bool = False
     tainted: bool = False
     """An earlier attempt began, and nobody knows how it ended."""
@@ -210,6 +212,7 @@ class State:
     agent: str = ""
     session: str = ""
     """Empty until the first input, and again after deletion."""
+    tenant: str = ""
     metadata: dict[str, Any] = field(default_factory=dict)
     created_at: float | None = None
     updated_at: float | None = None
@@ -255,6 +258,10 @@ class State:
     files: dict[str, m.FileWritten] = field(default_factory=dict)
 
     @property
+    def address(self) -> Address:
+        return Address(self.agent, self.session, self.tenant)
+
+    @property
     def working(self) -> bool:
         """Whether there is work that a change of owner would interrupt."""
         has_turn = not self.turn.parked if self.turn else self.queue
@@ -265,6 +272,10 @@ class State:
         """Whether there is anything to do that needs nobody's answer."""
         cancelling = any(call.cancel_requested for call in self.background.values())
         return self.working or cancelling or bool(self.undelivered_messages)
+
+    @property
+    def open_calls(self) -> list[CallState]:
+        return [*self.background.values(), *(self.turn.open_calls if self.turn else ())]
 
     @property
     def running_in_background(self) -> list[CallState]:
@@ -295,11 +306,12 @@ class State:
 
     @property
     def key_ids(self) -> set[str]:
-        """The names of the credentials that came with turns which may yet call their model."""
+        """The names of the credentials and secrets of the turns that may yet need them."""
         inputs = [each.accepted for each in self.queue]
         inputs += [self.turn.input.accepted] if self.turn else []
         inputs += [call.result_input for call in self.background.values() if call.result_input]
-        return {each.model["key_id"] for each in inputs if each.model and "key_id" in each.model}
+        models = {each.model["key_id"] for each in inputs if each.model and "key_id" in each.model}
+        return models | {one.key_id for each in inputs for one in each.secrets if not one.holder}
 
     @property
     def delegation_is_over(self) -> bool:
@@ -310,6 +322,10 @@ class State:
     def current_input(self) -> Input | None:
         """The input of the active turn, or else of the one about to start."""
         return self.turn.input if self.turn else next(iter(self.queue), None)
+
+    def open_input(self, turn_id: str) -> Input | None:
+        inputs = [*self.queue, self.turn.input] if self.turn else self.queue
+        return next((each for each in inputs if each.id == turn_id), None)
 
     def call(self, call_id: str) -> CallState:
         if call_id in self.background:

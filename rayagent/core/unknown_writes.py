@@ -16,6 +16,8 @@ class UnknownWrite:
     """How many inputs the session had when the user was warned. A later one may repeat it."""
     written: str | None = None
     """Its arguments as the model wrote them. Release 0.1.0 did not share those."""
+    claim: str = ""
+    """The key of the claim that it holds, if its tool has `once_per`."""
 
     @property
     def bars_a_repeat(self) -> bool:

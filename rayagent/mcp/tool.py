@@ -69,6 +69,7 @@ class MCPTool(Tool[..., Any]):
             runs_on=self.runs_on,
             background_after=self.background_after,
             signature="",  # `__init__` sets it, so that the tool need not keep a second schema.
+            claims=bool(self.once_per),
         )
 
     def _mistakes(self) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Credentials that came with a turn, on a cluster. They live in memory, so they live in copies.
+"""A turn's credentials and secrets, on a cluster. They live in memory, so they live in copies.
 
 The session's actor has one while the session is there. The directory has one for the next actor,
 and passes it on to the deployment's clients. Actors and clients give theirs to a directory that has
@@ -9,11 +9,11 @@ import asyncio
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from rayagent.concurrency import Notifier, Tasks
 from rayagent.core.commands import Address
 from rayagent.errors import RayAgentError
-from rayagent.models.credentials import Credentials
 from rayagent.placement.interfaces import DirectoryCalls, DirectoryClient, KeyChange, KeyTable
 from rayagent.storage.journal import Journal
 from rayagent.storage.layout import session_prefix
@@ -41,9 +41,10 @@ class ActorKeys:
         apply(self.table, (address, keys))
         await self._directory.call(DirectoryCalls.change_keys, (address, keys))
 
-    async def get(self, address: Address, key_id: str) -> Credentials | None:
+    async def get(self, address: Address, key_id: str, is_here: bool = True) -> Any:
         key = self.table.get(address, {}).get(key_id)
-        if key := key or await self._directory.call(DirectoryCalls.key, address, key_id):
+        key = key or await self._directory.call(DirectoryCalls.key, address, key_id)
+        if key and is_here:
             apply(self.table, (address, {key_id: key}))
         return pickle.loads(key) if key else None
 

@@ -8,9 +8,8 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from rayagent.concurrency import Tasks
 from rayagent.core.api.schemas import SessionStatus, TurnState
-from rayagent.core.commands import Address, Command, Send
+from rayagent.core.commands import Address, Command, WithSecrets
 from rayagent.errors import RayAgentError, Unavailable
-from rayagent.models.credentials import Credentials
 from rayagent.placement import keys
 from rayagent.placement.interfaces import RETRY_PAUSE, Cluster, DirectoryCalls, KeyChange, KeyTable
 from rayagent.placement.session_actor import SessionActor
@@ -30,7 +29,7 @@ class Router:
     """`Hosting` on a cluster. `pack` pickles credentials, which may hold code."""
 
     def __init__(
-        self, cluster: Cluster, client_id: str, sweep: bool, pack: Callable[[Credentials], bytes]
+        self, cluster: Cluster, client_id: str, sweep: bool, pack: Callable[[object], bytes]
     ) -> None:
         self.cluster, self._id, self._sweep, self._pack = cluster, client_id, sweep, pack
         self._directory = Client[DirectoryCalls](
@@ -49,7 +48,7 @@ class Router:
                 "The runtime is closed, or has left its Ray cluster. The request may have been "
                 "stored; send it again with the same request id."
             )
-        if isinstance(command, Send) and command.keys:
+        if isinstance(command, WithSecrets) and command.keys:
             command = replace(
                 command, keys={id: self._pack(key) for id, key in command.keys.items()}
             )

@@ -1,27 +1,22 @@
-"""Who may call the server, and who may touch which session."""
+"""Who may call the server at all. `caller.py` has who may do what to which session."""
 
-import inspect
 import logging
 import os
 import re
 import secrets
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from ipaddress import IPv4Address, IPv6Address, ip_address
-from typing import Any
 
-from starlette.concurrency import run_in_threadpool
-from starlette.exceptions import HTTPException
-from starlette.requests import HTTPConnection, Request
+from starlette.requests import HTTPConnection
 
-from rayagent.errors import ConfigError, RayAgentError
-from rayagent.serve.failures import Refused, failure
+from rayagent.agent import Agent, AgentTool
+from rayagent.errors import ConfigError, InvalidInput
+from rayagent.serve.failures import Refused
+from rayagent.serve.grants import Authorize, Hook
 
 logger = logging.getLogger(__name__)
 
 KEY_VARIABLE = "RAYAGENT_API_KEY"
-
-Verdict = Mapping[str, Any] | bool | None
-Authorize = Callable[[Request, str, str | None], Verdict | Awaitable[Verdict]]
 
 
 def configured_key() -> str:
@@ -41,54 +36,43 @@ class Access:
         authorize: Authorize | None = None,
         allow_unauthenticated: bool = False,
         allowed_hosts: Iterable[str] = (),
+        require_idempotency_key: bool = False,
     ) -> None:
-        if authorize is not None and not callable(authorize):
-            raise ConfigError("authorize must be a function of (request, agent, session).")
         if isinstance(allowed_hosts, str):
             raise ConfigError("allowed_hosts is a list of names, not a string.")
-        self._authorize = authorize
+        self.hook = None if authorize is None else Hook(authorize)
+        self._require_idempotency_key = require_idempotency_key
         self._allow_unauthenticated = allow_unauthenticated
         self._names = {"localhost", *(name.lower() for name in allowed_hosts)}
 
     def may_listen_on(self, host: str, key: str) -> bool:
-        return bool(key or self._authorize or self._allow_unauthenticated) or is_loopback(host)
+        return bool(key or self.hook or self._allow_unauthenticated) or is_loopback(host)
 
     def admit(self, connection: HTTPConnection, key: str) -> None:
         """Refuse a request that has no business here, before its body is read."""
         _check_origin(connection.headers)
         if key:
             _check_key(connection.headers, key)
-        elif not self._authorize:
+        elif not self.hook:
             self._check_address(connection)
 
-    async def grant(self, request: Request, agent: str, session: str | None) -> dict[str, Any]:
-        """The trusted metadata for this caller and session. Raises if the hook refuses."""
-        if self._authorize is None:
-            return {}
-        try:
-            verdict = await _ask(self._authorize, request, agent, session)
-        except (HTTPException, RayAgentError):
-            raise
-        except PermissionError:
-            verdict = False
-        except Exception:
-            logger.exception("authorize raised, so the request is refused.")
-            verdict = False
-        if verdict is True:
-            return {}
-        if isinstance(verdict, Mapping):
-            return dict(verdict)
-        raise Refused("These credentials do not give access to that agent or session.")
+    def check_idempotency_key(self, connection: HTTPConnection) -> None:
+        """For a request that would start a second turn if it were sent twice."""
+        if self._require_idempotency_key and not connection.headers.get("idempotency-key"):
+            raise InvalidInput(
+                "This server needs the header Idempotency-Key here, so that a retry cannot start "
+                "a second turn. Send a new value with each request, and the same with its retries.",
+                code="idempotency_key_required",
+            )
 
-    async def allows(self, request: Request, agent: str, session: str | None) -> bool:
-        """For listings. A hook that says it cannot decide now fails the listing."""
-        try:
-            await self.grant(request, agent, session)
-        except (HTTPException, RayAgentError) as error:
-            if failure(error).status_code >= 429:
-                raise
-            return False
-        return True
+    def warn_if_anyone_can_approve(self, agents: Iterable[Agent]) -> None:
+        names = sorted(set(_needing_approval(agents)))
+        if names and self.hook and not self.hook.takes_action:
+            logger.warning(
+                "authorize has no `action` parameter, so whoever may use a session can approve "
+                "its calls to %s. Write it as authorize(request, agent, session, action).",
+                ", ".join(names),
+            )
 
     def _check_address(self, connection: HTTPConnection) -> None:
         # Serve's proxy may listen anywhere, whatever the application would like.
@@ -107,11 +91,13 @@ class Access:
             )
 
 
-async def _ask(hook: Authorize, request: Request, agent: str, session: str | None) -> object:
-    if inspect.iscoroutinefunction(hook):
-        return await hook(request, agent, session)
-    verdict = await run_in_threadpool(hook, request, agent, session)
-    return await verdict if inspect.isawaitable(verdict) else verdict
+def _needing_approval(agents: Iterable[Agent]) -> Iterator[str]:
+    for agent in agents:
+        for tool in agent.tools:
+            if tool.approval or (agent.approve_writes and tool.effect != "read"):
+                yield tool.name
+            if isinstance(tool, AgentTool):
+                yield from _needing_approval([tool.agent])
 
 
 def _check_key(headers: Mapping[str, str], key: str) -> None:

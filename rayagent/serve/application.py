@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from rayagent.agent import Agent
 from rayagent.errors import ConfigError
 from rayagent.runtime import DEFAULT_STORE
-from rayagent.serve.access import Access, Authorize
+from rayagent.serve.access import Access
+from rayagent.serve.grants import Authorize
 from rayagent.session.scaling import Scaling
 from rayagent.storage.opening import open_store
 
@@ -25,6 +26,7 @@ def app(
     replicas: int = 1,
     allow_unauthenticated: bool = False,
     allowed_hosts: Iterable[str] = (),
+    require_idempotency_key: bool = False,
 ) -> Application:
     """A Ray Serve application that serves these agents, for `serve.run` or `serve run`.
 
@@ -33,12 +35,13 @@ def app(
 
     Args:
         store: A folder or `s3://bucket/prefix`. The default is RAYAGENT_STORE, or `.rayagent`.
-        authorize: Called as `(request, agent, session)`, with no session for a listing. Refuses
-            by returning False or None, or by raising. Allows by returning True, or metadata that
-            overrides the caller's.
+        authorize: Called as `(request, agent, session, action)`, with no session for a listing.
+            Refuses by returning False or None, or by raising. Allows by returning a `Grant`, True,
+            or metadata that overrides the caller's.
         replicas: How many processes answer HTTP. They hold no state.
         allow_unauthenticated: With neither a key nor `authorize`, answer beyond loopback too.
         allowed_hosts: With neither, the DNS names by which the server may be called.
+        require_idempotency_key: Refuse a request that could start a second turn if it came twice.
     """
     if not agents or not all(isinstance(agent, Agent) for agent in agents):
         raise ConfigError("Pass the agents to serve, each alone: app(support, billing).")
@@ -46,7 +49,8 @@ def app(
         raise ConfigError(f"replicas must be a whole number above zero, not {replicas!r}.")
     default = os.environ.get("RAYAGENT_STORE") or DEFAULT_STORE
     url = open_store(default if store is None else store).url
-    access = Access(authorize, allow_unauthenticated, allowed_hosts)
+    access = Access(authorize, allow_unauthenticated, allowed_hosts, require_idempotency_key)
+    access.warn_if_anyone_can_approve(agents)
     # Importing Ray takes a while, and the rest of this package does without it.
     from rayagent.serve.replica import DeploymentConfig, deployment
 

@@ -48,7 +48,12 @@ _LIMITS: dict[str, Any] = {
 TurnLimits = create_model("TurnLimits", __base__=Body, **_LIMITS)
 
 
-class TurnOptions(Body):
+class WithSecrets(Body):
+    secrets: dict[str, str] | None = Field(default=None, repr=False)
+    """For the turn's tools, hooks and sub-agents. They are never stored."""
+
+
+class TurnOptions(WithSecrets):
     metadata: dict[str, Any] | None = None
     """Stored, and given to tools and hooks. The model never sees it."""
     model: Annotated[str, Field(min_length=1, max_length=256)] | None = None
@@ -95,19 +100,19 @@ class NewTimer(Body):
     """For each turn that it starts."""
 
 
-class Decision(Body):
+class Decision(WithSecrets):
     approve: StrictBool
     by: Note = None
     reason: Note = None
 
 
-class Result(Body):
+class Result(WithSecrets):
     result: Any
     images: Annotated[list[ImageInput], Field(max_length=MAX_OUTPUT_IMAGES)] = []
     by: Note = None
 
 
-class Settlement(Body):
+class Settlement(WithSecrets):
     applied: StrictBool
     by: Note = None
     reason: Note = None

@@ -1,25 +1,34 @@
 """What routes are handed. The only way to a session leads past the authorize hook."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Coroutine
 from dataclasses import dataclass
 from typing import Annotated, Any
 from urllib.parse import unquote
 
-from fastapi import Depends, Path, Request
+from fastapi import Depends, Path, Request, Response
+from fastapi.routing import APIRoute
 from pydantic import AfterValidator
 
 from rayagent.core.api import inputs
 from rayagent.core.api.schemas import SessionStatus
 from rayagent.core.commands import Address
-from rayagent.errors import NotFound
+from rayagent.errors import InvalidInput, NotFound
 from rayagent.handles import Session
 from rayagent.serve.access import Access
+from rayagent.serve.caller import Caller
 from rayagent.serve.closing import Closing
+from rayagent.serve.grants import Action, Grant
 from rayagent.session.service import Service
+
+CALLER = "rayagent.caller"
+"""The key of a request's `Caller` in its scope."""
 
 
 def _decoded(text: str) -> str:
-    return inputs.identifier(unquote(text, errors="strict"), "name in a path")
+    try:
+        return inputs.identifier(unquote(text, errors="strict"), "name in a path")
+    except UnicodeDecodeError:
+        raise InvalidInput("A name in a path must be percent-encoded UTF-8.") from None
 
 
 Name = Annotated[str, Path(description="Percent-encoded."), AfterValidator(_decoded)]
@@ -27,29 +36,22 @@ Name = Annotated[str, Path(description="Percent-encoded."), AfterValidator(_deco
 
 @dataclass(frozen=True, slots=True)
 class AuthorizedRequest:
-    """One request's permission to use one session."""
+    """One request's permission to use one session. Each further action is asked for as it comes."""
 
-    service: Service
+    caller: Caller
     address: Address
-    trusted: dict[str, Any]
+    grant: Grant
 
     @property
     def session(self) -> Session:
-        return Session(self.service, self.address.agent, self.address.session)
+        address = self.address
+        return Session(self.caller, address.agent, address.session, tenant=self.grant.tenant)
 
     async def existing(self, missing_ok: bool = False) -> SessionStatus:
-        status = await self.service.status(self.address)
+        status = await self.caller.status(self.address)
         if status.created_at is None and not missing_ok:
             raise NotFound(f"There is no {self.address}. Its first turn creates it.")
         return status
-
-    def metadata(self, claimed: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """For all that creates a session or starts a turn. The hook's keys replace the caller's."""
-        return {**(claimed or {}), **self.trusted}
-
-    def signer(self, claimed: str | None) -> str | None:
-        """Who answers a call. The hook's word counts above the caller's."""
-        return str(self.trusted["by"]) if "by" in self.trusted else claimed
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,23 +62,34 @@ class AppState:
     access: Access
     closing: Closing
 
-    async def permit(self, request: Request, agent: str, session: str | None) -> dict[str, Any]:
+    def caller(self, request: Request) -> Caller:
+        if CALLER not in request.scope:
+            request.scope[CALLER] = Caller(self.service, self.access.hook, request)
+        caller: Caller = request.scope[CALLER]
+        return caller
+
+    async def permit(
+        self, request: Request, agent: str, session: str | None = None, action: Action = "read"
+    ) -> Grant:
         # The hook comes first, so that a stranger cannot learn which agents there are.
-        trusted = await self.access.grant(request, agent, session)
+        grant = await self.caller(request).grant(agent, session, action)
         if agent not in self.service.registry.agents:
             raise NotFound(f"There is no agent {agent[:80]!r} here. GET /v1/agents lists them.")
-        return trusted
+        return grant
 
     async def visible(self, request: Request, agents: Collection[str]) -> list[str]:
         """Those that a listing may show, sorted. With none, it raises the hook's own refusal."""
-        names = [name for name in sorted(agents) if await self.access.allows(request, name, None)]
+        names = [name for name in sorted(agents) if await self.caller(request).may_list(name, None)]
         if not names:
-            await self.permit(request, min(agents), None)
+            await self.permit(request, min(agents))
         return names
 
-    async def authorize(self, request: Request, agent: str, session: str) -> AuthorizedRequest:
-        trusted = await self.permit(request, agent, session)
-        return AuthorizedRequest(self.service, Address(agent, session), trusted)
+    async def authorize(
+        self, request: Request, agent: str, session: str, action: Action
+    ) -> AuthorizedRequest:
+        grant = await self.permit(request, agent, session, action)
+        address = Address(agent, session, grant.tenant or "")
+        return AuthorizedRequest(self.caller(request), address, grant)
 
 
 async def _app_state(request: Request) -> AppState:
@@ -87,10 +100,37 @@ async def _app_state(request: Request) -> AppState:
 AppStateDep = Annotated[AppState, Depends(_app_state)]
 
 
-async def _authorized(
-    request: Request, app_state: AppStateDep, agent: Name, session: Name
-) -> AuthorizedRequest:
-    return await app_state.authorize(request, agent, session)
+@dataclass(frozen=True)
+class _Permission:
+    """For the session that the path names."""
+
+    action: Action
+
+    async def __call__(self, request: Request, agent: Name, session: Name) -> AuthorizedRequest:
+        return await (await _app_state(request)).authorize(request, agent, session, self.action)
 
 
-Authorized = Annotated[AuthorizedRequest, Depends(_authorized)]
+MayRead = Annotated[AuthorizedRequest, Depends(_Permission("read"))]
+MaySend = Annotated[AuthorizedRequest, Depends(_Permission("send"))]
+MayRespond = Annotated[AuthorizedRequest, Depends(_Permission("respond"))]
+MayApprove = Annotated[AuthorizedRequest, Depends(_Permission("approve"))]
+MaySettle = Annotated[AuthorizedRequest, Depends(_Permission("settle"))]
+MayDelete = Annotated[AuthorizedRequest, Depends(_Permission("delete"))]
+
+
+class Route(APIRoute):
+    """FastAPI reads a body before any dependency. This asks the hook first, if the path allows."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handler = super().get_route_handler()
+        needs = [each.call for each in self.dependant.dependencies]
+        permissions = [each for each in needs if isinstance(each, _Permission)]
+
+        async def handle(request: Request) -> Response:
+            for permission in permissions:
+                names = (_decoded(request.path_params[each]) for each in ("agent", "session"))
+                await permission(request, *names)
+            await request.body()  # Here, since FastAPI would turn the gate's refusals into a 400.
+            return await handler(request)
+
+        return handle

@@ -17,6 +17,7 @@ from rayagent.errors import Conflict, InvalidInput, NotFound, RayAgentError, Una
 
 _STATUS_OF_CODE = {
     "unauthenticated": 401,
+    "request_timeout": 408,
     "too_large": 413,
     "unsupported_media_type": 415,
     "queue_full": 429,
@@ -86,7 +87,7 @@ class Failure(JSONResponse):
         status, headers = self.status_code, self._given_headers
         if _OPENAI.match(path):
             # OpenAI's clients repeat a request after any 409 or 5xx, and its tools would run again.
-            retry = status in (429, 503) and not self._details.get("stored")
+            retry = status in (408, 429, 503) and not self._details.get("stored")
             advice = {"x-should-retry": str(retry).lower()}
             return JSONResponse(self.for_openai(), status, headers | advice)
         if _AG_UI.match(path):
@@ -127,6 +128,8 @@ def once_stored(error: RayAgentError, hint: str = "") -> RayAgentError:
 
 
 def _status(error: RayAgentError) -> int:
+    if error.details.get("after_a_write"):
+        return HTTPStatus.FAILED_DEPENDENCY  # Some clients retry any 409 or 5xx, whatever we say.
     by_kind = (status for kind, status in _STATUS_OF_KIND.items() if isinstance(error, kind))
     return _STATUS_OF_CODE.get(error.code) or next(by_kind, 500)
 

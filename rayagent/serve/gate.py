@@ -1,16 +1,20 @@
 """What every request passes before it is routed, so that a new route cannot forget to."""
 
 import re
-from urllib.parse import quote
+from contextlib import suppress
+from urllib.parse import quote, unquote
 
 import orjson
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from rayagent.errors import InvalidInput, RayAgentError
+from rayagent.errors import InvalidInput, RayAgentError, Unavailable
 from rayagent.serve.access import Access
 from rayagent.serve.console import is_console_path
+from rayagent.serve.context import CALLER
 from rayagent.serve.failures import failure
+from rayagent.serve.slow_clients import CutOff, Transfers
+from rayagent.session import audit
 
 MAX_BODY_BYTES = 32 << 20
 MAX_NESTING = 64
@@ -23,52 +27,102 @@ _FILE = re.compile(r"/v1/agents/[^/]+/sessions/[^/]+/files/")
 class Gate:
     def __init__(self, app: ASGIApp, access: Access, key: str) -> None:
         self._app, self._access, self._key = app, access, key
+        # Apart, so that strangers can crowd out only each other.
+        self._from_strangers = Transfers(2 * MAX_BODY_BYTES)
+        self._from_callers = Transfers(8 * MAX_BODY_BYTES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        # Routes match the path still encoded, or a slash in a session id would split it.
-        scope["path"] = quote(scope["raw_path"], safe="/%")
-        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        path = _keep_encoded(scope)
         if path in _OPEN_TO_ALL or is_console_path(path):
             return await self._app(scope, receive, send)
         request = Request(scope, receive)
-        # Any type of body is safe here, because no form can PUT and no foreign script may.
-        is_upload = request.method == "PUT" and _FILE.match(path) is not None
         try:
             self._access.admit(request, self._key)
-            body = await _read(request, "Split the file." if is_upload else "Send images by URL.")
-            if body and not is_upload:
-                _check_json(request.headers.get("content-type", ""), body)
+        except RayAgentError as error:
+            audit.log("refused", code=error.code, client=request.client and request.client.host)
+            return await failure(error)(scope, receive, send)
+        # Any type of body is safe here, because no form can PUT and no foreign script may.
+        is_file = request.method == "PUT" and _FILE.match(path) is not None
+        try:
+            _check_size_and_type(request, is_file, int(request.headers.get("content-length", 0)))
         except RayAgentError as error:
             return await failure(error)(scope, receive, send)
-        except ClientDisconnect:
-            return None
-        return await self._app(scope, _replaying(body, receive), send)
+        is_read = False
+
+        async def whole_body_first() -> Message:
+            nonlocal is_read
+            if is_read:
+                return await receive()
+            is_read = True
+            return {"type": "http.request", "body": await self._body(request, is_file)}
+
+        with suppress(ClientDisconnect):
+            await self._app(scope, whole_body_first, send)
+        return None
+
+    async def _body(self, request: Request, is_file: bool) -> bytes:
+        caller = request.scope.get(CALLER)
+        is_known = self._key or not self._access.hook or (caller and caller.is_known)
+        transfers = self._from_callers if is_known else self._from_strangers
+        body = await _read(request, is_file, transfers)
+        if body and not is_file:
+            _check_json(body)
+        return body
 
 
-async def _read(request: Request, advice: str) -> bytes:
-    declared, body = int(request.headers.get("content-length", 0)), bytearray()
-    if declared <= MAX_BODY_BYTES:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_BODY_BYTES:
-                break
-        else:
-            return bytes(body)
-    raise InvalidInput(
-        f"A request's body is at most {MAX_BODY_BYTES >> 20} MiB. {advice}",
-        code="too_large",
-    )
+def _keep_encoded(scope: Scope) -> str:
+    """Has routes match the path still encoded, or a slash in a session id would split it.
+
+    Returns the part after the prefix under which the application is mounted.
+    """
+    path = quote(scope.get("raw_path") or quote(scope["path"]), safe="/%")
+    prefix, steps = scope.get("root_path", ""), path.split("/")
+    for count in range(1, prefix.count("/") + 2):
+        if unquote(encoded := "/".join(steps[:count])) == prefix:
+            scope["root_path"], scope["path"] = encoded, path
+            return path.removeprefix(encoded)
+    scope["path"] = prefix + path  # A proxy has taken the prefix off.
+    return path
 
 
-def _check_json(content_type: str, body: bytes) -> None:
+async def _read(request: Request, is_file: bool, transfers: Transfers) -> bytes:
+    chunks = []
+    try:
+        async with transfers.one() as transfer:
+            async for chunk in request.stream():
+                _check_size_and_type(request, is_file, transfer.held + len(chunk))
+                transfer.hold(len(chunk))
+                transfer.progress(len(chunk))
+                chunks.append(chunk)
+        return b"".join(chunks)
+    except CutOff:
+        raise Unavailable(
+            "The request's body stalled, or too many large ones arrived at once. Nothing was "
+            "stored; send it again.",
+            code="request_timeout",
+        ) from None
+    finally:
+        chunks.clear()  # An exception's traceback would keep them until the next collection.
+
+
+def _check_size_and_type(request: Request, is_file: bool, size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        advice = "Split the file." if is_file else "Send images by URL."
+        raise InvalidInput(
+            f"A request's body is at most {MAX_BODY_BYTES >> 20} MiB. {advice}", code="too_large"
+        )
     # A form on any page can post the other types without asking.
-    if content_type.partition(";")[0].strip().lower() != "application/json":
+    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if size and not is_file and media_type != "application/json":
         raise InvalidInput(
             "Send the body as JSON, with the header `Content-Type: application/json`.",
             code="unsupported_media_type",
         )
+
+
+def _check_json(body: bytes) -> None:
     too_many = InvalidInput(
         f"A request's body holds at most {MAX_VALUES:,} values, nested {MAX_NESTING} deep.",
         code="too_large",
@@ -93,12 +147,3 @@ def _check_json(content_type: str, body: bytes) -> None:
             item for each in containers for item in (each.values() if type(each) is dict else each)
         ]
     raise too_many
-
-
-def _replaying(body: bytes, receive: Receive) -> Receive:
-    unread: list[Message] = [{"type": "http.request", "body": body}]
-
-    async def replay() -> Message:
-        return unread.pop() if unread else await receive()
-
-    return replay

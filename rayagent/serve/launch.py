@@ -16,6 +16,7 @@ from rayagent.errors import ConfigError
 from rayagent.execution.registry import AgentRegistry
 from rayagent.serve.access import KEY_VARIABLE, Access, configured_key
 from rayagent.serve.local import LocalServer, listen
+from rayagent.session import audit
 from rayagent.session.in_process import Local
 from rayagent.session.scaling import Scaling
 from rayagent.session.service import Service
@@ -42,6 +43,7 @@ class Launch:
                 f"On {self.host}, anyone who can reach this machine could run the agents' tools. "
                 f"Set {KEY_VARIABLE}, pass --authorize, or pass --allow-unauthenticated."
             )
+        self.access.warn_if_anyone_can_approve(self.agents)
 
     def in_process(self) -> None:
         async def serve(listener: socket.socket) -> None:
@@ -50,6 +52,7 @@ class Launch:
             await probe(self.store)
             hosting = Local(self.store, registry, self.scaling, Telemetry(), sweep=True)
             service = Service(self.store, hosting, registry, self.scaling.max_wait)
+            audit.turn_on()
             server = LocalServer(service, self.access)
             self._announce_address()
             await server.serve([listener])

@@ -21,6 +21,7 @@ from rayagent.execution.registry import AgentRegistry
 from rayagent.serve.access import KEY_VARIABLE, Access, configured_key
 from rayagent.serve.api import create_api
 from rayagent.serve.closing import Closing
+from rayagent.session import audit
 from rayagent.session.scaling import Scaling
 from rayagent.session.service import Service
 from rayagent.storage.opening import open_store, probe
@@ -74,6 +75,7 @@ class Replica:
         hosting = await join(store, registry, scaling, sweep=True, code=config.code)
         self._service = Service(store, hosting, registry, scaling.max_wait)
         self._closing = Closing()
+        audit.turn_on()
         self._watching = asyncio.create_task(self._close_when_told())
 
     def __serve_build_asgi_app__(self) -> FastAPI:

@@ -24,11 +24,13 @@ from rayagent.session.committer import Committer
 from rayagent.session.dependencies import Dependencies, Executor
 from rayagent.session.feed import Feed, Live
 from rayagent.session.hosting import NotHere
+from rayagent.session.jobs import claims
 from rayagent.storage import leases
 from rayagent.storage.journal import Fenced, Journal, Loaded
 from rayagent.storage.layout import session_prefix
 from rayagent.storage.markers import Marker
 from rayagent.storage.retrying import persist
+from rayagent.storage.store import Store
 
 _NO_BLOBS: Mapping[str, bytes] = {}
 
@@ -114,7 +116,7 @@ class Driver:
 
     async def submit(self, command: Command) -> str:
         """Return once the command is stored; with the id of the turn or timer that it made."""
-        if not (isinstance(command, commands.Send) and command.keys and self.deps.executor):
+        if not (isinstance(command, commands.WithSecrets) and command.keys and self.deps.executor):
             return await self._submit(command)
         # Counted, so that an earlier turn with the same key does not release it in the meantime.
         self._arriving_keys.update(command.keys.keys())
@@ -124,9 +126,10 @@ class Driver:
             if self._leaving:  # It was asked to while we waited.
                 raise NotHere
             turn_id = await self._submit(command)
-            if self.state.key_ids.issuperset(command.keys):
+            in_use = self.state.key_ids
+            if kept := {id: key for id, key in command.keys.items() if id in in_use}:
                 # Until now the journal gave no reason to keep them, so a copy may have gone.
-                await self.executor.keys.hold(self.address, command.keys)
+                await self.executor.keys.hold(self.address, kept)
             return turn_id
         finally:
             self._arriving_keys -= Counter(command.keys.keys())
@@ -141,6 +144,8 @@ class Driver:
             executor.registry.resolve(self.address.agent).policy.limits if executor else Limits()
         )
         try:
+            if isinstance(command, commands.Settle):
+                await claims.settle(self, command, deps.now())
             change = handling.handle(
                 self.state, self.address, command, limits, deps.now(), deps.token
             )
@@ -218,6 +223,10 @@ class Driver:
     def executor(self) -> Executor:
         assert self.deps.executor
         return self.deps.executor
+
+    @property
+    def store(self) -> Store:
+        return self.deps.store
 
     @property
     def resolved(self) -> ResolvedAgent:

@@ -124,4 +124,5 @@ def _tool_message(ended: m.CallEnded, at: float) -> Message:
         call_id=ended.call,
         tool=ended.tool,
         outcome=ended.outcome,
+        repeat_of=ended.repeat_of or None,
     )

@@ -16,7 +16,7 @@ from rayagent.session.feed import Cursor, Live, Page
 from rayagent.session.history import find_input, read_messages
 from rayagent.session.hosting import Hosting
 from rayagent.storage.journal import Journal
-from rayagent.storage.layout import SESSIONS, session_prefix
+from rayagent.storage.layout import SESSIONS, TENANTS, folder_name, session_prefix, tenant_prefix
 from rayagent.storage.store import Store
 
 logger = logging.getLogger(__name__)
@@ -100,8 +100,16 @@ class Queries:
         messages, onward = await read_messages(self._journal(address), start, limit)
         return messages, onward and str(Cursor(onward))
 
-    async def agent_prefixes(self) -> list[str]:
-        return [f"{SESSIONS}{folder}/" for folder in await self.store.folders(SESSIONS)]
+    async def agent_prefixes(self, agent: str | None, tenant: str | None) -> AsyncIterator[str]:
+        """Where the sessions are of one agent or all, and of one tenant or all."""
+        if tenant is None:
+            roots = ["", *(f"{TENANTS}{each}/" for each in await self.store.folders(TENANTS))]
+        else:
+            roots = [tenant_prefix(tenant)]
+        for root in roots:
+            folders = [folder_name(agent)] if agent else await self.store.folders(root + SESSIONS)
+            for folder in folders:
+                yield f"{root}{SESSIONS}{folder}/"
 
     async def sessions(
         self, prefix: str, after: str | None, limit: int
@@ -129,11 +137,7 @@ class Queries:
         except JournalError as error:
             logger.warning("A session is left out of the listing. %s", error)
             return None
-        return (
-            views.session_status(state, Address(state.agent, state.session))
-            if state.session
-            else None
-        )
+        return views.session_status(state, state.address) if state.session else None
 
     async def _stored_turn(self, address: Address, turn_id: str) -> TurnState:
         journal = self._journal(address)

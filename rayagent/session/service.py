@@ -10,11 +10,11 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from rayagent.core.commands import Address, Command, Delete, Opening, Send
-from rayagent.errors import JournalError, Unavailable
+from rayagent.core.commands import Address, Command, Delete, Opening, Send, WithSecrets
+from rayagent.errors import ConfigError, Conflict, JournalError, Unavailable
 from rayagent.execution.registry import AgentRegistry
 from rayagent.models.model import Model, credentials_of
-from rayagent.session import forking
+from rayagent.session import audit, forking
 from rayagent.session.dependencies import random_token
 from rayagent.session.hosting import Hosting, NotHere
 from rayagent.session.queries import Queries
@@ -38,20 +38,22 @@ class Service(Queries):
         stored = self.registry.storable(agent, model)
         key_id = stored.get("key_id")
         if isinstance(model, Model) and key_id and not self.registry.has_credentials(key_id):
-            return replace(command, model=stored, keys={key_id: credentials_of(model)})
+            return replace(
+                command, model=stored, keys=command.keys | {key_id: credentials_of(model)}
+            )
         return replace(command, model=stored)
 
     async def submit(self, address: Address, command: Command) -> str:
         if isinstance(command, Opening):
             self.registry.check_is_public(address.agent)
-        try:
-            return await self._until_taken(address, command)
-        except JournalError as error:
-            # What a newer version wrote is not ours to erase: it may keep more than we know of.
-            if not isinstance(command, Delete) or error.code == "journal_too_new":
-                raise
-        await self._journal(address).erase_damaged(random_token(), time.time())
-        return await self._until_taken(address, command)
+        if isinstance(command, WithSecrets) and command.secrets and not self.registry.agents:
+            raise ConfigError(
+                "Secrets are never stored, so a runtime with no agent cannot pass them on. Give "
+                "them to the runtime or the server that runs the turn."
+            )
+        receipt = await self._submit(address, command)
+        audit.taken(address, command)
+        return receipt
 
     async def fork(
         self, source: Address, turn_id: str | None, target: Address, metadata: dict[str, Any]
@@ -59,6 +61,20 @@ class Service(Queries):
         self.registry.check_is_public(target.agent)
         if command := await forking.prepare(self.store, source, turn_id, target, metadata):
             await self.submit(target, command)
+
+    async def _submit(self, address: Address, command: Command) -> str:
+        try:
+            return await self._until_taken(address, command)
+        except JournalError as error:
+            # What a newer version wrote is not ours to erase: it may keep more than we know of.
+            if not isinstance(command, Delete) or error.code == "journal_too_new":
+                raise
+            if command.only_if_settled:
+                raise Conflict(
+                    f"{error.message} It may hold unsettled writes.", code="unsettled"
+                ) from None
+        await self._journal(address).erase_damaged(random_token(), time.time())
+        return await self._until_taken(address, command)
 
     async def _until_taken(self, address: Address, command: Command) -> str:
         try:

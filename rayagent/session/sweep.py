@@ -10,7 +10,7 @@ from rayagent.core.commands import Address
 from rayagent.errors import RayAgentError, Unavailable
 from rayagent.storage import leases
 from rayagent.storage.layout import folder_name
-from rayagent.storage.markers import Marker, address_of, due_markers
+from rayagent.storage.markers import Folders, Marker, address_of, due_markers, folders_of
 from rayagent.storage.store import Store
 
 logger = logging.getLogger(__name__)
@@ -19,8 +19,6 @@ SWEEP_INTERVAL = 2.0
 _WAKES_PER_SWEEP = 200
 _PAUSE_AFTER_ERROR = 60.0
 _SWEEPS_PER_LEASE_CLEARING = 15
-
-_Folders = tuple[str, str]
 
 
 class Lease:
@@ -71,7 +69,7 @@ class Sweeper:
         self._store, self._runtime, self._now = store, runtime, now
         self._agents = set(map(folder_name, agents))
         self._awake, self._wake = awake, wake
-        self._resting: dict[_Folders, float] = {}
+        self._resting: dict[Folders, float] = {}
         """Sessions not to be tried before some time, such as one with a damaged journal."""
 
     async def run(self, enabled: Callable[[], bool] = lambda: True) -> None:
@@ -92,13 +90,13 @@ class Sweeper:
             each for each in await due_markers(self._store, now) if each.agent in self._agents
         ]
         alive = await self._living_runtimes(markers)
-        sessions: dict[_Folders, list[Marker]] = {}
+        sessions: dict[Folders, list[Marker]] = {}
         for marker in markers:
             if marker.runtime not in alive:
-                sessions.setdefault((marker.agent, marker.session), []).append(marker)
-        awake = {(folder_name(each.agent), folder_name(each.session)) for each in self._awake()}
+                sessions.setdefault(marker.folders, []).append(marker)
+        awake = set(map(folders_of, self._awake()))
 
-        def is_in_hand(key: _Folders) -> bool:
+        def is_in_hand(key: Folders) -> bool:
             return key in awake and [each.runtime for each in sessions[key]] == [self._runtime]
 
         due = (key for key in sessions if key not in self._resting and not is_in_hand(key))
@@ -113,7 +111,7 @@ class Sweeper:
             each for each in others if await leases.seconds_left(self._store, each, self._now())
         }
 
-    async def _try(self, key: _Folders, markers: list[Marker]) -> None:
+    async def _try(self, key: Folders, markers: list[Marker]) -> None:
         try:
             if address := await address_of(self._store, markers[0]):
                 await self._wake(address, markers)
@@ -121,5 +119,5 @@ class Sweeper:
             # So that those which cannot be woken yet do not use up every sweep.
             self._resting[key] = self._now() + 1.5 * SWEEP_INTERVAL
         except Exception as error:
-            logger.error("The session in %s/%s cannot be woken: %s", *key, error)
+            logger.error("The session of the marker %s cannot be woken: %s", markers[0].key, error)
             self._resting[key] = self._now() + _PAUSE_AFTER_ERROR

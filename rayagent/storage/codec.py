@@ -14,7 +14,7 @@ from rayagent.core.api.schemas import Message
 from rayagent.core.milestones import Milestone, Position, Record
 from rayagent.core.state import State
 from rayagent.errors import JournalError
-from rayagent.storage.formats import FIRST_FORMAT, FORMAT, MILESTONES, STORED_FIELD_NAMES
+from rayagent.storage.formats import FIRST_FORMAT, FORMAT, MILESTONES, STORED_FIELD_NAMES, format_of
 
 _TAGS = {kind: tag for tag, (kind, _) in MILESTONES.items()}
 _SNAPSHOT_SHAPE = 6
@@ -37,7 +37,8 @@ class Snapshot:
 
 def encode_entry(entry: Entry) -> bytes:
     milestones = [_fields(milestone, at) for _, at, milestone in entry.records]
-    needed = max((MILESTONES[each["type"]][1] for each in milestones), default=FIRST_FORMAT)
+    formats = (format_of(_TAGS[type(each.milestone)], each.milestone) for each in entry.records)
+    needed = max(formats, default=FIRST_FORMAT)
     body: dict[str, Any] = {"format": needed, "token": entry.token}
     if entry.erased_by:
         body["erased_by"] = entry.erased_by

@@ -6,7 +6,7 @@ format is above its own. After a rollback, only the sessions that used something
 
 from rayagent.core import milestones as m
 
-FORMAT = 1
+FORMAT = 2
 """The highest format that this release reads."""
 
 FIRST_FORMAT = 1
@@ -42,6 +42,7 @@ MILESTONES: dict[str, tuple[type, int]] = {
     "Noted": (m.Noted, 1),
     "Released": (m.Released, 1),
     "ScriptCalled": (m.ScriptCalled, 1),
+    "SecretsGiven": (m.SecretsGiven, 2),
     "SessionDeleted": (m.SessionDeleted, 1),
     "SessionOpened": (m.SessionOpened, 1),
     "SessionScrubbed": (m.SessionScrubbed, 1),
@@ -67,3 +68,9 @@ STORED_FIELD_NAMES = {
 
 Every other field is stored under its own name.
 """
+
+
+def format_of(tag: str, milestone: m.Milestone) -> int:
+    """The lowest format that can read it."""
+    waits_for_secrets = isinstance(milestone, m.CallHeld) and milestone.pending.kind == "secrets"
+    return 2 if waits_for_secrets else MILESTONES[tag][1]

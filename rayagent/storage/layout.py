@@ -5,7 +5,10 @@ from hashlib import sha256
 
 from rayagent.core.commands import Address
 
+TENANTS = "tenants/"
 SESSIONS = "sessions/"
+CLAIMS = "claims/"
+REQUESTS = "requests/"
 MARKERS = "markers/"
 LEASES = "leases/"
 
@@ -18,12 +21,17 @@ def folder_name(name: str) -> str:
     return f"{hint}={sha256(name.encode()).hexdigest()[:32]}"
 
 
-def agent_prefix(agent: str) -> str:
-    return f"{SESSIONS}{folder_name(agent)}/"
+def tenant_prefix(tenant: str) -> str:
+    """All that is a tenant's lies under this, but for its markers."""
+    return f"{TENANTS}{folder_name(tenant)}/" if tenant else ""
+
+
+def agent_prefix(agent: str, tenant: str = "") -> str:
+    return f"{tenant_prefix(tenant)}{SESSIONS}{folder_name(agent)}/"
 
 
 def session_prefix(address: Address) -> str:
-    return f"{agent_prefix(address.agent)}{folder_name(address.session)}/"
+    return f"{agent_prefix(address.agent, address.tenant)}{folder_name(address.session)}/"
 
 
 def entry_name(entry: int) -> str:

@@ -11,6 +11,8 @@ from rayagent.storage.store import Store
 
 _PAGE = 1000
 
+Folders = tuple[str, str, str]
+
 
 @dataclass(frozen=True, slots=True)
 class Marker:
@@ -25,6 +27,13 @@ class Marker:
     runtime: str
     """The runtime in which the session is awake, if it is."""
     nonce: str
+    tenant: str = ""
+    """A folder name. Release 0.1.0 ignores a key that has this part, and so cannot take the
+    marker for that of a session with the same id and no tenant."""
+
+    @property
+    def folders(self) -> Folders:
+        return self.agent, self.session, self.tenant
 
     @property
     def key(self) -> str:
@@ -35,18 +44,25 @@ class Marker:
             self.entry,
             self.runtime,
             self.nonce,
+            *filter(None, [self.tenant]),
         )
         return MARKERS + ".".join(map(str, parts))
 
 
 async def put_marker(store: Store, marker: Marker, address: Address) -> None:
     body = {"format": FIRST_FORMAT, "agent": address.agent, "session": address.session}
-    await store.put(marker.key, orjson.dumps(body))
+    whose = {"tenant": address.tenant} if address.tenant else {}
+    await store.put(marker.key, orjson.dumps(body | whose))
 
 
 def new_marker(address: Address, due: float, entry: int, runtime: str, nonce: str) -> Marker:
-    agent, session = folder_name(address.agent), folder_name(address.session)
-    return Marker(int(due * 1000), agent, session, entry, runtime, nonce)
+    agent, session, tenant = folders_of(address)
+    return Marker(int(due * 1000), agent, session, entry, runtime, nonce, tenant)
+
+
+def folders_of(address: Address) -> Folders:
+    tenant = address.tenant and folder_name(address.tenant)
+    return folder_name(address.agent), folder_name(address.session), tenant
 
 
 async def address_of(store: Store, marker: Marker) -> Address | None:
@@ -54,7 +70,7 @@ async def address_of(store: Store, marker: Marker) -> Address | None:
     if data is None:
         return None
     body = orjson.loads(data)
-    return Address(body["agent"], body["session"])
+    return Address(body["agent"], body["session"], body.get("tenant", ""))
 
 
 async def due_markers(store: Store, now: float) -> list[Marker]:
@@ -73,6 +89,7 @@ async def due_markers(store: Store, now: float) -> list[Marker]:
 
 def _parse(key: str) -> Marker | None:
     match key.removeprefix(MARKERS).split("."):
-        case [due, agent, session, entry, runtime, nonce] if due.isdigit() and entry.isdigit():
-            return Marker(int(due), agent, session, int(entry), runtime, nonce)
+        case [due, agent, session, entry, runtime, nonce, *tenant] if len(tenant) < 2:
+            if due.isdigit() and entry.isdigit():
+                return Marker(int(due), agent, session, int(entry), runtime, nonce, *tenant)
     return None

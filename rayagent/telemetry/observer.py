@@ -70,7 +70,8 @@ def _log(address: Address, fact: m.Milestone) -> None:
     def say(turn: str, text: str, *values: object, level: int = logging.INFO) -> None:
         if logger.isEnabledFor(level):
             ids = {"agent": address.agent, "session_id": address.session, "turn_id": turn}
-            text = f"agent=%r session=%r turn=%s {text}"
+            ids |= {"tenant": address.tenant} if address.tenant else {}
+            text = f"agent=%r session=%r turn=%s {'tenant=%r ' * bool(address.tenant)}{text}"
             logger.log(level, text, *ids.values(), *values, extra=ids)
 
     match fact:

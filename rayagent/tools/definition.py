@@ -18,7 +18,7 @@ from rayagent.core.results import Effect, ToolLocation, ToolSpec
 from rayagent.errors import ConfigError
 from rayagent.tools import signatures
 from rayagent.tools.docstrings import read_prose
-from rayagent.tools.options import Approval, Failures, ToolOptions, option_mistakes
+from rayagent.tools.options import Approval, Failures, ToolOptions, option_mistakes, seconds
 from rayagent.tools.threads import is_async
 
 P = ParamSpec("P")
@@ -54,6 +54,8 @@ class Tool(Generic[P, R]):
         self.timeout = options.get("timeout")
         self.background_after = options.get("background_after")
         self.verify = options.get("verify")
+        self.once_per = options.get("once_per") or ()
+        self.once_for = seconds(options.get("once_for"))
         self.failures: Failures = options.get("failures", "guessed")
         self.final = options.get("final", False)
         self.trim = options.get("trim", False)
@@ -131,6 +133,7 @@ class Tool(Generic[P, R]):
             runs_on=self.runs_on,
             background_after=self.background_after,
             signature=hashlib.sha256(approved.encode()).hexdigest()[:16],
+            claims=bool(self.once_per),
         )
 
     def _mistakes(self) -> Iterator[str]:
@@ -141,6 +144,10 @@ class Tool(Generic[P, R]):
             )
         if inspect.isgeneratorfunction(self.function) or inspect.isasyncgenfunction(self.function):
             yield "It is a generator. Return the result, and report progress with ctx.progress()."
+        arguments = [each.name for each in self.parameters if not each.is_context]
+        for name in self.once_per if isinstance(self.once_per, list | tuple) else ():
+            if name not in arguments:
+                yield f"once_per= names {name!r}. Its parameters are: {', '.join(arguments)}."
         if callable(self.verify):
             known = {parameter.name for parameter in self.parameters}
             for wanted in inspect.signature(self.verify).parameters.values():

@@ -4,12 +4,13 @@ import logging
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from rayagent.core.api.schemas import Call
 from rayagent.core.results import ToolResult
 from rayagent.core.text import valid_utf8
-from rayagent.tools.context import ToolContext
+from rayagent.tools.context import ToolContext, log_failure, without_secrets
 from rayagent.tools.definition import Tool
 from rayagent.tools.output import to_result
 from rayagent.tools.running import call_user, comes_from_outside
@@ -28,7 +29,8 @@ async def needs_approval(
     except BaseException as error:
         if comes_from_outside(error):
             raise
-        logger.exception("The approval rule of %s raised, so a person decides.", tool.name)
+        what = f"The approval rule of {tool.name} raised, so a person decides."
+        log_failure(logger, logging.ERROR, what, error, context)
         return True
 
 
@@ -39,10 +41,10 @@ async def objection(before_tool: Callable[..., Any], context: ToolContext, call:
     except BaseException as error:
         if comes_from_outside(error):
             raise
-        return describe(error)
+        return without_secrets(context, describe(error))
     if verdict is False:
         return "the application does not allow this call."
-    return valid_utf8(verdict) if isinstance(verdict, str) else ""
+    return without_secrets(context, valid_utf8(verdict)) if isinstance(verdict, str) else ""
 
 
 async def reviewed(
@@ -53,11 +55,13 @@ async def reviewed(
     except BaseException as error:
         if comes_from_outside(error):
             raise
-        logger.exception("after_tool raised, so the output of %s is withheld.", call.tool)
+        what = f"after_tool raised, so the output of {call.tool} is withheld."
+        log_failure(logger, logging.ERROR, what, error, context)
         return withheld(f"raised {type(error).__name__}")
     if replacement is None:
         return result
-    replaced = to_result(replacement, trim=result.trimmed is not None)
+    redact = partial(without_secrets, context)
+    replaced = to_result(replacement, trim=result.trimmed is not None, redact=redact)
     return replace(replaced, images=replaced.images or result.images)
 
 

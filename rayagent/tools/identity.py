@@ -40,6 +40,18 @@ def identify(
     return own
 
 
+def claim_key(tool: Tool[..., Any], arguments: dict[str, Any]) -> str:
+    """Equal for calls that give the function the same values for the parameters of `once_per`."""
+    outline = outline_of(tool)
+    # As if they were required, so that a value is the same whether or not it is the default.
+    named = outline | {"required": list(tool.once_per)}
+    values = {
+        name: arguments.get(name, outline["properties"][name].get("default"))
+        for name in tool.once_per
+    }
+    return digest(tool.name, _normal_form(values, named, outline))
+
+
 def _essence(tool: Tool[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
     outline = outline_of(tool)
     essence: dict[str, Any] = _normal_form(arguments, outline, outline)

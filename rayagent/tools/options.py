@@ -2,7 +2,8 @@
 
 import inspect
 import math
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from datetime import timedelta
 from typing import Any, Literal, TypedDict, get_args
 
 from rayagent.core.results import Effect
@@ -23,6 +24,10 @@ class ToolOptions(TypedDict, total=False):
     """Seconds after which the model carries on, and gets the result later as input."""
     verify: Callable[..., Any] | None
     """Looks for the effect of a call whose outcome is unknown, and returns its result or None."""
+    once_per: Sequence[str] | None
+    """Parameters for whose values the tool runs at most once, in all of a tenant's sessions."""
+    once_for: float | timedelta | None
+    """How long after such a call has succeeded it may run again. Never, unless this is given."""
     failures: Failures
     """`guessed` (the default): a returned value that plainly reports a failure counts as one.
     `raised`: only an exception does."""
@@ -56,10 +61,22 @@ def option_mistakes(options: Mapping[str, Any]) -> Iterator[str]:
             yield f"{option}= must be {expectation}, not {value!r}."
     if options.get("final") and options.get("background_after") is not None:
         yield "background_after= has no use with final=True, where the turn needs the result."
+    if options.get("once_per") and options.get("effect") == "read":
+        yield "once_per= has no use with effect='read', where a second run does no harm."
+    if options.get("once_for") and not options.get("once_per"):
+        yield "once_for= needs once_per=, which names the parameters."
     if options.get("client"):
         for option in _FOR_RUNNING:
             if options.get(option):
                 yield f"{option}= has no use with client=True, where the function never runs."
+
+
+def seconds(value: float | timedelta | None) -> float | None:
+    return value.total_seconds() if isinstance(value, timedelta) else value
+
+
+def _are_names(value: Any) -> bool:
+    return isinstance(value, list | tuple) and {type(each) for each in value} == {str}
 
 
 def _is_amount(value: Any) -> bool:
@@ -102,6 +119,11 @@ _RULES: dict[str, _Rule] = {
     "timeout": _optional(lambda value: _is_amount(value) and value > 0, "seconds above zero"),
     "background_after": _AMOUNT,
     "verify": _optional(callable, "a function"),
+    "once_per": _optional(_are_names, "a list of one or more of its parameters' names"),
+    "once_for": _optional(
+        lambda value: _is_amount(seconds(value)) and bool(value),
+        "seconds or a timedelta above zero",
+    ),
     "failures": (lambda value: value in get_args(Failures), "'guessed' or 'raised'"),
     "parallel": _optional(*_FLAG),
     "final": _FLAG,
@@ -117,6 +139,6 @@ _RULES: dict[str, _Rule] = {
     "description": _TEXT,
 }
 _FOR_RUNNING = (
-    *("timeout", "background_after", "verify", "trim", "setup", "replicas"),
+    *("timeout", "background_after", "verify", "once_per", "trim", "setup", "replicas"),
     *("num_cpus", "num_gpus", "resources", "runtime_env"),
 )

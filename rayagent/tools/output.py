@@ -4,7 +4,7 @@ import dataclasses
 import json
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from enum import Enum
 from typing import Any
@@ -48,22 +48,32 @@ class Deferred:
     """Names the job to the model and to operators."""
 
 
-def to_result(value: Any, *, trim: bool = False, failures: Failures = "guessed") -> ToolResult:
+def to_result(
+    value: Any,
+    *,
+    trim: bool = False,
+    failures: Failures = "guessed",
+    redact: Callable[[str], str] = str,
+) -> ToolResult:
     """Text as it is, anything else as compact JSON, and images apart. Never raises."""
     if isinstance(value, Deferred):
-        return ToolResult(valid_utf8(str(value.handle))[:_MAX_HANDLE_CHARACTERS], deferred=True)
+        handle = redact(valid_utf8(str(value.handle)))
+        return ToolResult(handle[:_MAX_HANDLE_CHARACTERS], deferred=True)
     converter = _Converter()
     try:
         plain = converter.convert(value)
         text = plain if isinstance(plain, str) else trimming.compact(plain)
         size = len(text.encode())
         _check_size(size)
+        # Before trimming, because half of a secret would not be recognized.
+        if (redacted := redact(text)) != text:
+            text, plain = redacted, redacted if isinstance(plain, str) else _structure_in(redacted)
         # A table's column may well be named "error".
         is_judged = failures == "guessed" and not tables.is_table(value)
     except _Unusable as reason:
         return _lost(str(reason))
     except BaseException as error:
-        return _lost(f"cannot be written as JSON ({describe(error)})")
+        return _lost(f"cannot be written as JSON ({redact(describe(error))})")
 
     content = _structure_in(plain) if isinstance(plain, str) else plain
     return ToolResult(

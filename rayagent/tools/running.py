@@ -13,7 +13,7 @@ from typing import Any, Protocol, runtime_checkable
 from rayagent.core.results import ToolResult
 from rayagent.core.text import valid_utf8
 from rayagent.tools.arguments import typed_arguments
-from rayagent.tools.context import ToolContext
+from rayagent.tools.context import ToolContext, log_failure, without_secrets
 from rayagent.tools.definition import Tool
 from rayagent.tools.output import to_result
 from rayagent.tools.signatures import asks_for_context
@@ -52,15 +52,13 @@ async def run_tool(
         try:
             state, thread = await _set_up(tool)
         except BaseException as error:
-            _absorb(tool, error)
-            return ToolResult(f"The tool did not run: its setup raised {describe(error)}", "error")
+            raised = _absorb(tool, error, context)
+            return ToolResult(f"The tool did not run: its setup raised {raised}", "error")
         try:
             values = typed_arguments(tool, arguments)
         except BaseException as error:
-            _absorb(tool, error)
-            return ToolResult(
-                f"The tool did not run: its arguments raised {describe(error)}", "error"
-            )
+            raised = _absorb(tool, error, context)
+            return ToolResult(f"The tool did not run: its arguments raised {raised}", "error")
 
         with _on_this_loop(report) as progress:
             context = replace(context, state=state, _report=progress)
@@ -70,10 +68,9 @@ async def run_tool(
             try:
                 value = await call(partial(tool.function, **values), thread)
             except BaseException as error:
-                _absorb(tool, error)
-                uncertain = exception_is_uncertain(error)
-                return ToolResult(describe(error), "uncertain" if uncertain else "error")
-        return await _convert(tool, value)
+                raised = _absorb(tool, error, context)
+                return ToolResult(raised, "uncertain" if exception_is_uncertain(error) else "error")
+        return await _convert(tool, value, context)
 
 
 async def run_verify(
@@ -90,11 +87,11 @@ async def run_verify(
             )
             value = await call(partial(tool.verify, **values), thread)
     except BaseException as error:
-        _absorb(tool, error)
+        _absorb(tool, error, context)
         return None
     if value is None or value is False:
         return None
-    result = await _convert(tool, value)
+    result = await _convert(tool, value, context)
     # "Error: could not check" is a failed look, not a found effect.
     return result if result.is_success("write") else None
 
@@ -125,8 +122,9 @@ async def _set_up(tool: Tool[..., Any]) -> tuple[Any, UserThread | None]:
     return await warm.state(), warm.thread
 
 
-async def _convert(tool: Tool[..., Any], value: Any) -> ToolResult:
-    convert = partial(to_result, value, trim=tool.trim, failures=tool.failures)
+async def _convert(tool: Tool[..., Any], value: Any, context: ToolContext) -> ToolResult:
+    redact = partial(without_secrets, context)
+    convert = partial(to_result, value, trim=tool.trim, failures=tool.failures, redact=redact)
     # What an async tool returns may be shared with other tasks, so it is read on their loop.
     result: ToolResult = convert() if tool.is_async else await call(convert)
     return result
@@ -147,11 +145,12 @@ def _named_by(
     return chosen
 
 
-def _absorb(tool: Tool[..., Any], error: BaseException) -> None:
-    """Log an exception of the user's code, or raise it again if it came from outside."""
+def _absorb(tool: Tool[..., Any], error: BaseException, context: ToolContext) -> str:
+    """Log and describe an exception of the user's code. One from outside is raised again."""
     if comes_from_outside(error):
         raise error
-    logger.info("The tool %s raised.", tool.name, exc_info=error)
+    log_failure(logger, logging.INFO, f"The tool {tool.name} raised.", error, context)
+    return without_secrets(context, describe(error))
 
 
 @contextmanager

@@ -4,12 +4,14 @@ from decimal import Decimal
 from pathlib import Path
 from typing import get_args
 
-from rayagent import tool
+from rayagent import Image, OutcomeUnknown, ToolContext, tool
+from rayagent.core.claims import ClaimRecord
 from rayagent.core.milestones import Milestone
 from tests.release.describing import class_name, classes_within, stored_text
 
 STORE = Path(__file__).with_name("store")
 REPAIRS_STORE = STORE.with_name("repairs-store")
+FORMAT_2_STORE = STORE.with_name("format-2-store")
 CONTENTS = STORE.with_name("store-contents.json")
 MILESTONES = STORE.with_name("store-milestones.txt")
 
@@ -26,9 +28,16 @@ def transfer(amount: Decimal, tags: set[str]) -> str:
     return f"Error-free transfer of {amount}."
 
 
+@tool(once_per=["order"], approval=True)
+def close(ctx: ToolContext, order: int) -> list:
+    if order == 8:
+        raise OutcomeUnknown("No reply.")
+    return [f"Closed order {order} with {list(ctx.secrets)}.", Image(b"\x89PNG")]
+
+
 def milestones_text():
     kinds = sorted(get_args(Milestone), key=class_name)
-    inner = [kind for kind in classes_within(kinds) if kind not in kinds]
+    inner = [kind for kind in classes_within([*kinds, ClaimRecord]) if kind not in kinds]
     parts = ["# Milestones", *map(stored_text, kinds), "# Inside them", *map(stored_text, inner)]
     return "\n\n".join(parts) + "\n"
 

@@ -1,4 +1,4 @@
-"""What format 1 stored keeps opening, and its sessions carry on."""
+"""What each format stored keeps opening, and its sessions carry on."""
 
 import json
 import re
@@ -8,12 +8,14 @@ import pytest
 
 from rayagent import Agent, Model, Runtime
 from rayagent.storage import codec, formats
-from rayagent.testing import ScriptedModel
+from rayagent.testing import ScriptedModel, call
 from tests.release.stored import (
     CONTENTS,
+    FORMAT_2_STORE,
     MILESTONES,
     REPAIRS_STORE,
     STORE,
+    close,
     contents,
     milestones_text,
     refund,
@@ -61,15 +63,18 @@ def test_the_milestones_keep_their_names_fields_and_defaults():
     )
 
 
-def test_the_store_holds_every_kind_of_milestone():
-    entries = [json.loads(path.read_bytes()) for path in STORE.glob("sessions/*/*/journal/*/*")]
+@pytest.mark.parametrize(("format", "roots"), [(1, [STORE]), (2, [STORE, FORMAT_2_STORE])])
+def test_the_store_holds_every_kind_of_milestone(format, roots):
+    entries = [json.loads(p.read_bytes()) for root in roots for p in root.rglob("journal/*/*")]
     stored = {milestone["type"] for entry in entries for milestone in entry["milestones"]}
-    assert stored == formats.MILESTONES.keys()
-    assert {entry["format"] for entry in entries} == {1}
+    assert stored == {tag for tag, (_, needed) in formats.MILESTONES.items() if needed <= format}
+    assert max(entry["format"] for entry in entries) == format
 
 
 def test_every_entry_is_written_again_byte_for_byte():
-    paths = [p for root in (STORE, REPAIRS_STORE) for p in root.glob("sessions/*/*/journal/*/*")]
+    paths = [
+        p for root in (STORE, REPAIRS_STORE, FORMAT_2_STORE) for p in root.rglob("journal/*/*")
+    ]
     assert paths
     for path in paths:
         data = path.read_bytes()
@@ -131,3 +136,19 @@ async def test_repairs_and_exact_arguments_still_hold(tmp_path, scripted, monkey
     (request,) = scripted.requests
     assert request.messages[-1]["content"] == "Error-free transfer of 19.90."
     assert (b"lamp.png" in request.body, b"forbidden" in request.body) == (False, False)
+
+
+async def test_claims_still_hold_and_a_turn_takes_its_secrets_again(tmp_path, scripted):
+    store = shutil.copytree(FORMAT_2_STORE, tmp_path / "store")
+    agent = Agent("shop", model=scripted.model(), tools=[close])
+    async with Runtime(agent, store=store, local=True) as runtime:
+        session = runtime.session(agent, "waiting", tenant="acme")
+        waiting = (await session.status()).turn
+        scripted.add(call("close", order=7), call("close", order=8), "Done.")
+        await session.resume(secrets={"crm": "given again"})
+        while pending := (await session.turn(waiting.id).wait(timeout=60)).pending:
+            await session.approve(pending[0].call_id)
+        new, repeat, refused = [each for each in await session.messages() if each.role == "tool"]
+    assert "Closed order 9 with ['crm']." in new.content
+    assert repeat.repeat_of and "Closed order 7" in repeat.content and len(repeat.images) == 1
+    assert refused.content.startswith("Refused")

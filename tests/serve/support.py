@@ -93,8 +93,8 @@ def shop(script, more_tools=(), **options):
 
 
 @asynccontextmanager
-async def serving(store, *, access=None, environ=None, **agent_options):
-    with ScriptedModel(respond=lambda _: "Hello there.") as script:
+async def serving(store, *, access=None, environ=None, respond=None, **agent_options):
+    with ScriptedModel(respond=respond or (lambda _: "Hello there.")) as script:
         agents = [shop(script, **agent_options), Agent("back office", model=script.model())]
         async with serving_agents(store, script, agents, access=access, environ=environ) as served:
             yield served

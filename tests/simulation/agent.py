@@ -23,10 +23,11 @@ from rayagent import (
 from rayagent.core.results import ToolResult
 from rayagent.execution.registry import AgentRegistry
 from rayagent.tools.builtin.code import CallFailed, CodeTool
+from rayagent.tools.context import without_secrets
 
 AGENT = "shop"
 FEATURES = ("workspace", "agents", "timers", "slow", "code", "forks", "typed", "remote", "batch")
-FEATURES += ("refusals", "text calls", "placement")
+FEATURES += ("refusals", "text calls", "placement", "claims", "secrets", "tenants")
 _LEDGER = ContextVar("ledger")
 
 
@@ -39,6 +40,9 @@ class Run:
     key: str
     began_at: float
     applied: bool = False
+    declined: bool = False
+    tenant: str | None = None
+    secret: str | None = None
 
 
 class Ledger:
@@ -55,14 +59,16 @@ class Ledger:
     async def work(self, ctx, name, order):
         sim = self._sim
         run = Run(ctx.session_id, ctx.call_id, name, order, ctx.idempotency_key, sim.now)
+        run.tenant, run.secret = ctx.tenant, dict(ctx.secrets).get("token")
         self.runs.append(run)
         sim.note(f"runs {name}({order}) as {ctx.call_id}")
         seconds = self.fixed_seconds or sim.random.choice([0.01, 0.01, 0.1, 0.1, 0.1, 1, 1, 3, 14])
         fate = 1 if self.fixed_seconds else sim.random.random()
-        ctx.progress("working")
+        ctx.progress(f"working{f' with {run.secret}' * bool(run.secret)}")
         await asyncio.sleep(seconds / 2)
         if fate < 0.08:
-            raise ValueError("Declined.")
+            run.declined = True
+            raise ValueError(f"Declined {run.secret}." if run.secret else "Declined.")
         run.applied = fate > 0.13
         await asyncio.sleep(seconds / 2)
         if fate < 0.2:
@@ -138,7 +144,7 @@ class _RemoteTool(Tool):
         try:
             return ToolResult(await _LEDGER.get().work(context, self.name, arguments["order"]))
         except ValueError as error:
-            return ToolResult(str(error), "error")
+            return ToolResult(without_secrets(context, str(error)), "error")
         except OutcomeUnknown as error:
             return ToolResult(str(error), "uncertain")
 
@@ -163,6 +169,7 @@ class Answer(BaseModel):
     serial: int
 
 
+RENEWS_AFTER = 20
 TOOLS = (
     _working("look", effect="read"),
     _working("save", effect="idempotent"),
@@ -177,6 +184,10 @@ _TOOLS_OF = {
     "timers": timer_tools(),
     "slow": [book, _working("bake", background_after=0.05)],
     "code": [_ListOfCalls(1, 1 << 20, approval=False)],
+    "claims": [
+        _working("close", once_per=["order"]),
+        _working("renew", once_per=["order"], once_for=RENEWS_AFTER, effect="idempotent"),
+    ],
     "remote": [_RemoteTool(ship, timeout=10)],
 }
 _TIGHT = {"max_queued": 2, "max_steps": 2, "turn_timeout": 8, "max_crashes": 2}
@@ -211,7 +222,7 @@ def registry(features=(), on_unknown="tell", hooked=False, **limits):
 def random_features(random):
     """About two seeds in three have none."""
     share = random.choice([0, 0, 0, 0, 0, 0.2, 0.3, 0.45])
-    rarity = {"agents": 1.5, "typed": 0.6, "remote": 0.6, "batch": 0.2}
+    rarity = {"agents": 1.5, "typed": 0.6, "remote": 0.6, "batch": 0.2, "secrets": 0.6}
     return tuple(each for each in FEATURES if random.random() < share * rarity.get(each, 1))
 
 

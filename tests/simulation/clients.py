@@ -48,10 +48,11 @@ class Reading:
 class Client:
     """All who use one session. Each request goes to whichever runtime it happens to reach."""
 
-    def __init__(self, sim, agent, session_id):
-        self.id, self.address = session_id, Address(agent, session_id)
-        self.folder = folder_name(session_id)
-        self.prefix, self.story = f"sessions/{agent}/{self.folder}/", sim.history[self.folder]
+    def __init__(self, sim, agent, session_id, tenant):
+        self.id, self.address = session_id, Address(agent, session_id, tenant or "")
+        self.tenant, self.folder = tenant, folder_name(session_id)
+        self.prefix = f"tenants/{tenant}/" * bool(tenant) + f"sessions/{agent}/{self.folder}/"
+        self.story = sim.history[self.folder]
         self.parent = self.intent = None
         """For a sub-agent: the client of its parent, and the fact there that names it."""
         self.source = None
@@ -161,9 +162,8 @@ class Client:
             # Only a runtime that has the agent can take a model for it.
             has_key = key and session._backend.registry.agents
             model = Model("simulated", api_key=key) if has_key else None
-            return (
-                await session.send(content, request_id=text, when_busy=when_busy, model=model)
-            ).id
+            options = {"when_busy": when_busy, "model": model, "secrets": self._secrets(session)}
+            return (await session.send(content, request_id=text, **options)).id
 
         return await self._insist("send", text, when_busy, send, site)
 
@@ -257,7 +257,7 @@ class Client:
         if not self.story.of("TurnEnded"):
             return None
         turn_id = self._random.choice([None, self._recent_turn()])
-        fork = self._sim.add_client("fork")
+        fork = self._sim.add_client("fork", self.tenant)
         fork.source = self
 
         async def request(session):
@@ -305,6 +305,7 @@ class Client:
             "approval": lambda session: (session.approve if yes else session.deny)(call_id),
             "result": lambda session: session.respond(call_id, f"The user says {yes}."),
             "settlement": lambda session: session.settle(call_id, yes),
+            "secrets": lambda session: session.resume(secrets=self._secrets(session)),
         }[kind]
         await self._insist(kind, call_id, yes, request)
 
@@ -353,8 +354,13 @@ class Client:
         sim.note(f"hears of {what}: {told}", who=self.id)
         return exchange
 
+    def _secrets(self, session):
+        if "secrets" in self._sim.features and session._backend.registry.agents:
+            return {"token": f"hush {self.root.id} {self._sim.name('secret')}"}
+        return None
+
     def _session(self, site):
-        return Session(site.service, self.address.agent, self.id)
+        return Session(site.service, self.address.agent, self.id, tenant=self.tenant)
 
     def _any_site(self):
         """Mostly the first, as a load balancer that favours one cluster would choose."""

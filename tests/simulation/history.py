@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import orjson
 
-_ENTRY = re.compile(r"sessions/[^/]+/([^/]+)/journal/(\d+)/(\d+)\.json")
+_ENTRY = re.compile(r"(?:tenants/\w+/)?sessions/[^/]+/([^/]+)/journal/(\d+)/(\d+)\.json")
 
 
 class Entry(NamedTuple):
@@ -71,7 +71,7 @@ class Standing:
 
     def __init__(self):
         self.inputs, self.background, self.timers, self.questions = [], set(), set(), {}
-        self._parked, self._scrubbed = False, True
+        self._parked, self._scrubbed, self._active = False, True, None
 
     def unfinished(self):
         """What is left to do that needs nobody's answer."""
@@ -98,6 +98,11 @@ class Standing:
             case "CallAnswered" if fact["call"] in self.questions:
                 del self.questions[fact["call"]]
                 self._parked = False
+            case "SecretsGiven" if fact["turn"] == self._active:
+                rest = {k: each for k, each in self.questions.items() if each["kind"] != "secrets"}
+                self.questions, self._parked = rest, self._parked and rest == self.questions
+            case "TurnStarted":
+                self._active = fact["turn"]
             case "TurnStopping":
                 self.questions, self._parked = {}, False
             case "ChildReported" | "CallEnded":

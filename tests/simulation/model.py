@@ -13,7 +13,7 @@ from tests.simulation.agent import AGENT, WRITES
 PATHS = ("a.txt", "b.txt")
 _CALLS = {"look": 6, "save": 4, "mail": 8, "pay": 5, "refund": 3, "ask_user": 2, "export": 1}
 _CALLS |= {"workspace_write": 8, "workspace_edit": 8, "workspace_delete": 2, "workspace_read": 3}
-_CALLS |= {"book": 6, "bake": 6, "ship": 8, "timer_cancel": 2}
+_CALLS |= {"book": 6, "bake": 6, "ship": 8, "timer_cancel": 2, "close": 25, "renew": 12}
 _BREEDING = {"buyer": 20, "porter": 10, "timer_set": 6, "run_code": 14}
 """Calls that lead to more of them. They stop after a while, so that a run ends."""
 _BREEDS_UNTIL = 15
@@ -148,6 +148,8 @@ class SimulatedModel:
         match name:
             case "buyer" | "porter":
                 return {"task": f"[task{order}]"}
+            case "close" | "renew":  # Few, so that sessions meet at them.
+                return {"order": random.choice([1001, 1001, 1002]) + 10 * (name == "renew")}
             case "workspace_write":
                 return {"path": path, "content": f"<written{order}>."}
             case "workspace_edit":

@@ -12,7 +12,7 @@ from rayagent import Scaling
 from rayagent.batches import conversation
 from rayagent.session import committer, feed, sweep
 from rayagent.storage import journal
-from tests.simulation import agent, features, placement, promises, unknown_writes
+from tests.simulation import agent, features, placement, promises, sharing, unknown_writes
 from tests.simulation.batch import BatchRun
 from tests.simulation.clients import Client
 from tests.simulation.deployment import ClientSite, Deployment
@@ -86,14 +86,16 @@ class Simulation:
         self.sites.append(ClientSite(self, self.deployment, **options))
         return self.sites[-1]
 
-    def add_client(self, kind="session"):
-        return self.client(self.name(kind))
+    def add_client(self, kind="session", tenant=None):
+        if kind == "session" and "tenants" in self.features:
+            tenant = self.random.choice([None, "acme", "acme", "globex"])
+        return self.client(self.name(kind), tenant=tenant)
 
-    def client(self, session_id, of=agent.AGENT):
+    def client(self, session_id, of=agent.AGENT, tenant=None):
         """Each session has one, whether or not anybody uses it."""
         if known := [each for each in self.clients if each.id == session_id]:
             return known[0]
-        self.clients.append(Client(self, of, session_id))
+        self.clients.append(Client(self, of, session_id, tenant))
         return self.clients[-1]
 
     def observe(self, request):
@@ -101,7 +103,7 @@ class Simulation:
             owner = next((e for e in self.clients if request.key.startswith(e.prefix)), None)
             require("agents", owner, "no stored call names the session of", request)
             if named := fact.get("child"):
-                child = self.client(named["session"], of=named["agent"])
+                child = self.client(named["session"], named["agent"], owner.tenant)
                 child.parent, child.intent = owner, fact
             owner.react(fact)
 
@@ -121,6 +123,7 @@ class Simulation:
                 # Also after a failure, since what these find is its likely cause.
                 promises.check_all(self)
                 features.check_all(self)
+                sharing.check_all(self)
                 self.placement.check()
                 if errors := logged + ["".join(format_exception(e)) for e in self.loop.errors]:
                     raise Broken(None, errors[0])
@@ -194,6 +197,8 @@ class Simulation:
         if random.random() < 0.2:
             self.add_site(store_only=True)
         for _ in range(1 if self.features else random.choice([1, 1, 1, 1, 1, 2])):
+            self.add_client()
+        if "claims" in self.features:
             self.add_client()
         if "batch" in self.features:
             self.batch = BatchRun(self)
@@ -276,7 +281,7 @@ def _logged_errors():
 def _describe(what):
     if not isinstance(what, Request) or not what.wrote or not (entry := entry_in(what)):
         return str(what)
-    session = what.key.split("/")[2]
+    session = what.key.partition("/journal/")[0].rpartition("/")[2]
     if "erased_by" in entry.body:
         return f"erases {session} #{entry.number}"
     return f"stores {session} #{entry.number}: " + ", ".join(map(_brief, entry.body["milestones"]))

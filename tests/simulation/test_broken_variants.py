@@ -14,6 +14,7 @@ from rayagent.core.fold import conversation
 from rayagent.core.rules import (
     background,
     calls,
+    claims,
     duplicate_writes,
     endings,
     forks,
@@ -34,9 +35,12 @@ from rayagent.session import committer
 from rayagent.session.committer import Committer
 from rayagent.session.driver import Driver
 from rayagent.session.host import Host
-from rayagent.session.jobs import models, scripts
+from rayagent.session.jobs import claims as claim_jobs
+from rayagent.session.jobs import models, scripts, steps
 from rayagent.session.sweep import Lease
+from rayagent.storage import claims as stored_claims
 from rayagent.storage.journal import Journal
+from rayagent.tools import context as tool_context
 from rayagent.tools.builtin.session_tools import SessionToolContext
 from tests.simulation import sites
 from tests.simulation.simulation import Simulation
@@ -314,6 +318,35 @@ def starve_the_sessions_that_queue(patch):
         return [] if state.crashes else grant(state)
 
     patch(policy, "_grant", grant_until_a_crash)
+
+
+@breaks("claims", "claims")
+def launch_without_winning_the_claim(patch):
+    async def compete_and_go_on(*arguments, take=claim_jobs.take):
+        await take(*arguments)
+        return True
+
+    patch(claim_jobs, "take", compete_and_go_on)
+
+
+@breaks("claims", "claims")
+def free_a_claim_whose_outcome_is_unknown(patch):
+    patch(claims, "status_after", lambda _, outcome: "applied" if outcome == "ok" else "free")
+
+
+@breaks("tenants", "tenants", "claims")
+def share_claims_among_tenants(patch):
+    patch(stored_claims, "tenant_prefix", lambda _: "")
+
+
+@breaks("secrets", "secrets")
+def store_what_a_tool_says_of_its_secret(patch):
+    patch(tool_context, "redact", lambda text, *_: text)
+
+
+@breaks("secrets", "secrets")
+def run_a_call_whose_secrets_are_lost(patch):
+    patch(steps, "_can_see_secrets", lambda *_: False)
 
 
 @breaks("batch", "batch")

@@ -17,6 +17,8 @@ from rayagent.storage.codec import Entry, Snapshot
 from rayagent.storage.layout import LEASES
 from rayagent.storage.opening import open_store
 
+NEXT = formats.FORMAT + 1
+
 
 @dataclass(frozen=True)
 class Starred:
@@ -25,12 +27,12 @@ class Starred:
 
 @contextmanager
 def next_release():
-    """One that reads format 2, which adds a milestone."""
+    """One that reads the next format, which adds a milestone."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(formats.MILESTONES, "TurnStarred", (Starred, 2))
+        patch.setitem(formats.MILESTONES, "TurnStarred", (Starred, NEXT))
         patch.setitem(codec._TAGS, Starred, "TurnStarred")
         for module in (formats, codec, leases, markers):
-            patch.setattr(module, "FORMAT", 2, raising=False)
+            patch.setattr(module, "FORMAT", NEXT, raising=False)
         yield
 
 
@@ -63,7 +65,7 @@ def test_an_entry_with_one_new_milestone_is_refused_after_a_rollback():
         data = codec.encode_entry(entry)
         assert codec.decode_entry(data, 1, "It") == entry
     stored = json.loads(data)
-    assert (stored["format"], stored["milestones"][1]["type"]) == (2, "TurnStarred")
+    assert (stored["format"], stored["milestones"][1]["type"]) == (NEXT, "TurnStarred")
     with pytest.raises(JournalError) as refusal:
         codec.decode_entry(data, 1, "It")
     assert refusal.value.code == "journal_too_new"

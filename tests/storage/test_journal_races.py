@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 
 from rayagent import Runtime
-from rayagent.core.milestones import Claimed, Position, Record
+from rayagent.core.milestones import Acquired, Position, Record
 from rayagent.storage.codec import Entry
 from rayagent.storage.journal import Fenced, Journal
 from rayagent.storage.opening import open_store
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("minio")
 
 
 def claim(number, owner):
-    return Entry(f"{owner}-{number}", [Record(Position(number, 1), 0, Claimed(owner))])
+    return Entry(f"{owner}-{number}", [Record(Position(number, 1), 0, Acquired(owner))])
 
 
 async def owners(journal):

@@ -141,8 +141,8 @@ async def test_garbled_arguments_leave_a_journal_that_can_be_read(start, failing
 async def test_failures_become_results_and_never_fail_the_turn(start):
     behaviours = [
         (lambda: 1 / 0, "error"),
-        (lambda: sys.exit(3), "error"),
-        (lambda: object(), "error"),
+        (lambda: sys.exit(3), "unknown"),
+        (lambda: object(), "ok"),
         (lambda: {"ok": False}, "error"),
         (lambda: {"success": False}, "error"),
         (lambda: {"isError": True}, "error"),

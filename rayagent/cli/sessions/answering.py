@@ -35,6 +35,7 @@ def approve(
     reason: Reason = None,
     by: options.By = None,
     agent: options.AgentName = None,
+    tenant: options.Tenant = None,
     store: options.Store = options.DEFAULT_STORE,
     url: options.Url = None,
     run: Run = None,
@@ -42,7 +43,7 @@ def approve(
     local: options.Local = False,
 ) -> None:
     """Let a waiting call run."""
-    _Delivery(session_id, agent, store, url, run, model, local).deliver(
+    _Delivery(session_id, agent, tenant, store, url, run, model, local).deliver(
         lambda session: session.approve(call_id, by=by, reason=reason)
     )
 
@@ -53,6 +54,7 @@ def deny(
     reason: Reason = None,
     by: options.By = None,
     agent: options.AgentName = None,
+    tenant: options.Tenant = None,
     store: options.Store = options.DEFAULT_STORE,
     url: options.Url = None,
     run: Run = None,
@@ -60,7 +62,7 @@ def deny(
     local: options.Local = False,
 ) -> None:
     """Refuse a waiting call. The model is given the reason."""
-    _Delivery(session_id, agent, store, url, run, model, local).deliver(
+    _Delivery(session_id, agent, tenant, store, url, run, model, local).deliver(
         lambda session: session.deny(call_id, by=by, reason=reason)
     )
 
@@ -71,6 +73,7 @@ def respond(
     result: Annotated[str, typer.Argument(metavar="RESULT", help="Text, or - for standard input.")],
     by: options.By = None,
     agent: options.AgentName = None,
+    tenant: options.Tenant = None,
     store: options.Store = options.DEFAULT_STORE,
     url: options.Url = None,
     run: Run = None,
@@ -79,7 +82,7 @@ def respond(
 ) -> None:
     """Give a client-side tool its result."""
     text = options.text_or_stdin(result)
-    _Delivery(session_id, agent, store, url, run, model, local).deliver(
+    _Delivery(session_id, agent, tenant, store, url, run, model, local).deliver(
         lambda session: session.respond(call_id, text, by=by)
     )
 
@@ -93,6 +96,7 @@ def settle(
     reason: Reason = None,
     by: options.By = None,
     agent: options.AgentName = None,
+    tenant: options.Tenant = None,
     store: options.Store = options.DEFAULT_STORE,
     url: options.Url = None,
     run: Run = None,
@@ -100,7 +104,7 @@ def settle(
     local: options.Local = False,
 ) -> None:
     """Say whether a write with an unknown outcome took effect."""
-    _Delivery(session_id, agent, store, url, run, model, local).deliver(
+    _Delivery(session_id, agent, tenant, store, url, run, model, local).deliver(
         lambda session: session.settle(call_id, applied, by=by, reason=reason)
     )
 
@@ -111,6 +115,7 @@ class _Delivery:
 
     session_id: str
     agent: str | None
+    tenant: str | None
     store: str
     url: str | None
     target: str | None
@@ -120,7 +125,7 @@ class _Delivery:
     def deliver(self, answer: Answer) -> None:
         from rayagent.cli.sessions.stored import sessions_at
 
-        stored = sessions_at(self.store, self.url)
+        stored = sessions_at(self.store, self.url, self.tenant)
         address = stored.find(self.session_id, self.agent)
         if self.target and not self.url:
             raise typer.Exit(self._carry_on(self.target, address, answer))
@@ -140,10 +145,12 @@ class _Delivery:
         from rayagent.cli.background import running
         from rayagent.cli.conversation import Conversation
         from rayagent.cli.target import load_agent, with_model
+        from rayagent.runtime import Runtime
 
         agent = with_model(load_agent(target, address.agent), self.model)
         with running(agent, self.store, self.local) as background:
-            session = background.runtime.session(agent, address.session)
+            assert isinstance(background.runtime, Runtime)
+            session = background.runtime.session(agent, address.session, tenant=self.tenant)
             # Read before the answer, after which the turn may end at any moment.
             before = background.wait(session.status())
             background.wait(answer(session))
@@ -153,7 +160,12 @@ class _Delivery:
                 endings.report(turn)
                 exit_status = endings.EXIT_STATUS[turn.status]
             flags = options.flags(
-                agent=self.agent, run=target, store=self.store, model=self.model, local=self.local
+                agent=self.agent,
+                tenant=self.tenant,
+                run=target,
+                store=self.store,
+                model=self.model,
+                local=self.local,
             )
             endings.explain_questions(background.wait(session.status()), flags)
         return exit_status

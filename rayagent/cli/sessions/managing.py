@@ -12,6 +12,7 @@ from rayagent.errors import JournalError
 
 def list_sessions(
     agent: options.AgentName = None,
+    tenant: options.Tenant = None,
     store: options.Store = options.DEFAULT_STORE,
     url: options.Url = None,
     json: options.Json = False,
@@ -20,7 +21,7 @@ def list_sessions(
     from rayagent.cli.sessions.reports import print_table
     from rayagent.cli.sessions.stored import sessions_at
 
-    stored = sessions_at(store, url)
+    stored = sessions_at(store, url, tenant)
     statuses = sorted(stored.statuses(agent), key=lambda each: str(each.updated_at), reverse=True)
     if json:
         for status in statuses:
@@ -34,6 +35,7 @@ def list_sessions(
 def show(
     session_id: options.StoredSession,
     agent: options.AgentName = None,
+    tenant: options.Tenant = None,
     store: options.Store = options.DEFAULT_STORE,
     url: options.Url = None,
     json: options.Json = False,
@@ -43,7 +45,7 @@ def show(
     from rayagent.cli.sessions.reports import print_session
     from rayagent.cli.sessions.stored import sessions_at
 
-    stored = sessions_at(store, url)
+    stored = sessions_at(store, url, tenant)
     address = stored.find(session_id, agent)
     status = stored.ask(address, lambda session: session.status())
     messages = stored.ask(address, lambda session: session.messages())
@@ -52,7 +54,7 @@ def show(
         print(as_json(status.model_dump(mode="json") | {"messages": history}))
     else:
         print_session(status, messages)
-        explain_questions(status, options.flags(agent=agent, store=store, url=url))
+        explain_questions(status, options.flags(agent=agent, tenant=tenant, store=store, url=url))
 
 
 def export(
@@ -60,6 +62,7 @@ def export(
         list[str] | None, typer.Argument(metavar="[SESSION]...", help="All, unless given.")
     ] = None,
     agent: options.AgentName = None,
+    tenant: options.Tenant = None,
     store: options.Store = options.DEFAULT_STORE,
     url: options.Url = None,
 ) -> None:
@@ -67,11 +70,13 @@ def export(
     from rayagent.cli.sessions.stored import sessions_at
     from rayagent.core.commands import Address
 
-    stored = sessions_at(store, url)
+    stored = sessions_at(store, url, tenant)
     if session_ids:
         addresses = [stored.find(session_id, agent) for session_id in session_ids]
     else:
-        addresses = [Address(status.agent, status.id) for status in stored.statuses(agent)]
+        addresses = [
+            Address(each.agent, each.id, each.tenant or "") for each in stored.statuses(agent)
+        ]
     for address in addresses:
         print(as_json(stored.ask(address, stored.transcript)))
 
@@ -79,6 +84,7 @@ def export(
 def delete(
     session_id: options.StoredSession,
     agent: options.AgentName = None,
+    tenant: options.Tenant = None,
     store: options.Store = options.DEFAULT_STORE,
     url: options.Url = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
@@ -87,13 +93,13 @@ def delete(
     from rayagent.cli.sessions.stored import sessions_at
     from rayagent.core.commands import Address
 
-    stored = sessions_at(store, url)
+    stored = sessions_at(store, url, tenant)
     try:
         address = stored.find(session_id, agent)
     except JournalError as error:
         if agent is None:
             raise JournalError(f"{error.message} To delete it, give --agent too.") from None
-        address = Address(agent, session_id)
+        address = Address(agent, session_id, tenant or "")
     if not yes and sys.stdin.isatty():
         typer.confirm(inert(f"Erase the {address}?"), abort=True, err=True)
     stored.ask(address, lambda session: session.delete())

@@ -12,12 +12,15 @@ _ROLE_STYLES = {"user": "bold green", "assistant": "bold blue", "tool": "bold cy
 
 
 def print_table(statuses: list[SessionStatus]) -> None:
-    table = Table("SESSION", "AGENT", "STATUS", "TOKENS", "UPDATED", box=None, pad_edge=False)
+    tenants = ["TENANT"] if any(each.tenant for each in statuses) else []
+    headings = "SESSION", "AGENT", *tenants, "STATUS", "TOKENS", "UPDATED"
+    table = Table(*headings, box=None, pad_edge=False)
     table.columns[0].overflow = "fold"  # An id is of no use unless it is whole.
     for status in statuses:
         table.add_row(
             _id(status),
             one_line(status.agent),
+            *(Text(one_line(status.tenant or "")) for _ in tenants),
             _condition(status),
             f"{status.usage.total_tokens:,}",
             f"{status.updated_at.astimezone():%Y-%m-%d %H:%M}" if status.updated_at else "",

@@ -9,7 +9,7 @@ from rayagent.cli.background import served_agents
 from rayagent.cli.sessions.transcripts import transcript
 from rayagent.cli.terminal import note
 from rayagent.client import Client
-from rayagent.core.api.inputs import identifier
+from rayagent.core.api import inputs
 from rayagent.core.api.schemas import SessionStatus
 from rayagent.core.commands import Address
 from rayagent.errors import InvalidInput, NotFound, RayAgentError
@@ -17,47 +17,57 @@ from rayagent.handles import Session
 from rayagent.runtime import Runtime
 from rayagent.storage.folder import FolderStore
 from rayagent.storage.journal import Journal
-from rayagent.storage.layout import SESSIONS, folder_name
+from rayagent.storage.layout import SESSIONS, folder_name, tenant_prefix
 from rayagent.storage.opening import open_store
 from rayagent.storage.store import Store
 
 T = TypeVar("T")
 
 
-def sessions_at(store: str, url: str | None) -> "Stored":
-    return _OnServer(url) if url else _InStore(store)
+def sessions_at(store: str, url: str | None, tenant: str | None) -> "Stored":
+    if url and tenant is not None:
+        raise InvalidInput("A server tells the tenant from your credentials. Leave --tenant out.")
+    return _OnServer(url) if url else _InStore(store, inputs.tenant(tenant))
 
 
 class Stored(ABC):
     place: str
+    tenant = ""
 
     def find(self, session_id: str, agent: str | None) -> Address:
         """The session with this id. The agent's name is needed only if several have one."""
-        agents = asyncio.run(self._agents_with(identifier(session_id, "session id"), agent))
+        agents = asyncio.run(self._agents_with(inputs.identifier(session_id, "session id"), agent))
         if not agents:
             whose = f" of the agent {agent!r}" if agent else ""
             raise NotFound(
                 f"There is no session {session_id!r}{whose} {self.place}. "
-                "`rayagent sessions list` shows those there are."
+                "`rayagent sessions list` shows those there are. A tenant's needs --tenant."
             )
         if len(agents) > 1:
             raise InvalidInput(
                 f"Several agents have a session {session_id!r}: {', '.join(agents)}. "
                 "Choose one with --agent."
             )
-        return Address(agents[0], session_id)
+        return Address(agents[0], session_id, self.tenant)
 
     def statuses(self, agent: str | None) -> list[SessionStatus]:
         async def collect() -> list[SessionStatus]:
             async with self._open() as sessions:
-                return [status async for status in sessions.sessions(agent)]
+                if isinstance(sessions, Client):
+                    return [each async for each in sessions.sessions(agent)]
+                return [each async for each in sessions.sessions(agent, tenant=self.tenant or None)]
 
         return asyncio.run(collect())
 
     def ask(self, address: Address, request: Callable[[Session], Awaitable[T]]) -> T:
         async def work() -> T:
             async with self._open() as sessions:
-                return await request(sessions.session(address.agent, address.session))
+                if isinstance(sessions, Client):
+                    return await request(sessions.session(address.agent, address.session))
+                tenant = address.tenant or None
+                return await request(
+                    sessions.session(address.agent, address.session, tenant=tenant)
+                )
 
         return asyncio.run(work())
 
@@ -72,8 +82,8 @@ class Stored(ABC):
 
 
 class _InStore(Stored):
-    def __init__(self, url: str) -> None:
-        self._url, self._store = url, open_store(url)
+    def __init__(self, url: str, tenant: str) -> None:
+        self._url, self._store, self.tenant = url, open_store(url), tenant
         self.place = f"in {self._store.url}"
         if isinstance(self._store, FolderStore) and not self._store.path.is_dir():
             raise NotFound(
@@ -89,8 +99,9 @@ class _InStore(Stored):
 
     async def _agents_with(self, session_id: str, agent: str | None) -> list[str]:
         # One look for each agent, where a listing would load every session.
-        folders = [folder_name(agent)] if agent else await self._store.folders(SESSIONS)
-        prefixes = (f"{SESSIONS}{folder}/{folder_name(session_id)}/" for folder in folders)
+        root = tenant_prefix(self.tenant) + SESSIONS
+        folders = [folder_name(agent)] if agent else await self._store.folders(root)
+        prefixes = (f"{root}{folder}/{folder_name(session_id)}/" for folder in folders)
         found = await asyncio.gather(*(Journal(self._store, prefix).load() for prefix in prefixes))
         return [each.state.agent for each in found if each.state.session]
 

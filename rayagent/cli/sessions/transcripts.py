@@ -14,9 +14,12 @@ from rayagent.storage.store import Store
 
 
 async def transcript(session: Session, store: Store) -> dict[str, Any]:
-    journal = Journal(store, session_prefix(Address(session.agent, session.id)))
+    journal = Journal(
+        store, session_prefix(Address(session.agent, session.id, session.tenant or ""))
+    )
     messages = [await _chat_message(message, journal) for message in await session.messages()]
-    return {"agent": session.agent, "session": session.id, "messages": messages}
+    whose = {"tenant": session.tenant} if session.tenant else {}
+    return {"agent": session.agent, "session": session.id, **whose, "messages": messages}
 
 
 async def _chat_message(message: Message, journal: Journal) -> dict[str, Any]:

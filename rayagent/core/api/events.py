@@ -96,6 +96,8 @@ class ToolFinished(Event):
     output: str
     images: tuple[ImageRef, ...]
     parent_call_id: str | None = None
+    repeat_of: str | None = None
+    """The earlier call whose result this is, if the tool has `once_per` and did not run again."""
 
 
 class BackgroundFinished(Event):
@@ -111,7 +113,7 @@ class InputRequired(Event, Pending):
 
 class InputReceived(Event):
     type: Literal["input.received"] = "input.received"
-    kind: Literal["approval", "result", "settlement", "steer"]
+    kind: Literal["approval", "result", "settlement", "secrets", "steer"]
     call_id: str | None = None
     input_id: str | None = None
     """For a steer, the id that sending it returned."""
@@ -231,6 +233,7 @@ def milestone_event(record: m.Record, cursor: str) -> AnyEvent | None:
                 output=fact.text,
                 images=fact.images,
                 parent_call_id=fact.script or None,
+                repeat_of=fact.repeat_of or None,
             )
         case m.BackgroundEnded():
             return BackgroundFinished(
@@ -247,6 +250,8 @@ def milestone_event(record: m.Record, cursor: str) -> AnyEvent | None:
                 by=fact.by,
                 reason=fact.reason,
             )
+        case m.SecretsGiven():
+            return InputReceived(**head(fact.turn), kind="secrets")
         case m.Steered():
             return InputReceived(**head(fact.turn), kind="steer", input_id=fact.input)
         case m.TurnParked() if not fact.for_children:

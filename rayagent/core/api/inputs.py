@@ -15,6 +15,8 @@ MAX_METADATA_CHARACTERS = 64 << 10
 MAX_NESTING = 32
 MAX_CONTEXT_KEYS = 64
 MAX_NOTE_CHARACTERS = 4096
+MAX_SECRETS = 32
+MAX_SECRET_CHARACTERS = 16 << 10
 
 Input = str | Image | Sequence[str | Image]
 
@@ -23,6 +25,11 @@ def identifier(value: object, what: str) -> str:
     if not isinstance(value, str) or not 0 < len(value) <= MAX_ID_CHARACTERS:
         raise InvalidInput(f"A {what} is a string of 1 to {MAX_ID_CHARACTERS} characters.")
     return encodable(value, what)
+
+
+def tenant(value: object) -> str:
+    """An empty name is refused: it is more likely a failed look-up than a wish for no tenant."""
+    return "" if value is None else identifier(value, "tenant")
 
 
 def note(value: object, what: str) -> str | None:
@@ -90,6 +97,20 @@ def context(value: Mapping[str, object] | None) -> dict[str, str]:
     if len(set(map(shortened, pairs))) < len(pairs):
         raise InvalidInput("Two keys of the context are the same as text. Rename one of them.")
     return {shortened(key): shortened(each) for key, each in pairs.items() if each is not None}
+
+
+def secrets(value: Mapping[str, str] | None) -> dict[str, str]:
+    pairs = _mapping(value, "secrets")
+    if len(pairs) > MAX_SECRETS:
+        raise InvalidInput(f"Send at most {MAX_SECRETS} secrets.", code="too_large")
+    for name, each in pairs.items():
+        identifier(name, "secret's name")
+        if not isinstance(each, str) or len(each) > MAX_SECRET_CHARACTERS:
+            raise InvalidInput(
+                f"The secret {name[:80]!r} must be a string of at most "
+                f"{MAX_SECRET_CHARACTERS:,} characters."
+            )
+    return {str.__str__(name): encodable(each, "secret") for name, each in pairs.items()}
 
 
 def _mapping(value: object, what: str) -> Mapping[str, Any]:

@@ -9,7 +9,7 @@ from rayagent.core.messages import ImageRef, Outcome, Usage
 from rayagent.errors import Conflict
 
 FinalStatus = Literal["completed", "failed", "cancelled"]
-PendingKind = Literal["approval", "result", "settlement"]
+PendingKind = Literal["approval", "result", "settlement", "secrets"]
 Source = Literal["user", "timer", "tool", "parent", "batch"]
 Output = TypeVar("Output", bound=BaseModel)
 
@@ -122,6 +122,7 @@ class File(ApiSchema):
 class SessionStatus(ApiSchema):
     agent: str
     id: str
+    tenant: str | None = None
     status: Literal["idle", "running", "waiting"]
     actor: ActorInfo | None = None
     turn: TurnState | None = None
@@ -156,3 +157,5 @@ class Message(ApiSchema):
     call_id: str | None = None
     tool: str | None = None
     outcome: Outcome | None = None
+    repeat_of: str | None = None
+    """The earlier call whose result this is, if the tool has `once_per` and did not run again."""

@@ -30,6 +30,7 @@ def session_status(state: State, address: Address) -> SessionStatus:
     return SessionStatus(
         agent=address.agent,
         id=address.session,
+        tenant=address.tenant or None,
         status="waiting" if waiting else "running" if running else "idle",
         turn=turn,
         queue=[_queued_turn(each) for each in state.queue],

@@ -4,7 +4,7 @@ from dataclasses import fields, replace
 
 from rayagent.core import milestones as m
 from rayagent.core.commands import ForkSnapshot
-from rayagent.core.fold import calls, conversation, sub_agents, turns
+from rayagent.core.fold import calls, conversation, secrets, sub_agents, turns
 from rayagent.core.state import Delegation, Input, State
 
 
@@ -28,7 +28,7 @@ def _apply_to_session(state: State, record: m.Record) -> None:
         case m.SessionOpened():
             state.agent, state.session = milestone.agent, milestone.session
             state.metadata, state.created_at = milestone.metadata, record.at
-            state.provider_session = milestone.provider_session
+            state.provider_session, state.tenant = milestone.provider_session, milestone.tenant
         case m.Forked():
             _inherit(state, milestone.fork_snapshot)
         case m.DelegationBegan():
@@ -50,6 +50,8 @@ def _apply_to_session(state: State, record: m.Record) -> None:
         case m.InputAccepted():
             new = Input(record.position.turn_id, state.inputs + 1, record.at, milestone)
             conversation.enqueue(state, new)
+        case m.SecretsGiven():
+            secrets.give(state, milestone)
         case m.TurnStarted():
             turns.begin(state, milestone, record.at)
         case m.TurnEnded():

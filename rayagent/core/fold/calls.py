@@ -83,12 +83,13 @@ def warn(state: State, write: UnknownWrite) -> None:
 def _start(state: State, call: CallState, started: m.CallStarted, at: float) -> None:
     call.running, call.waiting = True, False
     call.attempts, call.ticket, call.started_at = started.attempt, started.ticket, at
+    call.claim = started.claim
     if started.child:
         assert state.turn
         call.child = Child(started.child, started.limits, state.turn.worked)
         state.children.append(started.child)
     for write in state.unknown_writes.values():
-        if write.digest == call.digest and write.bars_a_repeat:
+        if write.digest == call.digest and write.bars_a_repeat and not (write.claim and call.claim):
             write.status = "superseded"
 
 
@@ -163,7 +164,8 @@ def as_unknown(state: State, call: CallState, at: float) -> UnknownWrite:
         at=datetime.fromtimestamp(at, UTC),
         idempotency_key=idempotency_key(state.agent, state.session, call.id),
     )
-    return UnknownWrite(effect, call.digest, written=call.written)
+    claim = call.claim.key if call.claim else ""
+    return UnknownWrite(effect, call.digest, written=call.written, claim=claim)
 
 
 def _keep(state: State, write: UnknownWrite) -> None:

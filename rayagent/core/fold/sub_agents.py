@@ -44,8 +44,10 @@ def update_outboxes(state: State) -> None:
     if not (children or delegation):
         return
     unknown_writes = [(key, each.status) for key, each in state.unknown_writes.items()]
+    secrets = [each.key_id for each in turn.input.accepted.secrets] if turn else []
+    stopping = bool(turn and turn.stopping)
     for child in children:
-        _count(child.outbox, unknown_writes, len(child.answers), bool(turn and turn.stopping))
+        _count(child.outbox, unknown_writes, secrets, len(child.answers), stopping)
     if delegation:
         waits = turn and turn.pending and (list(turn.pending), turn.parked == "answer")
         _count(delegation.outbox, unknown_writes, waits or None, state.delegation_is_over)

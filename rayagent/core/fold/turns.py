@@ -3,7 +3,7 @@
 from typing import assert_never
 
 from rayagent.core import milestones as m
-from rayagent.core.fold import calls, conversation, sub_agents
+from rayagent.core.fold import calls, conversation, secrets, sub_agents
 from rayagent.core.messages import AssistantMessage, Usage, UserMessage
 from rayagent.core.repairs import Repair, Trials
 from rayagent.core.state import Attempt, Retry, State, StepState, Turn
@@ -22,7 +22,7 @@ def begin(state: State, started: m.TurnStarted, at: float) -> None:
 def apply(state: State, turn: Turn, milestone: m.TurnMilestone, at: float) -> None:
     match milestone:
         case m.Steered():
-            conversation.admit(state, milestone.input)
+            secrets.add(turn.input, conversation.admit(state, milestone.input).accepted.secrets)
             turn.last_results = {}
         case m.Noted():
             conversation.append(state, UserMessage(f"[{milestone.text}]"))

@@ -164,7 +164,7 @@ def _expire(ctx: RuleContext, pending: Pending) -> list[m.Milestone]:
 
 
 def _refuse(ctx: RuleContext, call: CallState) -> list[m.Milestone]:
-    if write := duplicate_writes.find_original(ctx.state, call):
+    if write := duplicate_writes.find_original(ctx, call):
         known = "did take effect" if write.status == "applied" else "has an unknown outcome"
         text = (
             f"Refused, and not run: an identical call {known}, and repeating it could do the same "

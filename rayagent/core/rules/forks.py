@@ -90,7 +90,7 @@ def begin(state: State, address: Address, command: Fork) -> list[m.Milestone]:
 def is_repeat(state: State, source: Address, turn_id: str | None) -> bool:
     """Whether this session is that fork already, whatever has become of its source since."""
     point = state.forked_from
-    if point is None or Address(point.agent, point.id) != source:
+    if point is None or Address(point.agent, point.id, state.tenant) != source:
         return False
     return turn_id in (None, point.turn_id)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, assert_never
 from rayagent.core import commands, output
 from rayagent.core import milestones as m
 from rayagent.core.limits import Limits
-from rayagent.core.rules import background, files, forks, requests, sub_agents, timers
+from rayagent.core.rules import background, files, forks, requests, secrets, sub_agents, timers
 from rayagent.core.state import State
 from rayagent.errors import Conflict
 
@@ -31,10 +31,13 @@ def handle(
         raise Conflict(
             f"The {address} is a sub-agent. Send to the {state.delegation.began.parent}."
         )
-    change = _handle(state, address, command, limits, now, token)
+    milestones, blobs = _handle(state, address, command, limits, now, token)
+    change = Change(secrets.with_secrets(state, command, milestones), blobs)
     if state.session or not isinstance(command, commands.Opening | commands.SubAgentTask):
         return change
-    opened = m.SessionOpened(address.agent, address.session, token(), command.metadata)
+    opened = m.SessionOpened(
+        address.agent, address.session, token(), command.metadata, address.tenant
+    )
     return Change([opened, *change.milestones], change.blobs)
 
 

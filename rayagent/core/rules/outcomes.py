@@ -18,6 +18,10 @@ _UNKNOWN = (
     "The outcome of this call is unknown: it may or may not have taken effect. Do not repeat it. "
     "Check with a read if you can, and tell the user. What happened: "
 )
+_REPEAT = (
+    "A repeat, so nothing ran now: this is done only once, and above is the result of the earlier "
+    "call, whose other arguments may have differed."
+)
 
 
 def rerun(call: CallState, ending: ToolResult | Interruption) -> m.CallInterrupted | None:
@@ -47,9 +51,18 @@ def judge(call: CallState, ending: ToolResult | Interruption) -> tuple[Outcome, 
 
 
 def end_call(
-    ctx: RuleContext, call: CallState, outcome: Outcome, output: Output, duplicate_of: str = ""
+    ctx: RuleContext,
+    call: CallState,
+    outcome: Outcome,
+    output: Output,
+    duplicate_of: str = "",
+    repeat_of: str = "",
 ) -> list[m.Milestone]:
     text = output.text
+    # A script takes the text for a value, and the user sees that of a final tool.
+    is_for_the_model = not (call.check.final or call.script)
+    if repeat_of and is_for_the_model:
+        text = f"{text}\n[{_REPEAT}]"
     # An earlier attempt may have taken effect, and the failure of a later one does not rule that
     # out.
     if call.tainted and outcome not in ("ok", "background"):
@@ -60,9 +73,10 @@ def end_call(
         return background.conclude(ctx.state, call, outcome, replace(output, text=text))
     if call.check.runs_on == "script" and outcome != "ok":
         text += _what_it_changed(ctx, call)
-    if call.check.repairs and not (call.check.final or call.script):
+    if call.check.repairs and is_for_the_model:
         text = f"{text}\n[{call.check.repairs}]"
     ended = result_of(call, outcome, replace(output, text=text), duplicate_of)
+    ended = replace(ended, repeat_of=repeat_of)
     return [*output.files, ended, *(_escalate(ctx, call) if outcome == "unknown" else [])]
 
 

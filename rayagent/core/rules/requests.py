@@ -23,10 +23,11 @@ def receipt(state: State, command: commands.Command) -> str:
     return state.requests[digest(command.request_id)].partition(":")[2]
 
 
-def new_request(state: State, request_id: str, *content: object) -> str | None:
+def new_request(state: State, request_id: str, *content: object, variant: str = "") -> str | None:
     """The key by which a retry of this request is recognized. None if this is such a retry."""
-    key, fingerprint = digest(request_id), digest(*content)
-    if (known := state.requests.get(key)) and known.partition(":")[0] != fingerprint:
+    key, plain = digest(request_id), digest(*content)
+    fingerprint = digest(plain, variant) if variant else plain
+    if (known := state.requests.get(key)) and known.partition(":")[0] not in (fingerprint, plain):
         raise Conflict(
             f"Request id {request_id!r} was used for other input in this session. Give each "
             "input its own id.",
@@ -43,7 +44,8 @@ def send(
     max_queued: int,
 ) -> list[m.Milestone]:
     identity = command.purpose, content.text, repr(content.images)
-    if (request := new_request(state, command.request_id, *identity)) is None:
+    request = new_request(state, command.request_id, *identity, variant=command.variant)
+    if request is None:
         return []
 
     turn = state.turn
@@ -161,8 +163,23 @@ def delete(state: State, command: commands.Delete) -> list[m.Milestone]:
             f"This sub-agent still works for the {delegation.began.parent}. Cancel its turn "
             "first, or delete that session."
         )
+    if command.only_if_settled and _has_unsettled_writes(state):
+        raise Conflict(
+            "A write of this session has no known outcome yet, and deleting it would erase the "
+            "record of that. Wait for the write, or have it settled.",
+            code="unsettled",
+        )
     unfinished = state.deletion.children if state.deletion else ()
     return [m.SessionDeleted((*unfinished, *state.children))]
+
+
+def _has_unsettled_writes(state: State) -> bool:
+    if state.delegation:  # It has reported them, and they are its parent's to settle.
+        return False
+    return any(each.status == "unknown" for each in state.unknown_writes.values()) or any(
+        call.ticket or call.tainted or (call.child and call.check.effect != "read")
+        for call in state.open_calls
+    )
 
 
 def _stop(turn: Turn, reason: str) -> list[m.Milestone]:

@@ -24,7 +24,7 @@ from rayagent.core.commands import (
 from rayagent.core.limits import Limits
 from rayagent.core.output import Output
 from rayagent.core.results import ToolResult
-from rayagent.core.rules import duplicate_writes, requests
+from rayagent.core.rules import duplicate_writes, requests, secrets
 from rayagent.core.rules.context import RuleContext
 from rayagent.core.state import CallState, Delegation, State
 from rayagent.errors import Conflict, RayAgentError
@@ -35,7 +35,7 @@ _LAST_REPORT = 1 << 62
 
 def child_address(state: State, call: CallState, agent: str) -> Address:
     """The child's id starts with the parent's, so an access rule on a prefix covers both."""
-    return Address(agent, f"{state.session[:400]}.{call.id}")
+    return Address(agent, f"{state.session[:400]}.{call.id}", state.tenant)
 
 
 def share_of_budgets(ctx: RuleContext, own: Limits) -> dict[str, Any]:
@@ -79,7 +79,7 @@ def _task(state: State, call: CallState) -> tuple[Address, SubAgentTask]:
     assert call.child and state.turn
     answers = (each for each in call.child.answers if each.kind != "settlement")
     return call.child.address, SubAgentTask(
-        parent=Address(state.agent, state.session),
+        parent=state.address,
         call=call.id,
         text=call.arguments["task"],
         metadata=state.turn.input.accepted.metadata,
@@ -88,6 +88,7 @@ def _task(state: State, call: CallState) -> tuple[Address, SubAgentTask]:
         writes_under_way=state.writes_under_way,
         answers=tuple(map(_as_command, answers)),
         stop=state.turn.stopping is not None,
+        secrets=secrets.for_a_child(state),
     )
 
 

@@ -13,7 +13,11 @@ from rayagent.core.api.schemas import Call, Pending
 from rayagent.core.messages import Usage
 from rayagent.core.turn_context import MAX_VALUE_CHARACTERS
 from rayagent.errors import InvalidInput
-from rayagent.serve.context import AppStateDep, Name
+from rayagent.serve.context import (
+    AppStateDep,
+    Name,
+    Route,
+)
 from rayagent.serve.protocols import intake
 from rayagent.serve.protocols import stream_parts as p
 from rayagent.serve.protocols.content import INSTRUCTING, IncomingMessage, parts_of
@@ -22,7 +26,7 @@ from rayagent.serve.protocols.intake import Answer
 from rayagent.serve.protocols.streaming import Chunk, Dialect, as_json
 from rayagent.serve.protocols.translator import translate
 
-router = APIRouter()
+router = APIRouter(route_class=Route)
 
 _OUR_RESULT = "result."
 _DECISION_SCHEMA = {
@@ -80,9 +84,10 @@ class RunInput(_Schema):
 
 @router.post("/v1/agents/{agent}/ag-ui")
 async def run(request: Request, app_state: AppStateDep, agent: Name, body: RunInput) -> Response:
-    authorized = await app_state.authorize(
-        request, agent, inputs.identifier(body.thread_id, "threadId")
-    )
+    history, thread = body.messages, inputs.identifier(body.thread_id, "threadId")
+    answers = [*map(_decision, body.resume or []), *_results(history)]
+    action = intake.first_action(_unanswered(history), answers)
+    authorized = await app_state.authorize(request, agent, thread, action)
     if body.state:
         raise _unsupported("state", "An agent shares no state. Send context or forwardedProps.")
     if body.parent_run_id and not body.resume:
@@ -91,8 +96,6 @@ async def run(request: Request, app_state: AppStateDep, agent: Name, body: RunIn
     if len(context) < len(body.context or []):
         raise _unsupported("A repeated description in context", "Give each entry its own.")
 
-    history = body.messages
-    answers = [*map(_decision, body.resume or []), *_results(history)]
     # A request with nothing new comes from a client that lost a run midway. Drop the part that it
     # holds, and replay the run.
     rewinds = not answers and not _unanswered(history)

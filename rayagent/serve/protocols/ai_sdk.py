@@ -14,7 +14,13 @@ from rayagent.core.api import inputs
 from rayagent.core.api.schemas import Call
 from rayagent.errors import InvalidInput
 from rayagent.serve.bodies import Body
-from rayagent.serve.context import AppStateDep, Authorized, AuthorizedRequest, Name
+from rayagent.serve.context import (
+    AppStateDep,
+    AuthorizedRequest,
+    MayRead,
+    Name,
+    Route,
+)
 from rayagent.serve.protocols import intake
 from rayagent.serve.protocols import stream_parts as p
 from rayagent.serve.protocols.content import IncomingMessage, parts_of
@@ -24,7 +30,7 @@ from rayagent.serve.protocols.segments import Segment
 from rayagent.serve.protocols.streaming import RETRACTION, Chunk, Dialect
 from rayagent.serve.protocols.translator import translate
 
-router = APIRouter(prefix="/v1/agents/{agent}/ai-sdk")
+router = APIRouter(prefix="/v1/agents/{agent}/ai-sdk", route_class=Route)
 
 _MAX_OUTPUT_NESTING = 32
 """Outputs come back inside every later request, which the gate refuses if it is nested deeply."""
@@ -67,15 +73,17 @@ class ChatRequest(Body):
 async def chat(
     request: Request, app_state: AppStateDep, agent: Name, body: ChatRequest, version: Version = 7
 ) -> Response:
-    authorized = await app_state.authorize(request, agent, inputs.identifier(body.id, "chat id"))
-    history = body.messages
+    history, chat_id = body.messages, inputs.identifier(body.id, "chat id")
+    replies = [index for index, each in enumerate(history) if each.role == "assistant"]
+    reply = history[replies[-1]] if replies else None
+    unanswered = history[max(replies, default=-1) + 1 :]
+    answers = list(_answers(reply)) if reply and body.trigger == "submit-message" else []
+    action = intake.first_action(unanswered, answers)
+    authorized = await app_state.authorize(request, agent, chat_id, action)
     replaced = [each.role for each in history if each.id == body.message_id]
     if body.trigger == "submit-message" and "user" in replaced:
         raise _history_is_fixed("A message that was sent cannot be edited.")
 
-    replies = [index for index, each in enumerate(history) if each.role == "assistant"]
-    reply = history[replies[-1]] if replies else None
-    unanswered = history[max(replies, default=-1) + 1 :]
     incoming = [(each.id, IncomingMessage(each.role, parts_of(each.parts))) for each in unanswered]
     if body.system and incoming:
         incoming.insert(0, ("", IncomingMessage("system", [body.system])))
@@ -85,9 +93,7 @@ async def chat(
     elif reply is None:
         segment = await intake.begin(authorized, messages)
     else:
-        segment = await intake.begin(
-            authorized, messages, list(_answers(reply)), reply.id.partition(".")[0]
-        )
+        segment = await intake.begin(authorized, messages, answers, reply.id.partition(".")[0])
     if reply and not messages:
         dialect = _Reply(reply.id, version, reply.parts)
     else:
@@ -104,9 +110,7 @@ async def chat(
 
 
 @router.get("/{session}/stream")
-async def reconnect(
-    authorized: Authorized, app_state: AppStateDep, version: Version = 7
-) -> Response:
+async def reconnect(authorized: MayRead, app_state: AppStateDep, version: Version = 7) -> Response:
     """The whole of the turn that runs or waits, for a page that was reloaded."""
     turn = (await authorized.session.status()).turn
     if turn is None:
@@ -132,7 +136,7 @@ async def _regenerate(authorized: AuthorizedRequest, messages: list[Message]) ->
         raise _history_is_fixed("Only the last answer can be regenerated.")
     if before.turn:
         return Segment(authorized, before.turn.id)
-    again = await authorized.session.regenerate(metadata=authorized.metadata(messages[-1].metadata))
+    again = await authorized.session.regenerate(metadata=messages[-1].metadata)
     return Segment(authorized, again.id)
 
 

@@ -22,7 +22,7 @@ _MAX_NAME_CHARACTERS = 80
 
 def unknown_tools(authorized: AuthorizedRequest, names: Iterable[object]) -> list[str]:
     """A request may list the client-side tools that the agent has, but cannot add to them."""
-    agent = authorized.service.registry.agents[authorized.address.agent]
+    agent = authorized.caller.registry.agents[authorized.address.agent]
     known = [tool.name for tool in agent.tools if tool.client]
     return [f"tools.{name}" for name in names if name not in known]
 

@@ -10,6 +10,7 @@ from rayagent.core.limits import Limits
 from rayagent.errors import InvalidInput, NotFound
 from rayagent.models.model import Model
 from rayagent.serve.context import AuthorizedRequest
+from rayagent.serve.grants import Action
 from rayagent.serve.protocols.content import INSTRUCTING, IncomingMessage, Part, one_input
 from rayagent.serve.protocols.segments import Segment
 
@@ -24,6 +25,8 @@ class Message:
     context: Mapping[str, str] | None = None
     model: Model | None = None
     limits: Limits | None = None
+    variant: str = ""
+    """See `commands.Send.variant`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +36,15 @@ class Answer:
     value: Any
     """Whether it is approved, or the result."""
     reason: str | None = None
+
+    @property
+    def action(self) -> Action:
+        return "approve" if self.kind == "approval" else "respond"
+
+
+def first_action(messages: Sequence[object], answers: Sequence[Answer]) -> Action:
+    """What to authorize first. Beside a message, answers may be only history."""
+    return answers[0].action if answers and not messages else "send"
 
 
 def new_messages(incoming: Iterable[tuple[str, IncomingMessage]], **options: Any) -> list[Message]:
@@ -89,11 +101,13 @@ async def begin(
 
 
 async def _send(authorized: AuthorizedRequest, message: Message, when_busy: WhenBusy) -> Segment:
-    turn = await authorized.session.send(
+    session = authorized.session
+    session._variant = message.variant
+    turn = await session.send(
         message.parts,
         request_id=message.request_id,
         when_busy=when_busy,
-        metadata=authorized.metadata(message.metadata),
+        metadata=message.metadata,
         context=message.context,
         model=message.model,
         limits=message.limits,
@@ -110,6 +124,8 @@ async def _resume(
     for answer in answers:
         if (answer.kind, answer.call_id) not in asked:
             raise _unasked(answer)
+        # Before anything is stored, so that a request is refused whole.
+        await segment.authorized.caller.require(segment.authorized.address, answer.action)
     # The messages are stored before the answers, so that the model's next step is sure to see them.
     for message in messages:
         await _send(segment.authorized, message, "steer")
@@ -121,12 +137,12 @@ async def _resume(
 
 
 async def _give(authorized: AuthorizedRequest, answer: Answer) -> None:
-    session, by = authorized.session, authorized.signer(None)
+    session = authorized.session
     if answer.kind == "result":
-        await session.respond(answer.call_id, answer.value, by=by)
+        await session.respond(answer.call_id, answer.value)
     else:
         decide = session.approve if answer.value else session.deny
-        await decide(answer.call_id, by=by, reason=answer.reason)
+        await decide(answer.call_id, reason=answer.reason)
 
 
 async def _segment_after(segment: Segment, answers: Sequence[Answer]) -> Segment:

@@ -41,6 +41,13 @@ async def translate(
 
 
 def needs_operator(segment: Segment, pending: Pending) -> Conflict:
+    if pending.kind == "secrets":
+        return Conflict(
+            f"The {segment.authorized.address} lost its secrets in a restart, and its call to "
+            f"{pending.tool} waits for them. POST them to the session's /resume, and the turn "
+            "goes on.",
+            code="needs_secrets",
+        )
     return Conflict(
         f"The {segment.authorized.address} waits for the {pending.kind} of its call to "
         f"{pending.tool} ({pending.call_id}), which this protocol cannot carry. Give it in the "
@@ -108,6 +115,10 @@ class _Translator:
                 if event.kind == "result":
                     self._clients_calls.add(event.call_id)
                 yield p.Asked(event)
+            case e.InputReceived(kind="secrets"):
+                self._pending = {
+                    k: each for k, each in self._pending.items() if each.kind != "secrets"
+                }
             case e.InputReceived() if event.call_id in self._pending:
                 answered = self._pending.pop(event.call_id)
                 # A sub-agent's or a script's call ends out of sight, so its answer stands in.
@@ -167,7 +178,7 @@ class _Translator:
 
     def _pause(self) -> Iterator[p.StreamPart]:
         pending = list(self._pending.values())
-        answerable = [each for each in pending if each.kind != "settlement"]
+        answerable = [each for each in pending if each.kind in ("approval", "result")]
         if pending and not answerable:
             yield p.Stuck(needs_operator(self._segment, pending[0]))
             return
@@ -190,7 +201,7 @@ class _Translator:
         if self._attempt is None:
             return ""
         authorized = self._segment.authorized
-        found, _ = await authorized.service.messages(
+        found, _ = await authorized.caller.messages(
             authorized.address, self._attempt.cursor, limit=1
         )
         ours = (each for each in found if each.turn_id == self._attempt.turn_id)

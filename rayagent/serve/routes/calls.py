@@ -7,49 +7,57 @@ from fastapi import APIRouter
 from rayagent.core import commands
 from rayagent.core.api import inputs
 from rayagent.core.api.schemas import SessionStatus
+from rayagent.handles import with_secrets
 from rayagent.serve.bodies import Decision, Result, Settlement
-from rayagent.serve.context import Authorized, Name
+from rayagent.serve.context import (
+    MayApprove,
+    MayRespond,
+    MaySend,
+    MaySettle,
+    Name,
+    Route,
+)
 from rayagent.serve.routes.parameters import SESSION
 from rayagent.tools.output import to_result
 
-router = APIRouter(prefix=SESSION + "/calls/{call}", tags=["calls"])
+router = APIRouter(prefix=SESSION + "/calls/{call}", tags=["calls"], route_class=Route)
 
 
 @router.post("/decision")
-async def decide(authorized: Authorized, call: Name, body: Decision) -> SessionStatus:
+async def decide(authorized: MayApprove, call: Name, body: Decision) -> SessionStatus:
     """Approve or deny a call."""
     answer = authorized.session.approve if body.approve else authorized.session.deny
-    await answer(call, by=authorized.signer(body.by), reason=body.reason)
+    await answer(call, by=body.by, reason=body.reason, secrets=body.secrets)
     return await authorized.session.status()
 
 
 @router.post("/result")
-async def respond(authorized: Authorized, call: Name, body: Result) -> SessionStatus:
+async def respond(authorized: MayRespond, call: Name, body: Result) -> SessionStatus:
     """Give a client-side tool or a deferred job its result."""
     result = replace(to_result(body.result), images=tuple(each.decoded() for each in body.images))
-    by = inputs.note(authorized.signer(body.by), "by")
-    await authorized.service.submit(authorized.address, commands.Respond(call, result, by))
+    command = commands.Respond(call, result, inputs.note(body.by, "by"))
+    await authorized.caller.submit(authorized.address, with_secrets(command, body.secrets))
     return await authorized.session.status()
 
 
 @router.post("/settlement")
-async def settle(authorized: Authorized, call: Name, body: Settlement) -> SessionStatus:
+async def settle(authorized: MaySettle, call: Name, body: Settlement) -> SessionStatus:
     """Say whether a write with an unknown outcome took effect."""
     await authorized.session.settle(
-        call, body.applied, by=authorized.signer(body.by), reason=body.reason
+        call, body.applied, by=body.by, reason=body.reason, secrets=body.secrets
     )
     return await authorized.session.status()
 
 
 @router.post("/background")
-async def move_to_background(authorized: Authorized, call: Name) -> SessionStatus:
+async def move_to_background(authorized: MaySend, call: Name) -> SessionStatus:
     """Let the model carry on without a running call. Its result arrives later, as input."""
     await authorized.session.move_to_background(call)
     return await authorized.session.status()
 
 
 @router.post("/cancel")
-async def cancel_call(authorized: Authorized, call: Name) -> SessionStatus:
+async def cancel_call(authorized: MaySend, call: Name) -> SessionStatus:
     """Stop a call that is in the background, or stop waiting for its outside job."""
     await authorized.session.cancel_call(call)
     return await authorized.session.status()

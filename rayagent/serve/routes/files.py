@@ -10,10 +10,15 @@ from rayagent.core.api.schemas import File
 from rayagent.core.rules.files import canonical_path
 from rayagent.errors import InvalidInput
 from rayagent.serve.bodies import FileList
-from rayagent.serve.context import Authorized, Name
+from rayagent.serve.context import (
+    MayRead,
+    MaySend,
+    Name,
+    Route,
+)
 from rayagent.serve.routes.parameters import SESSION, MissingOk
 
-router = APIRouter(prefix=SESSION + "/files", tags=["files"])
+router = APIRouter(prefix=SESSION + "/files", tags=["files"], route_class=Route)
 
 _BYTES = "application/octet-stream"
 _CONTENT = {"content": {_BYTES: {"schema": {"type": "string", "format": "binary"}}}}
@@ -31,7 +36,7 @@ _Metadata = Annotated[
 
 
 @router.get("")
-async def list_files(authorized: Authorized, missing_ok: MissingOk = False) -> FileList:
+async def list_files(authorized: MayRead, missing_ok: MissingOk = False) -> FileList:
     """The workspace, with any tool output that was too long to show the model."""
     if not (files := await authorized.session.files()):
         await authorized.existing(missing_ok)
@@ -39,22 +44,22 @@ async def list_files(authorized: Authorized, missing_ok: MissingOk = False) -> F
 
 
 @router.get("/{path:path}", response_class=Response, responses={200: {"content": {_BYTES: {}}}})
-async def get_file(authorized: Authorized, path: Name) -> Response:
+async def get_file(authorized: MayRead, path: Name) -> Response:
     return Response(await authorized.session.file(path), headers=_DOWNLOAD, media_type=_BYTES)
 
 
 @router.put("/{path:path}", openapi_extra={"requestBody": _CONTENT})
 async def put_file(
-    authorized: Authorized, request: Request, path: Name, metadata: _Metadata = None
+    authorized: MaySend, request: Request, path: Name, metadata: _Metadata = None
 ) -> File:
     """Store or replace a file, creating the session if need be."""
     data = await request.body()
-    await authorized.session.put_file(path, data, metadata=authorized.metadata(_parsed(metadata)))
+    await authorized.session.put_file(path, data, metadata=_parsed(metadata))
     return File(path=canonical_path(path), size=len(data))
 
 
 @router.delete("/{path:path}", status_code=204)
-async def delete_file(authorized: Authorized, path: Name) -> None:
+async def delete_file(authorized: MaySend, path: Name) -> None:
     await authorized.session.delete_file(path)
 
 

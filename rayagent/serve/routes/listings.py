@@ -10,11 +10,15 @@ from rayagent.core.api.schemas import SessionStatus
 from rayagent.errors import InvalidInput
 from rayagent.execution.registry import AgentRegistry
 from rayagent.serve.bodies import AgentInfo, AgentPage, SessionPage
-from rayagent.serve.context import AppStateDep, Name
+from rayagent.serve.context import (
+    AppStateDep,
+    Name,
+    Route,
+)
 from rayagent.serve.routes.parameters import After, Limit
 from rayagent.storage.layout import agent_prefix, folder_name
 
-router = APIRouter(prefix="/v1/agents", tags=["listings"])
+router = APIRouter(prefix="/v1/agents", tags=["listings"], route_class=Route)
 
 _BATCH = 32
 
@@ -60,7 +64,7 @@ async def list_sessions(
     needs_input: NeedsInput = False,
 ) -> SessionPage:
     """From the store alone, so no session is woken. A filter reads on until its page is full."""
-    await app_state.permit(request, agent, None)
+    caller, tenant = app_state.caller(request), (await app_state.permit(request, agent)).tenant
     if after and not re.fullmatch(r"[a-z0-9_=-]{1,64}", after):
         raise InvalidInput(f"{after[:80]!r} is no cursor. Pass the `next` of a page as it is.")
     # A page is filled however many hidden sessions that takes. A cursor that stopped among them
@@ -68,10 +72,10 @@ async def list_sessions(
     shown: list[SessionStatus] = []
     onward: str | None = after or ""
     while onward is not None and len(shown) <= limit:
-        batch, onward = await app_state.service.sessions(agent_prefix(agent), onward, _BATCH)
+        batch, onward = await caller.sessions(agent_prefix(agent, tenant or ""), onward, _BATCH)
         batch = [each for each in batch if _matches(each, status, needs_input)]
         verdicts = await asyncio.gather(
-            *(app_state.access.allows(request, agent, each.id) for each in batch)
+            *(caller.may_list(agent, each.id, tenant) for each in batch)
         )
         shown += [each for each, allowed in zip(batch, verdicts, strict=True) if allowed]
     last = folder_name(shown[limit - 1].id) if len(shown) > limit else None

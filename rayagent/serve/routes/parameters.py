@@ -2,8 +2,9 @@
 
 from typing import Annotated
 
-from fastapi import Depends, Header, Query
+from fastapi import Depends, Header, Query, Request
 
+from rayagent.serve.context import AppStateDep
 from rayagent.session.feed import Cursor
 
 SESSION = "/v1/agents/{agent}/sessions/{session}"
@@ -16,6 +17,17 @@ RequestId = Annotated[
     str | None,
     Header(alias="Idempotency-Key", description="Sending it again repeats the first answer."),
 ]
+
+
+async def _required_key(
+    request: Request, app_state: AppStateDep, key: RequestId = None
+) -> str | None:
+    app_state.access.check_idempotency_key(request)
+    return key
+
+
+RequiredKey = Annotated[str | None, Depends(_required_key)]
+"""If the server is set to require one."""
 After = Annotated[str | None, Query(description="The `next` of the page before.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 

@@ -14,11 +14,18 @@ from rayagent.handles import Turn
 from rayagent.serve import overrides, sse
 from rayagent.serve.bodies import NewTurn, TurnOptions
 from rayagent.serve.closing import Closing
-from rayagent.serve.context import AppStateDep, Authorized, AuthorizedRequest, Name
-from rayagent.serve.routes.parameters import SESSION, RequestId, ResumePoint, Wait
+from rayagent.serve.context import (
+    AppStateDep,
+    AuthorizedRequest,
+    MayRead,
+    MaySend,
+    Name,
+    Route,
+)
+from rayagent.serve.routes.parameters import SESSION, RequestId, RequiredKey, ResumePoint, Wait
 from rayagent.session.dependencies import random_token
 
-router = APIRouter(prefix=SESSION, tags=["turns"])
+router = APIRouter(prefix=SESSION, tags=["turns"], route_class=Route)
 
 _AT_REST: dict[str, Any] = {"model": TurnState, "description": "It has ended, or is waiting."}
 _Timeout = Annotated[
@@ -33,13 +40,13 @@ _Timeout = Annotated[
     responses={200: sse.DOCUMENTED | _AT_REST},
 )
 async def send(
-    authorized: Authorized,
+    authorized: MaySend,
     app_state: AppStateDep,
     request: Request,
     body: NewTurn,
+    request_id: RequiredKey,
     after: ResumePoint,
     wait: Wait = False,
-    request_id: RequestId = None,
 ) -> Response:
     """Store an input, creating the session if need be. `Accept: text/event-stream` streams it."""
     turn = await authorized.session.send(
@@ -59,7 +66,7 @@ async def send(
     responses={200: sse.DOCUMENTED | _AT_REST},
 )
 async def regenerate(
-    authorized: Authorized,
+    authorized: MaySend,
     app_state: AppStateDep,
     request: Request,
     after: ResumePoint,
@@ -75,7 +82,7 @@ async def regenerate(
 
 @router.post("/compact", status_code=202, response_model=TurnState, responses={200: _AT_REST})
 async def compact(
-    authorized: Authorized,
+    authorized: MaySend,
     app_state: AppStateDep,
     request: Request,
     wait: Wait = False,
@@ -84,17 +91,15 @@ async def compact(
     """Summarize the older messages. This takes its place in the queue like any turn."""
     await authorized.existing()
     command = commands.Send(
-        inputs.identifier(request_id or random_token(), "request id"),
-        purpose="compact",
-        metadata=inputs.metadata(authorized.trusted),
+        inputs.identifier(request_id or random_token(), "request id"), purpose="compact"
     )
-    turn = authorized.session.turn(await authorized.service.submit(authorized.address, command))
+    turn = authorized.session.turn(await authorized.caller.submit(authorized.address, command))
     return _located(await _accepted(turn, wait, app_state.closing), request, turn)
 
 
 @router.get("/turns/{turn}")
 async def get_turn(
-    authorized: Authorized,
+    authorized: MayRead,
     app_state: AppStateDep,
     turn: Name,
     wait: Wait = False,
@@ -103,14 +108,14 @@ async def get_turn(
     if not wait:
         return await authorized.session.turn(turn).state()
     async with app_state.closing.interrupts():
-        return await authorized.service.turn(
+        return await authorized.caller.turn(
             authorized.address, turn, math.inf if timeout is None else timeout
         )
 
 
 @router.get("/turns/{turn}/events", response_class=Response, responses={200: sse.DOCUMENTED})
 async def turn_events(
-    authorized: Authorized, app_state: AppStateDep, turn: Name, after: ResumePoint
+    authorized: MayRead, app_state: AppStateDep, turn: Name, after: ResumePoint
 ) -> Response:
     """One turn's events, until it ends or waits for a person."""
     handle = authorized.session.turn(turn)
@@ -120,7 +125,7 @@ async def turn_events(
 
 @router.post("/turns/{turn}/cancel")
 async def cancel(
-    authorized: Authorized, app_state: AppStateDep, turn: Name, wait: Wait = False
+    authorized: MaySend, app_state: AppStateDep, turn: Name, wait: Wait = False
 ) -> TurnState:
     """Stop a turn, keeping what it has said. Answers once that is stored."""
     await authorized.session.turn(turn).cancel()
@@ -128,11 +133,12 @@ async def cancel(
 
 
 def _allowed(authorized: AuthorizedRequest, asked: TurnOptions) -> dict[str, Any]:
-    registry, agent = authorized.service.registry, authorized.address.agent
+    registry, agent = authorized.caller.registry, authorized.address.agent
     if asked.model:
         overrides.check_model(registry, agent, asked.model)
     return {
-        "metadata": authorized.metadata(asked.metadata),
+        "metadata": asked.metadata,
+        "secrets": asked.secrets,
         "model": asked.model,
         "limits": overrides.lowered(registry.agents[agent].limits, asked.asked_limits()),
     }

@@ -11,6 +11,7 @@ from rayagent.core.rules.context import RuleContext
 from rayagent.core.state import State
 from rayagent.execution.registry import ResolvedAgent
 from rayagent.session.dependencies import Executor
+from rayagent.storage.store import Store
 
 
 class JobContext(Protocol):
@@ -27,6 +28,10 @@ class JobContext(Protocol):
 
     @property
     def executor(self) -> Executor: ...
+
+    @property
+    def store(self) -> Store:
+        """For claims, which sessions share."""
 
     @property
     def resolved(self) -> ResolvedAgent: ...

@@ -32,7 +32,7 @@ async def run(session: JobContext, call: CallState) -> None:
 
 async def _use(session: JobContext, call: CallState, scope: SessionToolContext) -> ToolResult:
     tool = session.resolved.tools[call.tool]
-    context = replace(steps.context_for(session, call.id), state=scope)
+    context = replace(await steps.context_for(session, call.id), state=scope)
     try:
         return ToolResult(await tool.function(context, **typed_arguments(tool, call.arguments)))
     except Exception as error:

@@ -11,12 +11,12 @@ from rayagent.core.api.schemas import Call
 from rayagent.core.digests import digest, idempotency_key
 from rayagent.core.messages import Outcome, ToolCall
 from rayagent.core.results import ToolResult
-from rayagent.core.rules import budgets, duplicate_writes, outcomes, prompts
+from rayagent.core.rules import budgets, duplicate_writes, outcomes, prompts, secrets
 from rayagent.core.state import CallState
 from rayagent.session.jobs.context import JobContext
 from rayagent.tools import hooks
 from rayagent.tools.arguments import check_arguments
-from rayagent.tools.context import ToolContext
+from rayagent.tools.context import Secrets, ToolContext
 from rayagent.tools.definition import Tool
 from rayagent.tools.identity import EarlierCall, identify
 
@@ -24,15 +24,18 @@ TIMEOUT_WHILE_STOPPING = 10.0
 """For `verify` and for `after_tool`, where no turn's timeout bounds them."""
 
 
-def context_for(session: JobContext, call_id: str) -> ToolContext:
+async def context_for(session: JobContext, call_id: str) -> ToolContext:
     address = session.address
-    if (apart := session.state.background.get(call_id)) and apart.result_input:
-        turn_id, accepted = apart.turn, apart.result_input
-    else:
-        turn_id, accepted = session.rule_context.turn.id, session.rule_context.turn.input.accepted
-    key = idempotency_key(address.agent, address.session, call_id)
+    turn_id, accepted = _origin_of(session, call_id)
     return ToolContext(
-        address.agent, address.session, turn_id, call_id, key, deepcopy(accepted.metadata)
+        address.agent,
+        address.session,
+        turn_id,
+        call_id,
+        idempotency_key(address.agent, address.session, call_id),
+        deepcopy(accepted.metadata),
+        tenant=address.tenant or None,
+        secrets=await _secrets_for(session, call_id),
     )
 
 
@@ -61,12 +64,15 @@ async def check(session: JobContext, call: ToolCall) -> m.Check:
 
 
 async def is_let_through(session: JobContext, call: CallState) -> bool:
-    """If `before_tool` objects, that ends the call."""
-    hook = session.resolved.agent.before_tool
-    if hook and (why := await hooks.objection(hook, context_for(session, call.id), _as_call(call))):
-        end(session, call, "error", ToolResult(f"Blocked, and not run: {why}", "error"))
+    """If `before_tool` objects, that ends the call. If it lacks its secrets, it waits for them."""
+    if _can_see_secrets(session, call) and (await _secrets_for(session, call.id)).lost:
+        session.record(secrets.hold(call))
         return False
-    return True
+    if (hook := session.resolved.agent.before_tool) is None:
+        return True
+    if why := await hooks.objection(hook, await context_for(session, call.id), _as_call(call)):
+        end(session, call, "error", ToolResult(f"Blocked, and not run: {why}", "error"))
+    return not why
 
 
 async def begin(session: JobContext, call: CallState, **more: Any) -> None:
@@ -88,16 +94,48 @@ async def reviewed(
         async with asyncio.timeout(
             TIMEOUT_WHILE_STOPPING if stopping or call.in_background else None
         ):
-            return await hooks.reviewed(hook, context_for(session, call.id), _as_call(call), result)
+            context = await context_for(session, call.id)
+            return await hooks.reviewed(hook, context, _as_call(call), result)
     except TimeoutError:
         return hooks.withheld("did not return in time")
 
 
-def end(session: JobContext, call: CallState, outcome: Outcome, result: ToolResult) -> None:
+def end(
+    session: JobContext, call: CallState, outcome: Outcome, result: ToolResult, repeat_of: str = ""
+) -> None:
     fitted = output.fit(session.state, call.id, result)
     ctx = session.rule_context
     barred = duplicate_writes.bar_if_unseen(ctx, call, outcome, result)
-    session.record([*barred, *outcomes.end_call(ctx, call, outcome, fitted)], fitted.blobs)
+    ended = outcomes.end_call(ctx, call, outcome, fitted, repeat_of=repeat_of)
+    session.record([*barred, *ended], fitted.blobs)
+
+
+def _origin_of(session: JobContext, call_id: str) -> tuple[str, m.InputAccepted]:
+    """The turn that made the call. A background call outlives it, and keeps what it needs."""
+    if (apart := session.state.background.get(call_id)) and apart.result_input:
+        return apart.turn, apart.result_input
+    turn = session.rule_context.turn
+    return turn.id, turn.input.accepted
+
+
+async def _secrets_for(session: JobContext, call_id: str) -> Secrets:
+    keys, wanted = session.executor.keys, _origin_of(session, call_id)[1].secrets
+    found = {
+        each.name: await keys.get(each.holder or session.address, each.key_id, not each.holder)
+        for each in wanted
+    }
+    lost = [name for name, value in found.items() if value is None]
+    if lost and wanted != _origin_of(session, call_id)[1].secrets:  # They were just replaced.
+        return await _secrets_for(session, call_id)
+    return Secrets({name: value for name, value in found.items() if value is not None}, lost)
+
+
+def _can_see_secrets(session: JobContext, call: CallState) -> bool:
+    agent, tool = session.resolved.agent, session.resolved.tools[call.tool]
+    takes_context = tool.verify or any(each.is_context for each in tool.parameters)
+    return bool(
+        agent.before_tool or agent.after_tool or (tool.runs_on == "worker" and takes_context)
+    )
 
 
 async def _needs_approval(
@@ -105,7 +143,7 @@ async def _needs_approval(
 ) -> bool:
     if session.resolved.agent.approve_writes and tool.effect != "read":
         return True
-    return await hooks.needs_approval(tool, context_for(session, call.id), arguments)
+    return await hooks.needs_approval(tool, await context_for(session, call.id), arguments)
 
 
 def _identity(session: JobContext, tool: Tool[..., Any], arguments: dict[str, Any]) -> str:

@@ -7,23 +7,25 @@ from typing import Any
 
 from rayagent.core import milestones as m
 from rayagent.core.replies import Delta
-from rayagent.core.results import ToolResult
+from rayagent.core.results import Interruption, ToolResult
 from rayagent.core.rules import background, outcomes
 from rayagent.core.state import CallState
 from rayagent.execution.calls import Ending
+from rayagent.execution.supervisor import VOID
 from rayagent.execution.work import Began, Needs, Signal, ToolWork, Waiting
-from rayagent.session.jobs import steps
+from rayagent.session.jobs import claims, steps
 from rayagent.session.jobs.context import JobContext
 from rayagent.tools.definition import Tool
 
 
 async def run(session: JobContext, call: CallState, cancel: bool) -> None:
     supervisor = session.executor.calls.supervisor
+    ending: Ending | None = None
     if call.ticket:
         ending = await supervisor.rejoin(call.ticket, cancel, partial(_relay, session, call))
     elif call.in_background or await steps.is_let_through(session, call):
         ending = await _start(session, call)
-    else:
+    if ending is None:
         return
     ticket = call.ticket
     await _conclude(session, call, ending, cancel)
@@ -31,33 +33,50 @@ async def run(session: JobContext, call: CallState, cancel: bool) -> None:
         session.when_stored(partial(supervisor.forget, ticket))
 
 
-async def _start(session: JobContext, call: CallState) -> Ending:
+async def _start(session: JobContext, call: CallState) -> Ending | None:
+    """None if the call has been ended without an attempt."""
     calls, relay = session.executor.calls, partial(_relay, session, call)
-    ticket = "" if call.check.effect == "read" else await calls.supervisor.issue()
-    work = replace(_work(session, call), ticket=ticket)
-    await steps.begin(session, call, ticket=ticket)
-    return await (calls.supervisor.launch(work, relay) if ticket else calls.run(work, relay))
+    work, claim = await _work(session, call), None
+    if call.check.effect == "read":
+        await steps.begin(session, call)
+        return await calls.run(work, relay)
+    once_per = session.resolved.tools[call.tool].once_per
+    if once_per and (claim := await claims.until_free(session, call)) is None:
+        return None
+    work = replace(work, ticket=await calls.supervisor.issue())
+    await steps.begin(session, call, ticket=work.ticket, claim=claim)
+    if claim and not await claims.take(session, call, work):
+        return await calls.supervisor.rejoin(work.ticket, True, relay)  # This voids the ticket.
+    return await calls.supervisor.launch(work, relay)
 
 
 async def _conclude(session: JobContext, call: CallState, ending: Ending, cancel: bool) -> None:
+    has_claim = call.claim is not None
+    if has_claim and isinstance(ending, Interruption) and not await claims.was_taken(session, call):
+        has_claim, ending = False, VOID
     if again := outcomes.rerun(call, ending):
+        # If it may have taken effect, it keeps the claim for its next attempt.
+        if has_claim and not (again.began or call.tainted):
+            await claims.release(session, call)
         return session.record([again])
     outcome, result = outcomes.judge(call, ending)
     if outcome == "unknown" and (found := await _verify(session, call, cancel)):
         outcome, result = "ok", found
+    if not result.deferred and (outcome == "ok" or isinstance(ending, ToolResult)):
+        result = await steps.reviewed(session, call, result, cancel)
+    if has_claim:
+        outcome, result = await claims.report(session, call, outcome, result)
     if result.deferred:
         return session.record(background.defer(call, result.text))
-    if outcome == "ok" or isinstance(ending, ToolResult):
-        result = await steps.reviewed(session, call, result, cancel)
     return steps.end(session, call, outcome, result)
 
 
-def _work(session: JobContext, call: CallState) -> ToolWork:
+async def _work(session: JobContext, call: CallState) -> ToolWork:
     tool, limits = session.resolved.tools[call.tool], session.resolved.policy.limits
     return ToolWork(
         tool=call.tool,
         arguments=call.check.exact or call.arguments,
-        context=steps.context_for(session, call.id),
+        context=await steps.context_for(session, call.id),
         needs=_needs(tool, suspect=call.losses > 0),
         timeout=tool.timeout or limits.tool_timeout,
         resource_timeout=limits.resource_timeout,
@@ -91,7 +110,7 @@ async def _verify(session: JobContext, call: CallState, stopping: bool) -> ToolR
     tool = session.resolved.tools.get(call.tool)
     if tool is None or tool.verify is None or tool.spec.signature != call.check.signature:
         return None
-    work = replace(_work(session, call), verify=True)
+    work = replace(await _work(session, call), verify=True)
     try:
         async with asyncio.timeout(steps.TIMEOUT_WHILE_STOPPING if stopping else None):
             found = await session.executor.calls.run(work, lambda _: None)

@@ -86,6 +86,11 @@ components:
           anyOf:
           - {maxLength: 4096, type: string}
           - {type: 'null'}
+        secrets:
+          anyOf:
+          - additionalProperties: {type: string}
+            type: object
+          - {type: 'null'}
       required: [approve]
       type: object
     ErrorBody:
@@ -190,7 +195,7 @@ components:
           - {type: 'null'}
           default: null
         kind:
-          enum: [approval, result, settlement, steer]
+          enum: [approval, result, settlement, secrets, steer]
           type: string
         reason:
           anyOf:
@@ -213,7 +218,7 @@ components:
           - {type: 'null'}
           default: null
         kind:
-          enum: [approval, result, settlement]
+          enum: [approval, result, settlement, secrets]
           type: string
         tool: {type: string}
         turn_id: {type: string}
@@ -245,6 +250,10 @@ components:
           anyOf:
           - enum: [ok, error, denied, cancelled, unknown, background]
             type: string
+          - {type: 'null'}
+        repeat_of:
+          anyOf:
+          - {type: string}
           - {type: 'null'}
         role:
           enum: [user, assistant, tool]
@@ -378,6 +387,11 @@ components:
           anyOf:
           - {maxLength: 256, minLength: 1, type: string}
           - {type: 'null'}
+        secrets:
+          anyOf:
+          - additionalProperties: {type: string}
+            type: object
+          - {type: 'null'}
         when_busy:
           default: queue
           enum: [queue, steer, interrupt, reject]
@@ -393,7 +407,7 @@ components:
           - {format: date-time, type: string}
           - {type: 'null'}
         kind:
-          enum: [approval, result, settlement]
+          enum: [approval, result, settlement, secrets]
           type: string
         tool: {type: string}
         via:
@@ -424,6 +438,11 @@ components:
           maxItems: 64
           type: array
         result: {}
+        secrets:
+          anyOf:
+          - additionalProperties: {type: string}
+            type: object
+          - {type: 'null'}
       required: [result]
       type: object
     RetryState:
@@ -505,6 +524,10 @@ components:
         status:
           enum: [idle, running, waiting]
           type: string
+        tenant:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
         timers:
           default: []
           items: {$ref: '#/components/schemas/Timer'}
@@ -537,6 +560,11 @@ components:
         reason:
           anyOf:
           - {maxLength: 4096, type: string}
+          - {type: 'null'}
+        secrets:
+          anyOf:
+          - additionalProperties: {type: string}
+            type: object
           - {type: 'null'}
       required: [applied]
       type: object
@@ -599,6 +627,11 @@ components:
           type: string
         output: {type: string}
         parent_call_id:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          default: null
+        repeat_of:
           anyOf:
           - {type: string}
           - {type: 'null'}
@@ -774,6 +807,11 @@ components:
           anyOf:
           - {maxLength: 256, minLength: 1, type: string}
           - {type: 'null'}
+        secrets:
+          anyOf:
+          - additionalProperties: {type: string}
+            type: object
+          - {type: 'null'}
       type: object
     TurnQueued:
       properties:
@@ -884,6 +922,15 @@ components:
         input_tokens: {default: 0, type: integer}
         output_tokens: {default: 0, type: integer}
         reasoning_tokens: {default: 0, type: integer}
+      type: object
+    WithSecrets:
+      additionalProperties: false
+      properties:
+        secrets:
+          anyOf:
+          - additionalProperties: {type: string}
+            type: object
+          - {type: 'null'}
       type: object
   securitySchemes:
     key: {scheme: bearer, type: http}
@@ -1013,6 +1060,13 @@ paths:
         name: session
         required: true
         schema: {type: string}
+      - in: query
+        name: by
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
       responses:
         '204': {}
         4XX:
@@ -1582,6 +1636,39 @@ paths:
             application/json:
               schema: {$ref: '#/components/schemas/ErrorBody'}
       tags: [turns]
+  /v1/agents/{agent}/sessions/{session}/resume:
+    post:
+      operationId: resume
+      parameters:
+      - in: path
+        name: agent
+        required: true
+        schema: {type: string}
+      - in: path
+        name: session
+        required: true
+        schema: {type: string}
+      requestBody:
+        content:
+          application/json:
+            schema:
+              anyOf:
+              - {$ref: '#/components/schemas/WithSecrets'}
+              - {type: 'null'}
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/SessionStatus'}
+        4XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+        5XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+      tags: [sessions]
   /v1/agents/{agent}/sessions/{session}/timers:
     get:
       operationId: list_timers

@@ -13,20 +13,25 @@ from pydantic import BaseModel, Field, PositiveInt
 from rayagent.core.messages import Usage
 from rayagent.errors import RayAgentError
 from rayagent.serve import failures
-from rayagent.serve.context import AppState, AppStateDep
+from rayagent.serve.context import (
+    AppState,
+    AppStateDep,
+    Route,
+)
 from rayagent.serve.protocols import intake
 from rayagent.serve.protocols import stream_parts as p
 from rayagent.serve.protocols.content import parts_of
 from rayagent.serve.protocols.ignored import reporting
 from rayagent.serve.protocols.intake import Message
 from rayagent.serve.protocols.openai import ids
-from rayagent.serve.protocols.openai.conversations import Conversation, new_session_id
+from rayagent.serve.protocols.openai.conversations import Conversation, new_session
 from rayagent.serve.protocols.openai.parameters import Parameters
+from rayagent.serve.protocols.openai.retries import RequestKey, discouraging_retries
 from rayagent.serve.protocols.segments import Segment
 from rayagent.serve.protocols.streaming import RETRACTION, Chunk, Dialect, as_json
 from rayagent.serve.protocols.translator import needs_operator, translate
 
-router = APIRouter()
+router = APIRouter(route_class=Route)
 
 
 class _Function(BaseModel):
@@ -66,7 +71,7 @@ class NewTextCompletion(_Request):
 @router.post("/v1/chat/completions")
 async def complete(request: Request, app_state: AppStateDep, body: NewCompletion) -> Response:
     segment = await _begin(request, app_state, body, _conversation(body.messages))
-    return await _Completion(segment, body).respond(app_state)
+    return await _Completion(segment, body).respond(request, app_state)
 
 
 @router.post("/v1/completions")
@@ -77,7 +82,7 @@ async def complete_text(
     conversation = Conversation()
     conversation.say("user", parts_of(body.prompt))
     segment = await _begin(request, app_state, body, conversation)
-    return await _TextCompletion(segment, body).respond(app_state)
+    return await _TextCompletion(segment, body).respond(request, app_state)
 
 
 async def _begin(
@@ -85,7 +90,8 @@ async def _begin(
 ) -> Segment:
     if conversation.answers:
         return await conversation.resume(request, app_state, body)
-    authorized = await app_state.authorize(request, body.model, new_session_id(request, "chat"))
+    key = RequestKey(request, app_state)
+    authorized = await new_session(request, app_state, key, body.model, "chat")
     message = Message(conversation.whole(), "completion", **body.turn_options(authorized))
     return await intake.begin(authorized, [message])
 
@@ -120,21 +126,22 @@ class _Completion(Dialect):
         self._usage: Chunk = {}
         self._error: RayAgentError | None = None
 
-    async def respond(self, app_state: AppState) -> Response:
+    async def respond(self, request: Request, app_state: AppState) -> Response:
         parts = translate(replace(self._segment, until_wait=None), app_state.closing)
         if self._body.stream:
             response: Response = self.stream(parts)
         else:
             async for part in parts:
                 list(self.chunks(part))
+            if self._error:
+                error = failures.once_stored(self._error)
+                raise await discouraging_retries(error, request, self._segment)
             response = JSONResponse(self.whole())
         return reporting(
             response, self._segment.authorized, self._body.ignored(self._segment.authorized)
         )
 
     def whole(self) -> Chunk:
-        if self._error:
-            raise failures.once_stored(self._error)
         message: Chunk = {"role": "assistant", "content": self._text, "refusal": None}
         if self._calls:
             message |= {"content": self._text or None, "tool_calls": self._calls}

@@ -1,6 +1,6 @@
 """An OpenAI request's messages and answers, and the session that they are meant for."""
 
-import secrets
+from collections.abc import Awaitable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -21,6 +21,7 @@ from rayagent.serve.protocols.content import (
 from rayagent.serve.protocols.intake import Answer, Message
 from rayagent.serve.protocols.openai import ids
 from rayagent.serve.protocols.openai.parameters import Parameters, unsupported
+from rayagent.serve.protocols.openai.retries import RequestKey
 from rayagent.serve.protocols.segments import Segment
 from rayagent.serve.protocols.streaming import as_json
 
@@ -69,12 +70,13 @@ class Conversation:
                 f"Not all of these answers belong to one turn of {body.model[:80]!r}. "
                 "Answer the calls of one response, under the same model."
             )
-        authorized = await app_state.authorize(request, agent, session)
+        new = self.incoming[self.new_from :]
+        parts = [part for each in new if each.role == "user" for part in each.parts]
+        action = intake.first_action(parts, [each for _, each in self.answers])
+        authorized = await app_state.authorize(request, agent, session, action)
         options = body.turn_options(authorized)
         if body.tool_choice == "none":
             raise unsupported("tool_choice", "The turn that these answers resume keeps its tools.")
-        new = self.incoming[self.new_from :]
-        parts = [part for each in new if each.role == "user" for part in each.parts]
         # Its id makes it safe to send twice, as the answers are.
         request_id = digest(self.answers[0][0].call, IncomingMessage("user", parts).text)
         messages = [Message(parts, request_id, **options)] if parts else []
@@ -90,12 +92,15 @@ class Conversation:
         return [each for each in earlier if (each.kind, each.call_id) in awaited]
 
 
-def idempotency_key(request: Request) -> str | None:
-    return request.headers.get("idempotency-key") or None
+async def new_session(
+    request: Request, app_state: AppState, key: RequestKey, agent: str, kind: str, *origin: str
+) -> AuthorizedRequest:
+    """The same key gives the same id. Its prefix tells `authorize` whose it is."""
 
+    def authorize() -> Awaitable[AuthorizedRequest]:
+        prefix = request.headers.get("rayagent-session-prefix", "")
+        id = inputs.identifier(f"{prefix}{kind}-{digest(key.value, *origin)}", "session id")
+        return app_state.authorize(request, agent, id, "send")
 
-def new_session_id(request: Request, kind: str, *origin: str) -> str:
-    """A repeated Idempotency-Key gives the same id. Its prefix tells `authorize` whose it is."""
-    name = digest(idempotency_key(request) or secrets.token_hex(16), *origin)
-    prefix = request.headers.get("rayagent-session-prefix", "")
-    return inputs.identifier(f"{prefix}{kind}-{name}", "session id")
+    await key.share_with_retries(await authorize())
+    return await authorize()

@@ -5,9 +5,13 @@ from typing import Any
 from fastapi import APIRouter, Request
 
 from rayagent.errors import NotFound
-from rayagent.serve.context import AppStateDep, Name
+from rayagent.serve.context import (
+    AppStateDep,
+    Name,
+    Route,
+)
 
-router = APIRouter(prefix="/v1/models")
+router = APIRouter(prefix="/v1/models", route_class=Route)
 
 
 @router.get("")
@@ -18,7 +22,7 @@ async def list_models(request: Request, app_state: AppStateDep) -> dict[str, Any
 
 @router.get("/{agent}")
 async def get_model(request: Request, app_state: AppStateDep, agent: Name) -> dict[str, Any]:
-    await app_state.permit(request, agent, None)
+    await app_state.permit(request, agent)
     if agent not in app_state.service.registry.public:
         raise NotFound(f"{agent!r} is only a sub-agent here. GET /v1/models lists the others.")
     return _model(agent)

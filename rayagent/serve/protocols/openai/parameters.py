@@ -100,7 +100,7 @@ class Parameters(BaseModel):
 
     def turn_options(self, authorized: AuthorizedRequest) -> dict[str, Any]:
         """The parameters as fields of a `Message`. Raises for any that cannot be honoured."""
-        agent = authorized.service.registry.agents[authorized.address.agent]
+        agent = authorized.caller.registry.agents[authorized.address.agent]
         for name, value in (self.model_extra or {}).items():
             for path in self._unmet(name, value):
                 raise unsupported(path, "An agent's behaviour is set in its code. Leave it out.")
@@ -116,7 +116,7 @@ class Parameters(BaseModel):
 
     def ignored(self, authorized: AuthorizedRequest) -> list[str]:
         tools = unknown_tools(authorized, map(_tool_name, self.tools or []))
-        model = authorized.service.registry.resolve(authorized.address.agent).model
+        model = authorized.caller.registry.resolve(authorized.address.agent).model
         return [*_not_taken(model, self._settings(model)), *tools]
 
     def _extra(self, path: str) -> Any:
@@ -179,7 +179,7 @@ class Parameters(BaseModel):
 
     def _tuned(self, authorized: AuthorizedRequest) -> Model | None:
         """The agent's own model with the caller's settings, or None if they change nothing."""
-        usual = authorized.service.registry.resolve(authorized.address.agent)
+        usual = authorized.caller.registry.resolve(authorized.address.agent)
         settings = self._settings(usual.model)
         for name in _not_taken(usual.model, settings):
             if name not in _SENT_BY_DEFAULT:

@@ -46,7 +46,7 @@ async def resolve(
     for start in range(0, len(turns), _TURNS_AT_ONCE):
         # An id grants nothing: `authorize` is asked about each session before it is read.
         allowed = [
-            (Segment(await app_state.authorize(request, agent, session), turn), items)
+            (Segment(await app_state.authorize(request, agent, session, "read"), turn), items)
             for (agent, session, turn), items in turns[start : start + _TURNS_AT_ONCE]
         ]
         for read in await asyncio.gather(

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import PositiveInt
 
@@ -13,25 +13,27 @@ from rayagent.core.api import inputs
 from rayagent.core.digests import digest
 from rayagent.errors import Conflict, InvalidInput, RayAgentError
 from rayagent.serve import failures
-from rayagent.serve.context import AppState, AppStateDep
+from rayagent.serve.context import (
+    AppState,
+    AppStateDep,
+    Route,
+)
+from rayagent.serve.grants import Action
 from rayagent.serve.protocols import intake
 from rayagent.serve.protocols import stream_parts as p
 from rayagent.serve.protocols.content import IncomingMessage, parts_of
 from rayagent.serve.protocols.ignored import reporting
 from rayagent.serve.protocols.intake import Message
 from rayagent.serve.protocols.openai import ids, references
-from rayagent.serve.protocols.openai.conversations import (
-    Conversation,
-    idempotency_key,
-    new_session_id,
-)
+from rayagent.serve.protocols.openai.conversations import Conversation, new_session
 from rayagent.serve.protocols.openai.parameters import Parameters, unsupported
 from rayagent.serve.protocols.openai.response_events import ResponseEvents
+from rayagent.serve.protocols.openai.retries import RequestKey, discouraging_retries
 from rayagent.serve.protocols.segments import Segment
 from rayagent.serve.protocols.streaming import as_json
 from rayagent.serve.protocols.translator import translate
 
-router = APIRouter(prefix="/v1/responses")
+router = APIRouter(prefix="/v1/responses", route_class=Route)
 
 _ECHOED = {
     "background",
@@ -82,16 +84,12 @@ class NewResponse(Parameters):
         )
 
 
-async def _find(request: Request, app_state: AppStateDep, response_id: str) -> Segment:
+async def _find(request: Request, app_state: AppState, response_id: str, action: Action) -> Segment:
     agent, session, turn, after_wait, until_wait = ids.response(response_id)
-    segment = Segment(
-        await app_state.authorize(request, agent, session), turn, after_wait, until_wait
-    )
+    authorized = await app_state.authorize(request, agent, session, action)
+    segment = Segment(authorized, turn, after_wait, until_wait)
     await segment.turn.state()  # An unknown turn is a 404, which a stream could no longer say.
     return segment
-
-
-Found = Annotated[Segment, Depends(_find)]
 
 
 @router.post("")
@@ -102,10 +100,12 @@ async def create(request: Request, app_state: AppStateDep, body: NewResponse) ->
     conversation, is_whole = await _with_references(request, app_state, body)
     segment = await _begin(request, app_state, body, conversation)
     ignored = body.ignored(segment.authorized) + ([] if is_whole else ["input.item_reference"])
-    return reporting(await _respond(app_state, body, segment), segment.authorized, ignored)
+    return reporting(await _respond(request, app_state, body, segment), segment.authorized, ignored)
 
 
-async def _respond(app_state: AppState, body: NewResponse, segment: Segment) -> Response:
+async def _respond(
+    request: Request, app_state: AppState, body: NewResponse, segment: Segment
+) -> Response:
     echo = body.model_dump(include=_ECHOED, exclude_none=True)
     try:
         events = ResponseEvents(segment, await segment.turn.state(), echo)
@@ -114,14 +114,20 @@ async def _respond(app_state: AppState, body: NewResponse, segment: Segment) -> 
         if not body.background:
             await _read(events, segment, app_state, follow=True)
     except RayAgentError as error:
-        raise failures.once_stored(error, f"Its id is {ids.of_response(segment)}.") from None
+        stored = failures.once_stored(error, f"Its id is {ids.of_response(segment)}.")
+        raise await discouraging_retries(stored, request, segment) from None
     return JSONResponse(events.response())
 
 
 @router.get("/{response_id}")
 async def retrieve(
-    segment: Found, app_state: AppStateDep, stream: bool = False, starting_after: int = -1
+    request: Request,
+    app_state: AppStateDep,
+    response_id: str,
+    stream: bool = False,
+    starting_after: int = -1,
 ) -> Response:
+    segment = await _find(request, app_state, response_id, "read")
     events = ResponseEvents(segment, await segment.turn.state(), starting_after=starting_after)
     if stream:
         return events.stream(translate(segment, app_state.closing))
@@ -130,8 +136,9 @@ async def retrieve(
 
 
 @router.post("/{response_id}/cancel")
-async def cancel(segment: Found, app_state: AppStateDep) -> Response:
+async def cancel(request: Request, app_state: AppStateDep, response_id: str) -> Response:
     """A response that has ended stays as it is, and so does the turn that has gone on from it."""
+    segment = await _find(request, app_state, response_id, "send")
     turn = await segment.turn.state()
     events = await _read(ResponseEvents(segment, turn), segment, app_state, follow=False)
     if not events.ended:
@@ -161,38 +168,40 @@ async def _begin(
                 "These answers belong to another conversation. Name the one that asked.",
             )
         return await conversation.resume(request, app_state, body)
-    message = Message(conversation.whole(), idempotency_key(request))
+    key, parts = RequestKey(request, app_state), conversation.whole()
     if body.previous_response_id:
-        previous = await _find(request, app_state, body.previous_response_id)
+        previous = await _find(request, app_state, body.previous_response_id, "read")
         if previous.authorized.address.agent != body.model:
             raise unsupported("model", "A chain of responses stays with the agent that began it.")
-        message = replace(message, **body.turn_options(previous.authorized))
-        return await _follow(request, app_state, previous, message)
-    authorized = await app_state.authorize(
-        request, body.model, named or new_session_id(request, "response")
+        await key.share_with_retries(previous.authorized)
+        message = Message(parts, key.value, **body.turn_options(previous.authorized))
+        return await _follow(request, app_state, key, previous, message)
+    if named:
+        authorized = await app_state.authorize(request, body.model, named, "send")
+        await key.share_with_retries(authorized)
+    else:
+        authorized = await new_session(request, app_state, key, body.model, "response")
+    return await intake.begin(
+        authorized, [Message(parts, key.value, **body.turn_options(authorized))]
     )
-    return await intake.begin(authorized, [replace(message, **body.turn_options(authorized))])
 
 
 async def _follow(
-    request: Request, app_state: AppState, previous: Segment, message: Message
+    request: Request, app_state: AppState, key: RequestKey, previous: Segment, message: Message
 ) -> Segment:
     """Continue the session if `previous` is still its last turn, and otherwise fork it."""
     agent, session = previous.authorized.address.agent, previous.authorized.address.session
     text, _ = inputs.content(message.parts)
     # Turns from timers and background calls are no reason to fork, since the caller never saw them.
-    successor = await previous.next_input(only_from_users=True)
-    is_repeat = message.request_id and successor == text
-    if successor is None or is_repeat:
-        # Of two requests that race to follow one response, only one can have this id.
-        in_place = replace(message, request_id=digest("after", session, previous.turn_id))
+    if await previous.next_input(only_from_users=True) in (None, text):
+        # Of all requests that follow one response, only the first and its retries can have this id.
+        request_id = digest("after", session, previous.turn_id)
+        in_place = replace(message, request_id=request_id, variant=key.value)
         with suppress(Conflict):
             return await intake.begin(previous.authorized, [in_place])
-    branch_id = new_session_id(request, "response", session, previous.turn_id)
-    branch = await app_state.authorize(request, agent, branch_id)
-    await previous.authorized.session.fork(
-        branch_id, turn=previous.turn_id, metadata=branch.metadata()
-    )
+    origin = session, previous.turn_id
+    branch = await new_session(request, app_state, key, agent, "response", *origin)
+    await previous.authorized.session.fork(branch.address.session, turn=previous.turn_id)
     return await intake.begin(branch, [message])
 
 

@@ -18,7 +18,7 @@ export function asksOf(session) {
     const viaParent = Boolean(session.parent) && session.pending.includes(call);
     asks.set(key, { at: session.updated_at, ...asks.get(key), ...call, key, session, viaParent });
   }
-  return [...asks.values()].filter((ask) => ask.kind in ROUTES && !answered.has(ask.key));
+  return [...asks.values()].filter((ask) => (ask.kind in ROUTES || ask.kind === "secrets") && !answered.has(ask.key));
 }
 
 export async function answer(ask, body) {

@@ -7,7 +7,7 @@ const PAUSE = Symbol("the time before the next attempt or the start");
 const WORK = new Set(["model", "tool"]);
 const NOTICEABLE = 100;
 const LONGEST_GAP = 0.2;
-const WAITS = { approval: "Approval", result: "Client result", settlement: "Settlement" };
+const WAITS = { approval: "Approval", result: "Client result", settlement: "Settlement", secrets: "Secrets" };
 
 /** Each has a `kind`, `name`, `start` and `end`. A moment has no length, and an open span ends now. */
 export function spansOf(turn, now) {
@@ -78,7 +78,9 @@ export function spansOf(turn, now) {
         begin(wait, { kind: "wait", name: WAITS[event.kind] ?? label(event.kind), detail: event.tool });
         break;
       case "input.received":
-        if (!end(wait, { outcome: verdict(event) })) {
+        if (event.kind === "secrets") {
+          for (const [key, span] of open) if (span.name === WAITS.secrets) end(key);
+        } else if (!end(wait, { outcome: verdict(event) })) {
           mark({ kind: "wait", name: WAITS[event.kind] ?? label(event.kind), outcome: verdict(event) });
         }
         break;

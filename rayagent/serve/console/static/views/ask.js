@@ -6,7 +6,7 @@ import { announce, h } from "../dom.js";
 import { link } from "../routes.js";
 import { button, problem, time } from "./parts.js";
 
-export const NEEDS = { approval: "Needs approval", result: "Needs a result", settlement: "Outcome unknown" };
+export const NEEDS = { approval: "Needs approval", result: "Needs a result", settlement: "Outcome unknown", secrets: "Needs secrets" };
 
 const actions = new Map();
 
@@ -61,6 +61,7 @@ const CONTROLS = {
       choice("Applied", (typed) => ({ applied: true, reason: typed || null })),
     ),
   ],
+  secrets: () => h("p", "A restart lost this turn's secrets. It goes on once the application gives them again."),
 };
 
 function note() {

@@ -1,7 +1,7 @@
 // The conversation, with its calls in place.
 
 import { Action } from "../data/action.js";
-import { post, sessionPath } from "../data/api.js";
+import { post, randomId, sessionPath } from "../data/api.js";
 import { asksOf } from "../data/asks.js";
 import { replacedReplies } from "../data/transcript.js";
 import { h, redraw } from "../dom.js";
@@ -16,7 +16,7 @@ const NEAR_THE_END = 48;
 
 export function chatPane(feed) {
   const commanding = new Action();
-  const command = (...path) => commanding.run(() => post(sessionPath(feed.address, ...path)));
+  const command = (...path) => commanding.run(() => post(sessionPath(feed.address, ...path), null, { "idempotency-key": randomId(16) }));
   const cancel = (turn) => command("turns", turn.id, "cancel");
   let atEnd = true;
   let hidden;

@@ -40,7 +40,7 @@ function card(ask) {
     { key: ask.key, tabindex: -1, "aria-label": `${tool} in ${session.id}` },
     h(
       "header",
-      h("div.emblem", { "data-kind": kind }, icon({ approval: "person", result: "chat", settlement: "alert" }[kind])),
+      h("div.emblem", { "data-kind": kind }, icon({ approval: "person", result: "chat", settlement: "alert", secrets: "alert" }[kind])),
       h("div", h("h2", h("code", tool)), h("p.muted", sessionLink(session), ask.via && " · from a sub-agent", " · ", time(ask.at))),
       h("span.pill", { "data-tone": kind === "settlement" ? "bad" : "warning" }, NEEDS[kind]),
     ),

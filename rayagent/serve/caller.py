@@ -1,0 +1,151 @@
+"""One request's way to sessions. Every command passes `Caller.submit`, whatever route brought it.
+
+So that is where the hook is told the action, and where its grant is put on the command.
+"""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from rayagent.core import commands
+from rayagent.core.api import inputs
+from rayagent.core.commands import Address, Command
+from rayagent.errors import Conflict, RayAgentError
+from rayagent.handles import with_secrets
+from rayagent.models.model import Model
+from rayagent.serve.failures import Refused, failure
+from rayagent.serve.grants import Action, Grant, Hook
+from rayagent.session import audit
+from rayagent.session.queries import Queries
+from rayagent.session.service import Service
+
+logger = logging.getLogger(__name__)
+
+_ACTIONS: dict[type, Action] = {
+    commands.Send: "send",
+    commands.Cancel: "send",
+    commands.Resume: "send",
+    commands.Schedule: "send",
+    commands.Unschedule: "send",
+    commands.PutFile: "send",
+    commands.DeleteFile: "send",
+    commands.MoveToBackground: "send",
+    commands.CancelCall: "send",
+    commands.Respond: "respond",
+    commands.Decide: "approve",
+    commands.Settle: "settle",
+    commands.Delete: "delete",
+}
+
+
+class Caller(Queries):
+    """A `Backend` for handles. Whoever may act on a session may read what came of it."""
+
+    def __init__(self, service: Service, hook: Hook | None, request: Request) -> None:
+        super().__init__(service.store, service.hosting)
+        self.registry = service.registry
+        self._service, self._hook, self._request = service, hook, request
+        self._grants: dict[tuple[str, str | None, Action | None], Grant] = {}
+
+    @property
+    def is_known(self) -> bool:
+        """Whether the hook has allowed it anything yet."""
+        return self._hook is None or bool(self._grants)
+
+    async def grant(self, agent: str, session: str | None, action: Action) -> Grant:
+        """Raises if the hook refuses."""
+        try:
+            return await self._ask(agent, session, action)
+        except (HTTPException, RayAgentError) as error:
+            if failure(error).status_code < 429:
+                self._audit_refusal(agent, session, action)
+            raise
+
+    async def may_list(self, agent: str, session: str | None, tenant: str | None = None) -> bool:
+        """A hook that says it cannot decide now fails the listing."""
+        try:
+            grant = await self._ask(agent, session, "read")
+        except (HTTPException, RayAgentError) as error:
+            if failure(error).status_code >= 429:
+                raise
+            return False
+        return session is None or grant.tenant == tenant
+
+    async def require(self, address: Address, action: Action) -> Grant:
+        grant = await self.grant(address.agent, address.session, action)
+        if (grant.tenant or "") != address.tenant:
+            self._audit_refusal(address.agent, address.session, action)
+            raise Refused("One request cannot act for two tenants.")
+        return grant
+
+    async def submit(self, address: Address, command: Command) -> str:
+        command = _granted(command, await self.require(address, _ACTIONS[type(command)]))
+        if isinstance(command, commands.Delete):
+            try:
+                return await self._service.submit(address, replace(command, only_if_settled=True))
+            except Conflict as refusal:
+                if refusal.code != "unsettled":
+                    raise
+            await self.require(address, "settle")
+        return await self._service.submit(address, command)
+
+    async def fork(
+        self, source: Address, turn_id: str | None, target: Address, metadata: dict[str, Any]
+    ) -> None:
+        await self.require(source, "read")
+        grant = await self.require(target, "send")
+        await self._service.fork(source, turn_id, target, _overridden(metadata, grant))
+
+    def with_model(self, agent: str, command: commands.Send, model: Model | str) -> commands.Send:
+        return self._service.with_model(agent, command, model)
+
+    async def _ask(self, agent: str, session: str | None, action: Action) -> Grant:
+        if self._hook is None:
+            return Grant()
+        question = agent, session, action if self._hook.takes_action else None
+        if question not in self._grants:
+            try:
+                grant = await self._hook.ask(self._request, agent, session, action)
+            except (HTTPException, RayAgentError):
+                raise
+            except Exception as error:
+                if not isinstance(error, PermissionError):
+                    logger.exception("authorize raised, so the request is refused.")
+                grant = None
+            if grant is None:
+                raise Refused(
+                    f"These credentials do not give access to that agent or session, to {action}."
+                )
+            self._grants[question] = grant
+        return self._grants[question]
+
+    def _audit_refusal(self, agent: str, session: str | None, action: Action) -> None:
+        # A refusal names nobody, but the hook may have allowed this request something else.
+        known = next(iter(self._grants.values()), Grant())
+        audit.log(
+            "refused",
+            by=known.by,
+            tenant=known.tenant,
+            agent=agent[: inputs.MAX_ID_CHARACTERS],
+            session_id=session,
+            action=action,
+            client=self._request.client and self._request.client.host,
+        )
+
+
+def _granted(command: Command, grant: Grant) -> Command:
+    """The hook's word counts above the caller's."""
+    if isinstance(command, commands.Send | commands.Schedule | commands.PutFile):
+        command = replace(command, metadata=_overridden(command.metadata, grant))
+    if isinstance(command, commands.Decide | commands.Respond | commands.Settle | commands.Delete):
+        command = command if grant.by is None else replace(command, by=grant.by)
+    if isinstance(command, commands.WithSecrets) and grant.secrets:
+        command = with_secrets(command, grant.secrets, grant.by)
+    return command
+
+
+def _overridden(metadata: dict[str, Any], grant: Grant) -> dict[str, Any]:
+    return inputs.metadata({**metadata, **(grant.metadata or {})})
