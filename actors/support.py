@@ -9,6 +9,7 @@ import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -69,7 +70,14 @@ def find_refund(ctx: ToolContext) -> Row | None:
         return _receipt(database, ctx.idempotency_key)
 
 
-@tool(approval=True, verify=find_refund, timeout=30)
+# A customer who asks in two chats gets one refund. After a day, the same amount is a new request.
+@tool(
+    approval=True,
+    once_per=["order_id", "cents"],
+    once_for=timedelta(days=1),
+    verify=find_refund,
+    timeout=30,
+)
 def refund(ctx: ToolContext, order_id: int, cents: Annotated[int, Field(gt=0)], reason: str) -> Row:
     """Refund all or part of an order. A person approves it first."""
     with _transaction() as database:

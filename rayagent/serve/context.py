@@ -1,7 +1,7 @@
 """What routes are handed. The only way to a session leads past the authorize hook."""
 
 from collections.abc import Callable, Collection, Coroutine
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 from urllib.parse import unquote
 
@@ -18,6 +18,7 @@ from rayagent.serve.access import Access
 from rayagent.serve.caller import Caller
 from rayagent.serve.closing import Closing
 from rayagent.serve.grants import Action, Grant
+from rayagent.serve.slow_clients import Allowance
 from rayagent.session.service import Service
 
 CALLER = "rayagent.caller"
@@ -61,6 +62,7 @@ class AppState:
     service: Service
     access: Access
     closing: Closing
+    long_streams: Allowance = field(default_factory=lambda: Allowance(32 << 20, a_second=1 << 20))
 
     def caller(self, request: Request) -> Caller:
         if CALLER not in request.scope:

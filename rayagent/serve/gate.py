@@ -2,18 +2,19 @@
 
 import re
 from contextlib import suppress
+from functools import partial
 from urllib.parse import quote, unquote
 
 import orjson
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from rayagent.errors import InvalidInput, RayAgentError, Unavailable
+from rayagent.errors import InvalidInput, RayAgentError
 from rayagent.serve.access import Access
 from rayagent.serve.console import is_console_path
 from rayagent.serve.context import CALLER
 from rayagent.serve.failures import failure
-from rayagent.serve.slow_clients import CutOff, Transfers
+from rayagent.serve.slow_clients import Downloads, Uploads
 from rayagent.session import audit
 
 MAX_BODY_BYTES = 32 << 20
@@ -28,8 +29,9 @@ class Gate:
     def __init__(self, app: ASGIApp, access: Access, key: str) -> None:
         self._app, self._access, self._key = app, access, key
         # Apart, so that strangers can crowd out only each other.
-        self._from_strangers = Transfers(2 * MAX_BODY_BYTES)
-        self._from_callers = Transfers(8 * MAX_BODY_BYTES)
+        self._from_strangers = Uploads(2 * MAX_BODY_BYTES)
+        self._from_callers = Uploads(8 * MAX_BODY_BYTES)
+        self._downloads = Downloads(2 * MAX_BODY_BYTES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -58,15 +60,18 @@ class Gate:
             is_read = True
             return {"type": "http.request", "body": await self._body(request, is_file)}
 
-        with suppress(ClientDisconnect):
-            await self._app(scope, whole_body_first, send)
+        try:
+            with suppress(ClientDisconnect):
+                return await self._app(scope, whole_body_first, partial(self._downloads.send, send))
+        finally:
+            scope.pop(CALLER, None)  # It refers back to the scope, which would keep the body.
         return None
 
     async def _body(self, request: Request, is_file: bool) -> bytes:
         caller = request.scope.get(CALLER)
         is_known = self._key or not self._access.hook or (caller and caller.is_known)
-        transfers = self._from_callers if is_known else self._from_strangers
-        body = await _read(request, is_file, transfers)
+        uploads = self._from_callers if is_known else self._from_strangers
+        body = await uploads.read(request.stream(), partial(_check_size_and_type, request, is_file))
         if body and not is_file:
             _check_json(body)
         return body
@@ -85,26 +90,6 @@ def _keep_encoded(scope: Scope) -> str:
             return path.removeprefix(encoded)
     scope["path"] = prefix + path  # A proxy has taken the prefix off.
     return path
-
-
-async def _read(request: Request, is_file: bool, transfers: Transfers) -> bytes:
-    chunks = []
-    try:
-        async with transfers.one() as transfer:
-            async for chunk in request.stream():
-                _check_size_and_type(request, is_file, transfer.held + len(chunk))
-                transfer.hold(len(chunk))
-                transfer.progress(len(chunk))
-                chunks.append(chunk)
-        return b"".join(chunks)
-    except CutOff:
-        raise Unavailable(
-            "The request's body stalled, or too many large ones arrived at once. Nothing was "
-            "stored; send it again.",
-            code="request_timeout",
-        ) from None
-    finally:
-        chunks.clear()  # An exception's traceback would keep them until the next collection.
 
 
 def _check_size_and_type(request: Request, is_file: bool, size: int) -> None:

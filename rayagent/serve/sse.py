@@ -9,7 +9,7 @@ from starlette.responses import StreamingResponse
 
 from rayagent.core.api.events import AnyEvent, Event
 from rayagent.errors import RayAgentError, Unavailable
-from rayagent.serve.closing import Closing
+from rayagent.serve.context import AppState
 from rayagent.serve.failures import ErrorDetail
 
 MEDIA_TYPE = "text/event-stream"
@@ -17,6 +17,9 @@ HEARTBEAT_SECONDS = 10.0
 MAX_STREAM_BYTES = 4 << 20
 """Serve takes whatever a replica sends, and keeps it until the client reads. It never pushes
 back, so the one bound there is on a slow reader is how much a single response may carry."""
+_ASSURED_BYTES = 512 << 10
+"""Past this, a response goes on only while the server's shared allowance lasts. A reader that is
+keeping up then connects again, and one that has stalled does not."""
 
 _FRAMES_AHEAD = 256
 _HEARTBEAT = b": keep-alive\n\n"
@@ -53,9 +56,9 @@ DOCUMENTED: dict[str, Any] = {
 
 
 def event_stream(
-    events: AsyncIterator[AnyEvent], after: str | None, closing: Closing
+    events: AsyncIterator[AnyEvent], after: str | None, app_state: AppState
 ) -> StreamingResponse:
-    return response(_frames(events, after or "", closing), {})
+    return response(_frames(events, after or "", app_state), {})
 
 
 def response(frames: AsyncIterator[bytes], headers: dict[str, str]) -> StreamingResponse:
@@ -92,20 +95,21 @@ async def with_heartbeats(frames: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
 
 
 async def _frames(
-    events: AsyncIterator[AnyEvent], cursor: str, closing: Closing
+    events: AsyncIterator[AnyEvent], cursor: str, app_state: AppState
 ) -> AsyncIterator[bytes]:
     sent = 0
     try:
         while True:
-            async with closing.interrupts():
+            async with app_state.closing.interrupts():
                 event = await anext(events, None)
             if event is None:
                 return
-            if sent >= MAX_STREAM_BYTES:
+            frame = f"id: {event.cursor}\ndata: {event.model_dump_json()}\n\n".encode()
+            if sent >= MAX_STREAM_BYTES or (
+                sent >= _ASSURED_BYTES and not app_state.long_streams.take(len(frame))
+            ):
                 raise Unavailable("This response is full. Connect again.", code="stream_full")
-            cursor = event.cursor
-            frame = f"id: {cursor}\ndata: {event.model_dump_json()}\n\n".encode()
-            sent += len(frame)
+            cursor, sent = event.cursor, sent + len(frame)
             yield frame
     except RayAgentError as error:
         last_word = StreamInterrupted(

@@ -10,6 +10,8 @@ from rayagent.core import milestones as m
 from rayagent.core.replies import Delta
 from rayagent.errors import InvalidInput
 
+PAGE_TEXT = 128 << 10
+"""A reader holds a page for as long as it stalls, so one ends soon after this much text."""
 _RECORDS_KEPT = 128
 _PAGE = 2048
 
@@ -84,7 +86,7 @@ class Feed:
         if cursor.position > (self.records[-1].position if self.records else self._floor):
             return []  # The reader has heard from a later owner, so our deltas are void.
         start = max(0, cursor.live - self._dropped) if cursor.activation == self._activation else 0
-        position, page = cursor.position, Page()
+        position, page, size = cursor.position, Page(), 0
         for count, (item, stream) in enumerate(self._items[start:], self._dropped + start + 1):
             if isinstance(item, m.Record):
                 if item.position <= position:
@@ -93,7 +95,8 @@ class Feed:
             elif stream and stream.ended and stream.ended <= position:
                 continue  # The reader has already been told how that attempt ended.
             page.append((Cursor(position, self._activation, count), item))
-            if len(page) == _PAGE:
+            size += text_size(item)
+            if len(page) == _PAGE or size > PAGE_TEXT:
                 break
         return _merged(page)
 
@@ -117,6 +120,12 @@ class Feed:
             if stream:
                 stream.ended = self._floor
         del self._items[:first]
+
+
+def text_size(item: m.Record | Live) -> int:
+    """Near enough to its size, since nothing else in a milestone grows as its text does."""
+    said = item.delta if isinstance(item, Live) else item.milestone
+    return len(getattr(said, "text", ""))
 
 
 def _merged(page: Page) -> Page:

@@ -12,7 +12,7 @@ from rayagent.core.api.events import AnyEvent
 from rayagent.core.api.schemas import File, Message, SessionStatus, TurnState
 from rayagent.core.commands import Address
 from rayagent.errors import JournalError, NotFound, Unavailable
-from rayagent.session.feed import Cursor, Live, Page
+from rayagent.session.feed import PAGE_TEXT, Cursor, Live, Page, text_size
 from rayagent.session.history import find_input, read_messages
 from rayagent.session.hosting import Hosting
 from rayagent.storage.journal import Journal
@@ -60,7 +60,8 @@ class Queries:
         self, address: Address, after: str | None, follow: bool
     ) -> AsyncIterator[AnyEvent]:
         cursor, wait = Cursor.parse(after) if after else Cursor(), 0.0
-        while (page := await self._page(address, cursor, wait, waits_out_outage=follow)) or follow:
+        page = Page()
+        while (page := await self._page(address, cursor, wait, page, follow)) or follow:
             wait = _LONG_POLL if follow else 0
             for cursor, item in page:
                 if event := _event(cursor, item):
@@ -76,9 +77,10 @@ class Queries:
         cursor = Cursor.parse(after) if after else Cursor(start.previous())
         state = await self.turn(address, turn_id)
         followed, at_rest = {turn_id, state.steered_into}, state.at_rest
+        page = Page()
         # Once it is at rest, all that is left is to catch up.
         while (
-            page := await self._page(address, cursor, 0 if at_rest else _LONG_POLL)
+            page := await self._page(address, cursor, 0 if at_rest else _LONG_POLL, page)
         ) or not at_rest:
             for cursor, item in page:
                 event = _event(cursor, item)
@@ -158,20 +160,28 @@ class Queries:
                 return views.seen_from(turn_id, turn)
 
     async def _page(
-        self, address: Address, cursor: Cursor, wait: float, waits_out_outage: bool = True
+        self,
+        address: Address,
+        cursor: Cursor,
+        wait: float,
+        last: Page,
+        waits_out_outage: bool = True,
     ) -> Page:
+        # Entries tell their size only once they are read, so go by the last page.
+        is_large = sum(text_size(item) for _, item in last) > PAGE_TEXT
+        entries = 4 if is_large else min(64, 4 + 4 * len(last))
         while True:
             try:
-                return await self._next_page(address, cursor, wait)
+                return await self._next_page(address, cursor, wait, entries)
             except Unavailable:
                 if not waits_out_outage:
                     raise
                 await asyncio.sleep(_STORE_POLL)
 
-    async def _next_page(self, address: Address, cursor: Cursor, wait: float) -> Page:
+    async def _next_page(self, address: Address, cursor: Cursor, wait: float, entries: int) -> Page:
         if (page := await self._ask_host(self.hosting.read(address, cursor, wait))) is not None:
             return page
-        async with aclosing(self._journal(address).pages(cursor.position, size=64)) as pages:
+        async with aclosing(self._journal(address).pages(cursor.position, entries)) as pages:
             async for records in pages:
                 if records:
                     return [(cursor._replace(position=each.position), each) for each in records]

@@ -126,6 +126,8 @@ def _misreported_writes(evidence):
                 and (outcome == "ok") != (key in paid)
             ):
                 yield f"{key} ended as {outcome}, and the ledger says otherwise"
+            if call["tool"] == "pay_once" and outcome == "ok" and key not in paid:
+                yield f"{key} was given a receipt, and never paid"
             if (
                 call["tool"] == "refund"
                 and key in paid

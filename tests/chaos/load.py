@@ -17,6 +17,8 @@ SCRIPTS = {
     "read": lambda key: [together(use("look", key=f"{key}a"), use("look", key=f"{key}b"))],
     "write": lambda key: [use("pay", key=key, seconds=0.3)],
     "two writes": lambda key: [use("pay_blocking", key=f"{key}a"), use("pay", key=f"{key}b")],
+    # Ten turns in a row, and so several sessions, would make the same payment.
+    "claimed": lambda key: [use("pay_once", key=f"{key[:-1]}x", note=key)],
     "idempotent": lambda key: [use("upsert", key=key)],
     "approved": lambda key: [use("refund", key=key)],
     "denied": lambda key: [use("refund", key=key)],

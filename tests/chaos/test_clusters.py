@@ -2,24 +2,60 @@
 
 import asyncio
 import shutil
+import signal
 import subprocess
 import time
+from collections import Counter
 
 import pytest
 
 from rayagent import ConfigError, Scaling
+from tests.chaos import processes
+from tests.chaos.faults import TITLES
 from tests.chaos.interrupted import InterruptedWork
 from tests.chaos.judge import of_type, stored
 from tests.chaos.processes import kill_family
 from tests.support.bank import script, speak, use
 from tests.support.waiting import until
 
-pytestmark = [pytest.mark.own_ray, pytest.mark.timeout(300)]
+pytestmark = [pytest.mark.own_ray, pytest.mark.timeout(420)]
 
 
-async def test_two_clusters_on_one_bucket_keep_one_history_without_flapping(testbed):
+async def test_two_clusters_on_one_bucket(testbed):
     clusters = await asyncio.gather(testbed.cluster(), testbed.another_cluster(workers=1))
     clients = [testbed.client(cluster) for cluster in clusters]
+    try:
+        await keep_one_history_without_flapping(testbed, clusters, clients)
+        await pay_once_for_fifty_sessions_through_kills(testbed, clusters, clients)
+    finally:
+        await clusters[1].kill()
+
+
+async def pay_once_for_fifty_sessions_through_kills(testbed, clusters, clients):
+    ledger, payment = testbed.ledger, script(use("pay_once", key="shared", note="", gate="shared"))
+    senders = {f"fifty-{number}": clients[number % 2] for number in range(50)}
+    turns = await asyncio.gather(
+        *(client.send(session, payment, ledger.metadata) for session, client in senders.items())
+    )
+    await until(lambda: ledger.lines("pay", "shared"))
+    for target in ("session actor", "directory"):
+        for cluster in clusters:
+            processes.send(signal.SIGKILL, cluster.titled(TITLES[target]))
+    ledger.open("shared")
+    endings = await asyncio.gather(
+        *(
+            senders[session].wait(session, turn)
+            for session, turn in zip(senders, turns, strict=True)
+        )
+    )
+    assert len(ledger.lines("pay", "shared")) == 1
+    # The other cluster may take the payer over, and only its own can learn how the write ended.
+    outputs = Counter(each["output"].partition("\n")[0] for each in endings)
+    assert all(each == "receipt for shared" or "unknown" in each for each in outputs), outputs
+    print(outputs)
+
+
+async def keep_one_history_without_flapping(testbed, clusters, clients):
     sessions, rounds = [f"both-{number}" for number in range(3)], range(3)
 
     async def converse(side, session):
@@ -31,12 +67,8 @@ async def test_two_clusters_on_one_bucket_keep_one_history_without_flapping(test
             assert await other.send(session, text, testbed.ledger.metadata, request_id=key) == turn
             assert len(testbed.ledger.lines("pay", key)) == 1
 
-    try:
-        await asyncio.gather(*(converse(side, each) for side in (0, 1) for each in sessions))
-        histories = [[await client.history(each) for each in sessions] for client in clients]
-    finally:
-        await clusters[1].kill()
-
+    await asyncio.gather(*(converse(side, each) for side in (0, 1) for each in sessions))
+    histories = [[await client.history(each) for each in sessions] for client in clients]
     for ours, theirs in zip(*histories, strict=True):
         assert stored(ours) == stored(theirs)
         bounds = [

@@ -4,6 +4,9 @@ import httpx
 
 from rayagent import Agent, Model, Runtime, Scaling
 from rayagent.testing import ScriptedModel, http_error
+from tests.cluster.conftest import kill_actor
+from tests.support.bank import script, use
+from tests.support.waiting import until
 
 
 async def test_a_rotating_token_and_an_auth_of_one_turn(shared_ray, tmp_path):
@@ -42,3 +45,17 @@ async def test_a_rotating_token_and_an_auth_of_one_turn(shared_ray, tmp_path):
             assert await ask(model=Model("scripted", auth=Tenant())) == "Hello."
     stored = [path for path in (tmp_path / "store").rglob("*") if path.is_file()]
     assert not any(b"secret" in path.read_bytes() for path in stored)
+
+
+async def test_a_tenants_secrets_outlive_its_actor(runtime, ledger):
+    session = runtime.session("teller", "secretive", tenant="acme")
+    steps = script(use("use_secret", key="first", gate="kill"), use("use_secret", key="second"))
+    turn = await session.send(steps, metadata=ledger.metadata, secrets={"token": "planted-token"})
+    await until(lambda: ledger.lines("secret"))
+    await kill_actor(session)
+    ledger.open("kill")
+    assert (await turn.wait(120)).output == "sent [secret]|sent [secret]"
+    seen = {(each["value"], each["tenant"]) for each in ledger.lines("secret")}
+    assert seen == {("planted-token", "acme")}
+    store = runtime._service.store
+    assert not [key for key in await store.keys("tenants/") if b"planted" in await store.get(key)]

@@ -7,6 +7,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import StatusCode
 
+from rayagent import ToolContext
 from rayagent.telemetry import observer, spans
 from rayagent.testing import Usage, call, http_error, say
 from tests.serve.support import S, serving
@@ -55,6 +56,18 @@ async def test_a_turn_is_a_tree_of_spans_without_content(api, exporter):
         "rayagent.turn.status": "completed",
     }
     assert not any("secret" in span.to_json() for span in finished)
+
+
+async def test_a_secret_is_in_no_span_even_with_content(tmp_path, exporter, monkeypatch):
+    def crm(ctx: ToolContext):
+        raise RuntimeError(f"The CRM refused {ctx.secrets['crm']}.")
+
+    monkeypatch.setenv(observer.CONTENT_VARIABLE, "true")
+    async with serving(tmp_path, more_tools=[crm]) as api:
+        api.script.add(call("crm"))
+        await api.turn(secrets={"crm": "planted-token"})
+    exported = "".join(span.to_json() for span in exporter.get_finished_spans())
+    assert ("The CRM refused [secret]." in exported, "planted" in exported) == (True, False)
 
 
 async def test_content_is_captured_when_asked_for(tmp_path, exporter, monkeypatch):

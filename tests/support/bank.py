@@ -72,6 +72,21 @@ async def refund(ctx: ToolContext, key: str) -> str:
     return f"refunded {key}"
 
 
+@tool(once_per=["key"])
+async def pay_once(ctx: ToolContext, key: str, note: str, gate: str = "") -> str:
+    ledger_of(ctx).add("pay", key)
+    await ledger_of(ctx).pass_gate(gate)
+    await asyncio.sleep(0.3)
+    return f"receipt for {key}"
+
+
+@tool(effect="read")
+async def use_secret(ctx: ToolContext, key: str, gate: str = "") -> str:
+    ledger_of(ctx).add("secret", key, value=ctx.secrets["token"], tenant=ctx.tenant)
+    await ledger_of(ctx).pass_gate(gate)
+    return f"sent {ctx.secrets['token']}"
+
+
 @tool(effect="idempotent")
 async def upsert(ctx: ToolContext, key: str, gate: str = "") -> str:
     ledger_of(ctx).add("upsert", key, idempotency_key=ctx.idempotency_key)
@@ -140,7 +155,8 @@ def _freeze_before_launch(ledger, key):
     Supervisors.launch = freeze_then_launch
 
 
-TOOLS = [pay, pay_blocking, refund, upsert, look, picture, hang, block_the_loop, die]
+TOOLS = [pay, pay_blocking, pay_once, refund, upsert, look, picture, hang, block_the_loop, die]
+TOOLS += [use_secret]
 
 
 def teller(model, *more_tools, name="teller", **options):

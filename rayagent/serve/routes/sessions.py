@@ -51,9 +51,7 @@ async def session_events(
     missing_ok: MissingOk = False,
 ) -> Response:
     await authorized.existing(missing_ok)
-    return sse.event_stream(
-        authorized.session.events(after, follow=follow), after, app_state.closing
-    )
+    return sse.event_stream(authorized.session.events(after, follow=follow), after, app_state)
 
 
 @router.get("/messages")

@@ -15,6 +15,7 @@ from rayagent.serve import overrides, sse
 from rayagent.serve.bodies import NewTurn, TurnOptions
 from rayagent.serve.closing import Closing
 from rayagent.serve.context import (
+    AppState,
     AppStateDep,
     AuthorizedRequest,
     MayRead,
@@ -56,7 +57,7 @@ async def send(
         context=body.context,
         **_allowed(authorized, body),
     )
-    return await _answer(turn, request, after, wait, app_state.closing)
+    return await _answer(turn, request, after, wait, app_state)
 
 
 @router.post(
@@ -77,7 +78,7 @@ async def regenerate(
     """Ask again for the last answer. Tool results stand, and the new turn may only read."""
     options = _allowed(authorized, body or TurnOptions())
     turn = await authorized.session.regenerate(request_id=request_id, **options)
-    return await _answer(turn, request, after, wait, app_state.closing)
+    return await _answer(turn, request, after, wait, app_state)
 
 
 @router.post("/compact", status_code=202, response_model=TurnState, responses={200: _AT_REST})
@@ -120,7 +121,7 @@ async def turn_events(
     """One turn's events, until it ends or waits for a person."""
     handle = authorized.session.turn(turn)
     await handle.state()  # An unknown turn is a 404, which a stream could no longer say.
-    return sse.event_stream(handle.events(after), after, app_state.closing)
+    return sse.event_stream(handle.events(after), after, app_state)
 
 
 @router.post("/turns/{turn}/cancel")
@@ -145,11 +146,11 @@ def _allowed(authorized: AuthorizedRequest, asked: TurnOptions) -> dict[str, Any
 
 
 async def _answer(
-    turn: Turn, request: Request, after: str | None, wait: bool, closing: Closing
+    turn: Turn, request: Request, after: str | None, wait: bool, app_state: AppState
 ) -> Response:
     if sse.MEDIA_TYPE in request.headers.get("accept", ""):
-        return _located(sse.event_stream(turn.events(after), after, closing), request, turn)
-    return _located(await _accepted(turn, wait, closing), request, turn)
+        return _located(sse.event_stream(turn.events(after), after, app_state), request, turn)
+    return _located(await _accepted(turn, wait, app_state.closing), request, turn)
 
 
 async def _accepted(turn: Turn, wait: bool, closing: Closing) -> Response:
