@@ -18,6 +18,8 @@ class UnknownWrite:
     """Its arguments as the model wrote them. Release 0.1.0 did not share those."""
     claim: str = ""
     """The key of the claim that it holds, if its tool has `once_per`."""
+    only_unseen: bool = False
+    """It was never in doubt: it succeeded, and the model got a failure or no output."""
 
     @property
     def bars_a_repeat(self) -> bool:

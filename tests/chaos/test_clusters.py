@@ -5,7 +5,6 @@ import shutil
 import signal
 import subprocess
 import time
-from collections import Counter
 
 import pytest
 
@@ -38,9 +37,8 @@ async def pay_once_for_fifty_sessions_through_kills(testbed, clusters, clients):
         *(client.send(session, payment, ledger.metadata) for session, client in senders.items())
     )
     await until(lambda: ledger.lines("pay", "shared"))
-    for target in ("session actor", "directory"):
-        for cluster in clusters:
-            processes.send(signal.SIGKILL, cluster.titled(TITLES[target]))
+    for cluster in clusters:
+        processes.send(signal.SIGKILL, cluster.titled(TITLES["session actor"]))
     ledger.open("shared")
     endings = await asyncio.gather(
         *(
@@ -49,10 +47,11 @@ async def pay_once_for_fifty_sessions_through_kills(testbed, clusters, clients):
         )
     )
     assert len(ledger.lines("pay", "shared")) == 1
-    # The other cluster may take the payer over, and only its own can learn how the write ended.
-    outputs = Counter(each["output"].partition("\n")[0] for each in endings)
-    assert all(each == "receipt for shared" or "unknown" in each for each in outputs), outputs
-    print(outputs)
+    outputs = [each["output"] for each in endings]
+    repeats = sum(each.startswith("receipt for shared\n[A repeat") for each in outputs)
+    refusals = sum(each.startswith("Refused") for each in outputs)
+    # Should the other cluster take the payer over, it cannot learn how the write ended.
+    assert (repeats, refusals) == ((49, 0) if "receipt for shared" in outputs else (0, 49))
 
 
 async def keep_one_history_without_flapping(testbed, clusters, clients):

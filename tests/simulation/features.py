@@ -182,10 +182,14 @@ def timers_fire_once(client):
         require("timers", stored, "not stored", asked)
     for ended in story.of("CallEnded", tool="timer_set"):
         for started in story.of("CallStarted", call=ended["call"])[:1]:
-            stored = story.of("TimerSet", text=started["arguments"]["message"])
+            timer = ended["call"].replace("call_", "timer_")
+            stored = story.of("TimerSet", text=started["arguments"]["message"], timer=timer)
             require("timers", len(stored) == (ended["outcome"] == "ok"), "untrue", ended)
     for timer in story.of("TimerSet"):
         same = [e for e in story.life_of(timer) if e.get("text") == timer["text"]]
+        if any(each.get("script") for each in story.of("CallEnded", tool="timer_set")):
+            # A model may run a failed script again, and so set a second timer with this text.
+            same = [each for each in same if each["timer"] == timer["timer"]]
         inputs = [each for each in same if each.type == "InputAccepted"]
         require("timers", len(same) == len(inputs) + 1, "set twice", timer)
         require("timers", all(e["at"] >= timer["due"] for e in inputs), "early", timer, inputs)

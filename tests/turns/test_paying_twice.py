@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 from pydantic import BaseModel, Field, create_model
 
-from rayagent import OutcomeUnknown, Tool
+from rayagent import OutcomeUnknown, Tool, code_tool
 from rayagent.core.digests import digest
 from rayagent.testing import call
 from rayagent.tools.identity import EarlierCall, identify
@@ -134,3 +134,26 @@ async def test_a_failure_after_the_payment_is_unknown(start, ledger, afterwards)
     rig = await start(paying, paying, "It is unknown.", tools=[pay])
     await rig.ask()
     assert (ledger, await rig.outcomes()) == ([5], ["unknown", "error"])
+
+
+async def test_a_script_that_is_corrected_does_not_pay_again(start, ledger):
+    def pay(cents: int):
+        ledger.append(cents)
+
+    scripts = [call("run_code", code=f"pay(5)\n{rest}") for rest in ("1 / 0", "pay(6)")]
+    rig = await start(*scripts, "Paid once.", tools=[pay, code_tool()])
+    await rig.ask()
+    assert ledger == [5]
+    assert "an identical call did take effect" in rig.last_words()
+
+
+async def test_a_timer_may_make_again_a_write_whose_output_is_always_lost(start, ledger):
+    def report():
+        ledger.append("sent")
+        return object()
+
+    rig = await start(*[call("report"), "Sent."] * 2, tools=[report])
+    for turns in (1, 2):
+        await rig.session.schedule("Send the report.", delay=0)
+        await rig.until_event("turn.finished", turns)
+    assert ledger == ["sent"] * 2

@@ -27,13 +27,22 @@ def find_original(ctx: RuleContext, call: CallState) -> UnknownWrite | None:
     return None
 
 
-def bar_if_unseen(
+def bar_unseen(
     ctx: RuleContext, call: CallState, outcome: Outcome, result: ToolResult
 ) -> list[m.Milestone]:
-    """A model that gets no output from a write that succeeded is apt to try it again."""
-    if outcome != "ok" or result.status != "discarded" or call.check.effect == "read":
-        return []
-    return [m.UnknownWriteShared(replace(as_unknown(ctx.state, call, ctx.now), status="applied"))]
+    """A model is apt to repeat a write whose output it never got, or whose script then failed."""
+    unseen = []
+    if outcome == "ok" and result.status == "discarded" and call.check.effect != "read":
+        unseen = [call]
+    elif outcome != "ok" and call.check.runs_on == "script":
+        unseen = [
+            each
+            for each in ctx.turn.step.calls
+            if each.script == call.id and each.ended and each.ended.outcome == "ok"
+            if (each.check.effect, each.check.runs_on) == ("write", "worker")
+        ]
+    writes = (as_unknown(ctx.state, each, ctx.now) for each in unseen)
+    return [m.UnknownWriteShared(replace(w, status="applied", only_unseen=True)) for w in writes]
 
 
 def for_a_child(state: State) -> tuple[UnknownWrite, ...]:
@@ -74,8 +83,12 @@ def merge(
 
 
 def _confirmed(state: State, write: UnknownWrite) -> bool:
-    """Whether a person started this turn after the warning. A timer or a tool does not count."""
+    """Whether a person started this turn after the warning. A timer or a tool does not count.
+
+    They do for a write that was only unseen, or a daily job would be barred for good.
+    """
     asked = state.turn.input if state.turn else None
     if asked is None or write.warned_after is None:
         return False
-    return asked.accepted.source in ("user", "parent") and asked.number > write.warned_after
+    may_ask = write.only_unseen or asked.accepted.source in ("user", "parent")
+    return may_ask and asked.number > write.warned_after

@@ -105,7 +105,7 @@ def end(
 ) -> None:
     fitted = output.fit(session.state, call.id, result)
     ctx = session.rule_context
-    barred = duplicate_writes.bar_if_unseen(ctx, call, outcome, result)
+    barred = duplicate_writes.bar_unseen(ctx, call, outcome, result)
     ended = outcomes.end_call(ctx, call, outcome, fitted, repeat_of=repeat_of)
     session.record([*barred, *ended], fitted.blobs)
 
