@@ -112,6 +112,12 @@ def test_a_new_directory_learns_who_is_where_and_recovers_them_after_a_crash():
     assert p.Recover(B) in pool(p.Lost("found", "killed"))
 
 
+def test_a_new_directory_that_finds_too_many_actors_stops_none_that_it_has_not_heard():
+    pool = Pool(max_actors=1)
+    assert pool(p.Found("slow"), p.Found("quick"), p.Reported("quick", "all", (A,))) == []
+    assert pool(p.Reported("slow", "all", (B, C))) == [p.Stop("quick", gently=True)]
+
+
 def test_a_session_that_turns_up_while_it_is_queued_gets_no_second_place():
     pool = Pool(sessions_per_actor=2)
     pool.want(A)

@@ -44,9 +44,11 @@ def leave_draining_nodes(pool: PoolState) -> list[Action]:
 
 def keep_to_the_limit(pool: PoolState) -> list[Action]:
     """An optional actor that has become ready takes the place of one on an overloaded node."""
-    if len(counted := pool.counted) <= pool.scaling.max_actors:
+    # An earlier directory's actor that has yet to report only looks empty.
+    known = [each for each in pool.counted if each.ready or each.name.startswith(pool.prefix)]
+    if len(known) <= pool.scaling.max_actors:
         return []
-    worst = max(counted, key=lambda each: (each.node in pool.overloaded, -len(each.sessions)))
+    worst = max(known, key=lambda each: (each.node in pool.overloaded, -len(each.sessions)))
     return [stop(pool, worst, gently=worst.ready)]
 
 
