@@ -56,7 +56,7 @@ class Send(WithSecrets):
     model: dict[str, Any] | None = None
     limits: dict[str, Any] = field(default_factory=dict)
     variant: str = ""
-    """Tells apart requests that share an id and an input, so that only one of them is taken."""
+    """If set, this repeats only a request with the same one, and conflicts with any other."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,9 +25,10 @@ def receipt(state: State, command: commands.Command) -> str:
 
 def new_request(state: State, request_id: str, *content: object, variant: str = "") -> str | None:
     """The key by which a retry of this request is recognized. None if this is such a retry."""
-    key, plain = digest(request_id), digest(*content)
-    fingerprint = digest(plain, variant) if variant else plain
-    if (known := state.requests.get(key)) and known.partition(":")[0] not in (fingerprint, plain):
+    key = digest(request_id)
+    fingerprint = digest(*content) + (f".{digest(variant)}" if variant else "")
+    # A request with no variant repeats any that has its content.
+    if (known := state.requests.get(key)) and not known.startswith(fingerprint):
         raise Conflict(
             f"Request id {request_id!r} was used for other input in this session. Give each "
             "input its own id.",

@@ -196,7 +196,9 @@ async def _follow(
     if await previous.next_input(only_from_users=True) in (None, text):
         # Of all requests that follow one response, only the first and its retries can have this id.
         request_id = digest("after", session, previous.turn_id)
-        in_place = replace(message, request_id=request_id, variant=key.value)
+        # A caller's own key, whatever its value, says that the same text is the same request.
+        variant = "" if request.headers.get("idempotency-key") else key.value
+        in_place = replace(message, request_id=request_id, variant=variant)
         with suppress(Conflict):
             return await intake.begin(previous.authorized, [in_place])
     origin = session, previous.turn_id
