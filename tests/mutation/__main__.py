@@ -1,4 +1,8 @@
-"""Each mutant meets the tests and seeds that reach its line, quickest first. Needs Python 3.12."""
+"""Each mutant meets the tests and seeds that reach its line. Needs Python 3.14.
+
+Hundreds reach most lines, and only a few are run: the quickest for each of the line's branches in
+turn, so that a rare branch is not passed over.
+"""
 
 import argparse
 import io
@@ -10,6 +14,7 @@ import sys
 import time
 from collections import Counter, defaultdict
 from functools import partial
+from itertools import chain, zip_longest
 from pathlib import Path
 
 import pytest
@@ -18,7 +23,7 @@ from _pytest.runner import runtestprotocol
 from tests.mutation.mutants import mutants_of
 from tests.simulation.__main__ import attempt
 
-SOURCES = ["rayagent/core/rules", "rayagent/placement", "rayagent/execution/supervisor.py"]
+SOURCES = ["rayagent/execution/supervisor.py", "rayagent/core/rules", "rayagent/placement"]
 TESTS = ["tests/turns", "tests/placement", "tests/simulation"]
 NOT_THESE = "not test_seeds and not test_broken_variants and not llama"
 _SPINS_AFTER, _HANGS_AFTER = 10, 60
@@ -50,18 +55,28 @@ class Run:
         return True
 
     def _measure(self):
-        """The CPU time of each check, and which of them reach each line."""
-        seconds, reaching, watch = {}, defaultdict(list), sys.monitoring
+        """The CPU time of each check, and for each line, which reach it and take each branch."""
+        seconds, reaching, watch = {}, defaultdict(dict), sys.monitoring
         files = {str(each.absolute()): str(each) for each in self._files}
 
         def on_line(code, line):
             if code.co_filename in files:
-                reaching[files[code.co_filename], line].append(name)
+                reaching[files[code.co_filename], line].setdefault(None, []).append(name)
+            return watch.DISABLE
+
+        def on_branch(code, source, destination):
+            if code.co_filename in files:
+                line = next(line for start, end, line in code.co_lines() if start <= source < end)
+                branches = reaching[files[code.co_filename], line]
+                branches.setdefault((source, destination), []).append(name)
             return watch.DISABLE
 
         watch.use_tool_id(watch.COVERAGE_ID, "mutation")
         watch.register_callback(watch.COVERAGE_ID, watch.events.LINE, on_line)
-        watch.set_events(watch.COVERAGE_ID, watch.events.LINE)
+        left, right = watch.events.BRANCH_LEFT, watch.events.BRANCH_RIGHT
+        for event in (left, right):
+            watch.register_callback(watch.COVERAGE_ID, event, on_branch)
+        watch.set_events(watch.COVERAGE_ID, watch.events.LINE | left | right)
         for name, check in self._checks.items():
             watch.restart_events()
             began = time.process_time()
@@ -70,7 +85,9 @@ class Run:
         return seconds, dict(reaching)
 
     def _judge(self, mutant):
-        names = sorted(set(self._reaching.get(mutant[:2], ())), key=self._seconds.get)
+        groups = sorted(self._reaching.get(mutant[:2], {}).values(), key=len)
+        quickest = (sorted(each, key=self._seconds.get) for each in groups)
+        names = list(dict.fromkeys(filter(None, chain.from_iterable(zip_longest(*quickest)))))
         if not names:
             return "not reached"
         try:
