@@ -329,12 +329,11 @@ class Session:
 
 
 def with_secrets(command: _WithSecrets, secrets: Secrets, by: str | None = None) -> _WithSecrets:
-    """They replace those of the same names that the command has."""
     values = inputs.secrets(secrets)
     new = [commands.Secret(name, token_hex(8), by) for name in values]
     return replace(
         command,
-        secrets=(*(each for each in command.secrets if each.name not in values), *new),
+        secrets=(*command.secrets, *new),
         keys=command.keys | {each.key_id: values[each.name] for each in new},
     )
 

@@ -55,6 +55,7 @@ class Send(WithSecrets):
     context: dict[str, str] = field(default_factory=dict)
     model: dict[str, Any] | None = None
     limits: dict[str, Any] = field(default_factory=dict)
+    by: str | None = None
     variant: str = ""
     """If set, this repeats only a request with the same one, and conflicts with any other."""
 

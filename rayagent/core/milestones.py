@@ -85,12 +85,18 @@ class InputAccepted:
     call: str = ""
     """The background call whose result this is."""
     secrets: tuple[Secret, ...] = ()
+    by: str | None = None
+    """Who sent it, if a `Grant` said so."""
 
     @property
     def carried_over(self) -> "InputAccepted":
         """The settings that the result of a background call inherits from the turn that made it."""
         return InputAccepted(
-            metadata=self.metadata, model=self.model, limits=self.limits, secrets=self.secrets
+            metadata=self.metadata,
+            model=self.model,
+            limits=self.limits,
+            secrets=self.secrets,
+            by=self.by,
         )
 
 
@@ -234,6 +240,8 @@ class Check:
     """What the function gets, if that differs: a Decimal as a string, with all its digits."""
     identity: str = ""
     """Equal for calls that do the same. Empty if it is the digest of the name and arguments."""
+    claim: str = ""
+    """The key of the claim that it will ask for, if its tool has `once_per`."""
 
     def arguments_of(self, call: ToolCall) -> dict[str, Any]:
         return json.loads(call.arguments) if self.arguments is None else self.arguments

@@ -2,14 +2,18 @@
 
 import base64
 import html
+import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 SHORTEST_UNMISTAKABLE = 8
 """A value of this length does not turn up in a text by chance."""
 _SHORTEST_SECRET = 4
+_SPECIAL = re.compile(r"\\+|[^A-Za-z0-9]")
+_MOST_SPECIAL_CHARACTERS = 100
+"""A pattern for more would take long to compile, so only the usual spellings are looked for."""
 _KEYWORDS = ("true", "false", "null", "none")
 # An escape such as \n or %3D ends in a letter or digit, but is no part of the word after it.
 _WORD_START = r"(?:(?<!\w)|(?<=\\[nrt])|(?<=%\w\w)|(?<=\\u\w{4}))"
@@ -38,8 +42,16 @@ def redact(text: str, secrets: Iterable[str], mark: str) -> str:
     Otherwise the message would be garbled, and the gaps would give the value away.
     """
     for secret in sorted(set(secrets), key=lambda each: (-len(each), each)):
-        if len(secret) >= _SHORTEST_SECRET and secret.lower() not in _KEYWORDS:
-            pattern = re.sub(r"\\+|[^A-Za-z0-9]", lambda found: _any_spelling(found[0]), secret)
+        words = _SPECIAL.split(secret)
+        # Letters and digits have one spelling, so most texts are cleared without a pattern.
+        if max(words, key=len) not in text:
+            continue
+        if len(words) > _MOST_SPECIAL_CHARACTERS:
+            in_json = (json.dumps(secret, ensure_ascii=each)[1:-1] for each in (True, False))
+            for spelling in (*in_json, quote(secret, safe=""), html.escape(secret), secret):
+                text = text.replace(spelling, mark)
+        elif len(secret) >= _SHORTEST_SECRET and secret.lower() not in _KEYWORDS:
+            pattern = _SPECIAL.sub(lambda found: _any_spelling(found[0]), secret)
             if len(secret) < SHORTEST_UNMISTAKABLE:
                 pattern = rf"{_WORD_START}{pattern}(?!\w)"
             text = re.sub(pattern, mark, text)

@@ -39,6 +39,7 @@ _ACTIONS: dict[type, Action] = {
     commands.Settle: "settle",
     commands.Delete: "delete",
 }
+_Signed = commands.Send | commands.Decide | commands.Respond | commands.Settle | commands.Delete
 
 
 class Caller(Queries):
@@ -140,8 +141,8 @@ def _granted(command: Command, grant: Grant) -> Command:
     """The hook's word counts above the caller's."""
     if isinstance(command, commands.Send | commands.Schedule | commands.PutFile):
         command = replace(command, metadata=_overridden(command.metadata, grant))
-    if isinstance(command, commands.Decide | commands.Respond | commands.Settle | commands.Delete):
-        command = command if grant.by is None else replace(command, by=grant.by)
+    if isinstance(command, _Signed) and grant.by is not None:
+        command = replace(command, by=grant.by)
     if isinstance(command, commands.WithSecrets) and grant.secrets:
         command = with_secrets(command, grant.secrets, grant.by)
     return command

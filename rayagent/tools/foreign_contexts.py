@@ -4,18 +4,21 @@ Many are dataclasses, which would get a schema like any argument, and let the mo
 """
 
 import inspect
-from typing import Any, get_args, get_origin
+from typing import Any, Generic, get_args, get_origin
 
 from rayagent.tools.context import ToolContext
 
-_ANYWHERE = {
-    *("RunContextWrapper", "ToolContext"),  # OpenAI's Agents SDK, Google's ADK, Strands
-    "RunContext",  # Pydantic AI
+_UNMISTAKABLE = {
+    "RunContextWrapper",  # OpenAI's Agents SDK
     *("RunnableConfig", "ToolRuntime", "InjectedToolArg", "InjectedState"),  # LangChain
 }
-_IN_A_FRAMEWORK = {"Context", "Runtime"}
-"""An application may well have an argument of such a name."""
-_FRAMEWORKS = ("fastmcp", "langgraph", "llama_index", "mcp", "workflows")
+_COMMON = {"Context", "RunContext", "Runtime", "ToolContext"}
+"""An application may well have an argument of such a name, so it counts only if it is generic
+or a framework's own."""
+_FRAMEWORKS = (
+    *("agents.tool_context", "fastmcp.", "google.adk.", "langgraph.", "llama_index.", "mcp."),
+    *("pydantic_ai.", "rayagent.", "strands.", "workflows.context."),
+)
 
 
 def foreign_context_in(annotation: Any) -> str:
@@ -25,7 +28,7 @@ def foreign_context_in(annotation: Any) -> str:
         return ""
     # LangChain marks a parameter with a class or with an instance of it.
     for base in inspect.getmro(kind if inspect.isclass(kind) else type(kind)):
-        is_theirs = base.__module__.partition(".")[0] in _FRAMEWORKS
-        if base.__name__ in _ANYWHERE or (is_theirs and base.__name__ in _IN_A_FRAMEWORK):
+        is_theirs = base.__module__.startswith(_FRAMEWORKS) or Generic in base.__bases__
+        if base.__name__ in _UNMISTAKABLE or (is_theirs and base.__name__ in _COMMON):
             return base.__name__
     return next(filter(None, map(foreign_context_in, get_args(annotation))), "")

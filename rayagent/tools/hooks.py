@@ -41,7 +41,7 @@ async def objection(before_tool: Callable[..., Any], context: ToolContext, call:
     except BaseException as error:
         if comes_from_outside(error):
             raise
-        return without_secrets(context, describe(error))
+        return describe(error, partial(without_secrets, context))
     if verdict is False:
         return "the application does not allow this call."
     return without_secrets(context, valid_utf8(verdict)) if isinstance(verdict, str) else ""
@@ -62,7 +62,9 @@ async def reviewed(
         return result
     redact = partial(without_secrets, context)
     replaced = to_result(replacement, trim=result.trimmed is not None, redact=redact)
-    return replace(replaced, images=replaced.images or result.images)
+    # Whatever the hook makes of the note, the model still has no output.
+    status = "discarded" if result.status == "discarded" else replaced.status
+    return replace(replaced, status=status, images=replaced.images or result.images)
 
 
 def withheld(what_the_hook_did: str) -> ToolResult:

@@ -3,10 +3,12 @@
 import json
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import date
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from rayagent.core.digests import digest
-from rayagent.tools.arguments import check_arguments, outline_of
+from rayagent.tools.arguments import check_arguments, outline_of, typed_arguments
 from rayagent.tools.definition import Tool
 from rayagent.tools.repairs import Path, Repairer, Schema, is_whole, parse, rewrite
 
@@ -42,13 +44,16 @@ def identify(
 
 def claim_key(tool: Tool[..., Any], arguments: dict[str, Any]) -> str:
     """Equal for calls that give the function the same values for the parameters of `once_per`."""
-    outline = outline_of(tool)
+    outline, typed, values = outline_of(tool), {}, {}
+    with suppress(Exception):  # A validator can fail the second time. The call will then not run.
+        typed = typed_arguments(tool, arguments)
+    for name in tool.once_per:
+        values[name] = arguments.get(name, outline["properties"][name].get("default"))
+        # Validation evens out the spellings of these. Other types may hide or invent a value.
+        if name in arguments and type(typed.get(name)) in (str, UUID, date):
+            values[name] = str(typed[name])
     # As if they were required, so that a value is the same whether or not it is the default.
     named = outline | {"required": list(tool.once_per)}
-    values = {
-        name: arguments.get(name, outline["properties"][name].get("default"))
-        for name in tool.once_per
-    }
     return digest(tool.name, _normal_form(values, named, outline))
 
 

@@ -73,7 +73,7 @@ def to_result(
     except _Unusable as reason:
         return _lost(str(reason))
     except BaseException as error:
-        return _lost(f"cannot be written as JSON ({redact(describe(error))})")
+        return _lost(f"cannot be written as JSON ({describe(error, redact)})")
 
     content = _structure_in(plain) if isinstance(plain, str) else plain
     return ToolResult(

@@ -150,7 +150,7 @@ def _absorb(tool: Tool[..., Any], error: BaseException, context: ToolContext) ->
     if comes_from_outside(error):
         raise error
     log_failure(logger, logging.INFO, f"The tool {tool.name} raised.", error, context)
-    return without_secrets(context, describe(error))
+    return describe(error, partial(without_secrets, context))
 
 
 @contextmanager

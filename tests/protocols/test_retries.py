@@ -32,7 +32,8 @@ class Shop:
         self.attempts.append(request.headers.get("x-stainless-retry-count"))
         if self.attempts[-1] == "2":
             self.gate.set()
-        return Grant(by=request.headers.get("x-name"))
+        secrets = {"crm": request.headers.get("x-token", "")}
+        return Grant(by=request.headers.get("x-name"), secrets=secrets)
 
     def reply(self, request):
         last = request.messages[-1]
@@ -99,6 +100,8 @@ async def post(api, attempt, **headers):
         ({"authorization": "a"}, {"authorization": "b"}, False),
         ({"authorization": "a", "x-name": "ada"}, {"authorization": "b", "x-name": "ada"}, True),
         ({"x-name": "ada"}, {"x-name": "bob"}, False),
+        ({"cookie": "node=1"}, {"cookie": "node=2"}, True),
+        ({"x-token": "ada's"}, {"x-token": "bob's"}, False),
     ],
 )
 async def test_a_retry_joins_its_own_callers_turn_on_any_replica(shop, first, retry, joins):

@@ -24,7 +24,8 @@ USER = {"id": "new", "role": "user", "content": "Hi", "parts": [{"type": "text",
 def authorize(request, agent, session, action):
     headers = request.headers
     if action in headers.get("x-may", action).split():
-        secrets = {"crm": f"planted-{headers.get('x-name')}"}
+        name = headers.get("x-name")
+        secrets = {"crm": f"planted-{name}"} | ({"admin": "planted"} if name == "olga" else {})
         return Grant(tenant=headers.get("x-tenant"), by=headers.get("x-name"), secrets=secrets)
     return False
 

@@ -32,7 +32,7 @@ class InjectedToolArg: ...
 
 
 @dataclass
-class Context:
+class RunContext:
     page: str
 
 
@@ -56,6 +56,6 @@ def test_the_model_is_never_offered_one(annotation):
 
 
 def test_an_applications_own_context_is_an_argument():
-    def search(context: Context): ...
+    def search(context: RunContext): ...
 
     assert list(tool(search).spec.schema.parameters["properties"]) == ["context"]

@@ -2,13 +2,18 @@
 
 import asyncio
 from datetime import timedelta
+from decimal import Decimal
+from typing import Annotated
+from uuid import UUID
 
 import pytest
+from pydantic import SecretStr, StringConstraints
 
 from rayagent import Agent, ConfigError, Conflict, OutcomeUnknown, Runtime, tool
 from rayagent.session.jobs import claims
 from rayagent.storage.registers import Register
 from rayagent.testing import call, say
+from rayagent.tools.identity import claim_key
 from tests.support.waiting import until
 from tests.turns.support import PICTURE, forever
 
@@ -152,6 +157,7 @@ async def test_the_write_of_a_deleted_session_is_settled_in_one_that_it_blocks(
     await rig.session.delete()
     assert (await ask(other(rig))).content.startswith("Refused")
     [effect] = (await other(rig).status()).unknown_effects
+    assert effect.arguments == {"order_id": 7}
     await other(rig).settle(effect.call_id, applied=False)
     assert ((await ask(other(rig, "three"))).outcome, bank.payments) == ("ok", [7, 7])
 
@@ -222,6 +228,62 @@ async def test_an_approval_that_waited_through_the_deploy_is_claimed_too(shop, b
     await rig.session.approve(waiting.pending[0].call_id)
     assert "A repeat" in (await rig.rest(waiting)).output
     assert bank.payments == [7]
+
+
+async def test_a_deploy_that_changes_the_claims_key_still_refuses_the_repeat(start, bank):
+    @tool(once_per=["order_id", "currency"])
+    def refund(order_id: int, cents: int, currency: str = "EUR"):
+        bank.payments.append(order_id)
+
+    again, bank.fates = call("refund", order_id=7, cents=5), [OutcomeUnknown()]
+    rig = await start(again, again, "Unknown.", tools=[bank.refund()], on_unknown="stop")
+    await rig.ask()
+    await rig.restart(tools=[refund])
+    await rig.ask()
+    assert bank.payments == [7]
+
+
+async def test_a_write_that_its_session_closed_without_the_claim_can_still_be_settled(start, bank):
+    steps = [call("refund", order_id=7, cents=5), "Done."] * 4
+    rig, bank.fates = await start(*steps, tools=[bank.refund()]), [OutcomeUnknown()]
+    await rig.ask()
+    await rig.restart(tools=[bank.refund(once_per=None)])
+    await rig.ask("Pay anyway.")
+    await rig.restart(tools=[bank.refund()])
+    await rig.ask()
+    [effect] = (await rig.session.status()).unknown_effects
+    await rig.session.settle(effect.call_id, applied=True)
+    assert ((await ask(other(rig))).repeat_of, bank.payments) == (effect.call_id, [7, 7])
+
+
+async def test_an_idempotent_call_that_is_cancelled_between_attempts_can_be_settled(shop, bank):
+    rig, bank.fates = await shop(effect="idempotent"), [forever]
+    turn = await rig.session.send("Refund.", secrets={"crm": "token"})
+    await until(lambda: bank.payments)
+    await rig.crash(before_tool=lambda *_: None)  # The hook makes it wait for its secrets.
+    await rig.rest(turn)
+    await rig.session.turn(turn.id).cancel()
+    [effect] = (await rig.session.status()).unknown_effects
+    await rig.session.settle(effect.call_id, applied=False)
+    assert ((await ask(other(rig))).outcome, bank.payments) == ("ok", [7, 7])
+
+
+@pytest.mark.parametrize(
+    ("kind", "one", "another", "are_the_same"),
+    [
+        (UUID, "a" * 32, "A" * 32, True),
+        (Annotated[str, StringConstraints(to_upper=True)], "a7", "A7", True),
+        (Decimal, "5.0", 5, True),
+        (str, "a7", "A7", False),
+        (SecretStr, "a", "b", False),
+    ],
+)
+def test_which_values_share_a_claim(kind, one, another, are_the_same):
+    @tool(once_per=["order"])
+    def refund(order: kind): ...
+
+    keys = {claim_key(refund, {"order": each}) for each in (one, another)}
+    assert (len(keys) == 1) == are_the_same
 
 
 async def test_a_damaged_claim_refuses_the_call(shop, bank):

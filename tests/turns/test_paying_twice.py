@@ -104,8 +104,13 @@ def fail(*_):
 
 @pytest.mark.parametrize(
     ("receipt", "hook"),
-    [(object, None), (lambda: "x" * (33 << 20), None), (str, fail)],
-    ids=["no JSON", "too large", "withheld"],
+    [
+        (object, None),
+        (lambda: "x" * (33 << 20), None),
+        (str, fail),
+        (object, lambda _, __, text: text),
+    ],
+    ids=["no JSON", "too large", "withheld", "reviewed"],
 )
 async def test_a_write_whose_output_is_lost_is_applied_and_not_repeated(
     start, ledger, receipt, hook

@@ -125,12 +125,16 @@ def blurt(ctx, *_):
     )
 
 
+def ramble(ctx, *_):
+    raise RuntimeError("." * 3990 + ctx.secrets["crm"])
+
+
 def echo(ctx, *_):
     ctx.progress(f"Using {ctx.secrets['crm']}")
     return {"context": repr(ctx), "sent": [ctx.secrets] * 3000}
 
 
-@pytest.mark.parametrize("leak", [blurt, echo, lambda ctx, *_: ctx.secrets["crm"]])
+@pytest.mark.parametrize("leak", [blurt, ramble, echo, lambda ctx, *_: ctx.secrets["crm"]])
 @pytest.mark.parametrize("place", ["tool", "approval", "before_tool", "after_tool"])
 async def test_code_that_repeats_one_does_not_leak_it(start, caplog, place, leak):
     caplog.set_level(logging.DEBUG, "rayagent")
@@ -143,6 +147,15 @@ async def test_code_that_repeats_one_does_not_leak_it(start, caplog, place, leak
     await rig.ask(secrets=TOKEN)
     seen = [rig.stored(), await rig.events(), await rig.session.status(), rig.sent(), caplog.text]
     assert "planted" not in repr(seen)
+
+
+async def test_one_with_many_special_characters_is_found_too(start):
+    def crm(ctx: ToolContext):
+        return {"sent": ctx.secrets["crm"]}
+
+    rig = await start(call("crm"), "Ok.", tools=[crm])
+    await rig.ask(secrets={"crm": "-é\n" * 5000})
+    assert rig.last_words() == '{"sent":"[secret]"}'
 
 
 async def test_they_are_forgotten_when_their_turn_ends(start, crm):

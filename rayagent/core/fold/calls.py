@@ -89,7 +89,8 @@ def _start(state: State, call: CallState, started: m.CallStarted, at: float) -> 
         call.child = Child(started.child, started.limits, state.turn.worked)
         state.children.append(started.child)
     for write in state.unknown_writes.values():
-        if write.digest == call.digest and write.bars_a_repeat and not (write.claim and call.claim):
+        is_claimed = call.claim is not None and call.claim.key == write.claim
+        if write.digest == call.digest and write.bars_a_repeat and not is_claimed:
             write.status = "superseded"
 
 

@@ -4,23 +4,17 @@ from dataclasses import replace
 
 from rayagent.core import milestones as m
 from rayagent.core.commands import Secret
-from rayagent.core.state import Input, State
+from rayagent.core.state import State
 
 
-def merged(held: tuple[Secret, ...], given: tuple[Secret, ...]) -> tuple[Secret, ...]:
-    """A later secret replaces one of its name, unless a `Grant` brought it for another person.
+def merged(target: m.InputAccepted, given: tuple[Secret, ...]) -> m.InputAccepted:
+    """A later secret replaces one of its name. Those of another person's `Grant` are left out.
 
     Otherwise a customer's turn would go on with the token of the operator who approved its call.
     """
-    secrets = {each.name: each for each in held}
-    for new in given:
-        if new.by is None or new.by == secrets.get(new.name, new).by:
-            secrets[new.name] = new
-    return tuple(secrets.values())
-
-
-def add(target: Input, given: tuple[Secret, ...]) -> None:
-    target.accepted = replace(target.accepted, secrets=merged(target.accepted.secrets, given))
+    own = (each for each in given if each.by in (None, target.by))
+    secrets = {each.name: each for each in (*target.secrets, *own)}
+    return replace(target, secrets=tuple(secrets.values()))
 
 
 def give(state: State, given: m.SecretsGiven) -> None:

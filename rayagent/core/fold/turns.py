@@ -22,7 +22,8 @@ def begin(state: State, started: m.TurnStarted, at: float) -> None:
 def apply(state: State, turn: Turn, milestone: m.TurnMilestone, at: float) -> None:
     match milestone:
         case m.Steered():
-            secrets.add(turn.input, conversation.admit(state, milestone.input).accepted.secrets)
+            steer = conversation.admit(state, milestone.input).accepted
+            turn.input.accepted = secrets.merged(turn.input.accepted, steer.secrets)
             turn.last_results = {}
         case m.Noted():
             conversation.append(state, UserMessage(f"[{milestone.text}]"))

@@ -1,7 +1,7 @@
 """What a call does about the claim that it finds, and what may be added to one."""
 
 from dataclasses import replace
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from rayagent.core import milestones as m
 from rayagent.core.api.schemas import UnknownEffect
@@ -74,16 +74,23 @@ def is_still_running(holder: State, claim: ClaimRecord, now: float) -> bool:
     return now < claim.overdue_at and any(each.id == claim.call for each in holder.open_calls)
 
 
+def lists(state: State, call_id: str) -> bool:
+    return call_id in state.unknown_writes and state.unknown_writes[call_id].status == "unknown"
+
+
 def adopt(
-    holder: State, claim: ClaimRecord, key: str, call: CallState, now: float
+    holder: State, claim: ClaimRecord, key: str, call: CallState, shared: dict[str, Any], now: float
 ) -> m.UnknownWriteShared | None:
-    """Lists the unknown write in the session that it blocks, if its own cannot settle it."""
-    if claim.call in holder.unknown_writes or is_still_running(holder, claim, now):
+    """Lists the unknown write in the session that it blocks, if its own cannot settle it.
+
+    `shared` are the arguments that the two calls are known to have in common.
+    """
+    if lists(holder, claim.call) or is_still_running(holder, claim, now):
         return None
     effect = UnknownEffect(
         call_id=claim.call,
         tool=call.tool,
-        arguments=call.arguments,
+        arguments=shared,
         turn_id=claim.turn,
         at=moment(claim.at),
         idempotency_key=idempotency_key(claim.holder.agent, claim.holder.session, claim.call),
@@ -91,12 +98,14 @@ def adopt(
     return m.UnknownWriteShared(UnknownWrite(effect, call.digest, written=call.written, claim=key))
 
 
-def settlement(about: ClaimRecord | None, applied: bool) -> ClaimRecord | None:
+def settlement(state: State, about: ClaimRecord | None, applied: bool) -> ClaimRecord | None:
     """The record that settles a call, given the last one about it. None if there is no need."""
     status: ClaimStatus = "applied" if applied else "free"
     if about is None or about.status == status:
         return None
-    if about.status == "unknown":
+    # An idempotent call keeps its claim between attempts, and can be cancelled there.
+    has_ended_here = about.holder == state.address and lists(state, about.call)
+    if about.status == "unknown" or (about.status == "held" and has_ended_here):
         return replace(about, status=status)
     if about.status == "held":
         raise Conflict(

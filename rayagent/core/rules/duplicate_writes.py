@@ -20,7 +20,7 @@ def find_original(ctx: RuleContext, call: CallState) -> UnknownWrite | None:
     """The earlier write that this call would duplicate, if one blocks it."""
     state, spec = ctx.state, ctx.policy.tools.get(call.tool)
     for write in state.unknown_writes.values():
-        if write.claim and spec and spec.claims:
+        if write.claim and write.claim == call.check.claim and spec and spec.claims:
             continue  # The claim decides, since it may have been settled in another session.
         if write.digest == call.digest and write.bars_a_repeat and not _confirmed(state, write):
             return write

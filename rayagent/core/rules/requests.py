@@ -79,6 +79,7 @@ def send(
         model=command.model,
         limits=command.limits,
         source=command.source,
+        by=command.by,
     )
     return [accepted, *_stop(turn, "interrupted")] if turn and interrupts else [accepted]
 

@@ -18,12 +18,10 @@ def with_secrets(
         return milestones
     for index, each in enumerate(milestones):
         if isinstance(each, m.InputAccepted):
-            accepted = replace(each, secrets=merged(each.secrets, command.secrets))
-            return [*milestones[:index], accepted, *milestones[index + 1 :]]
+            return [*milestones[:index], merged(each, command.secrets), *milestones[index + 1 :]]
     if (target := _recipient(state, command)) is None:
         return milestones
-    held = target.accepted.secrets
-    now = merged(held, command.secrets)
+    held, now = target.accepted.secrets, merged(target.accepted, command.secrets).secrets
     return milestones if now == held else [m.SecretsGiven(target.id, now), *milestones]
 
 

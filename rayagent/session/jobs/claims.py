@@ -93,7 +93,7 @@ async def settle(session: JobContext, command: Settle, now: float) -> None:
     if write and write.claim and write.status == "unknown":
         claim = _claim(session, write.claim)
         number, about = await claim.last_about(command.call)
-        while new := claims.settlement(about, command.applied):
+        while new := claims.settlement(session.state, about, command.applied):
             number += 1
             about = await claim.add(number, replace(new, at=now))
 
@@ -119,8 +119,10 @@ async def _repeat(session: JobContext, call: CallState, applied: ClaimRecord) ->
 
 async def _refuse(session: JobContext, call: CallState, key: str, unknown: ClaimRecord) -> None:
     holder = await _state_of_holder(session, unknown)
-    adopted = claims.adopt(holder or State(), unknown, key, call, session.rule_context.now)
-    if adopted and unknown.call not in session.state.unknown_writes:
+    names = session.resolved.tools[call.tool].once_per
+    shared = {name: value for name, value in call.arguments.items() if name in names}
+    adopted = claims.adopt(holder or State(), unknown, key, call, shared, session.rule_context.now)
+    if adopted and not claims.lists(session.state, unknown.call):
         await session.record_and_go_on(adopted)
     steps.end(session, call, "error", claims.REFUSED)
 

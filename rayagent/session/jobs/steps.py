@@ -18,7 +18,7 @@ from rayagent.tools import hooks
 from rayagent.tools.arguments import check_arguments
 from rayagent.tools.context import Secrets, ToolContext
 from rayagent.tools.definition import Tool
-from rayagent.tools.identity import EarlierCall, identify
+from rayagent.tools.identity import EarlierCall, claim_key, identify
 
 TIMEOUT_WHILE_STOPPING = 10.0
 """For `verify` and for `after_tool`, where no turn's timeout bounds them."""
@@ -60,6 +60,7 @@ async def check(session: JobContext, call: ToolCall) -> m.Check:
         problem=checked.problem,
         only_raises=tool.failures == "raised",
         identity="" if checked.problem else _identity(session, tool, checked.arguments),
+        claim=claim_key(tool, checked.arguments) if tool.once_per and not checked.problem else "",
     )
 
 

@@ -24,7 +24,8 @@ from rayagent.storage.registers import Register
 _ATTEMPT = "x-stainless-retry-count"
 _TIMEOUTS = ("x-stainless-read-timeout", "x-stainless-timeout")
 _LONGEST_TIMEOUT, _LONGEST_PAUSE = 3600.0, 60.0
-_CREDENTIALS = ("authorization", "api-key", "x-api-key", "cookie")
+_CREDENTIALS = ("authorization", "api-key", "x-api-key")
+"""Not cookies, which a load balancer may renew between two attempts."""
 
 
 class RequestKey:
@@ -72,7 +73,7 @@ class RequestKey:
     async def _digest(self, authorized: AuthorizedRequest) -> str:
         grant, headers = authorized.grant, self._request.headers
         # A token may be renewed between two attempts, so a name is better where there is one.
-        caller = grant.by or [headers.get(name) for name in _CREDENTIALS]
+        caller = grant.by or [*map(headers.get, _CREDENTIALS), inputs.secrets(grant.secrets)]
         body = sha256(await self._request.body()).hexdigest()
         metadata = inputs.metadata(grant.metadata)
         return digest(caller, metadata, headers.get("rayagent-session-prefix"), body)
