@@ -346,7 +346,7 @@ def store_what_a_tool_says_of_its_secret(patch):
 
 @breaks("secrets", "secrets")
 def run_a_call_whose_secrets_are_lost(patch):
-    patch(steps, "_can_see_secrets", lambda *_: False)
+    patch(steps, "is_held_for_secrets", lambda *_: False)
 
 
 @breaks("batch", "batch")

@@ -165,7 +165,7 @@ def _times_told(sim, text):
 @story
 async def test_the_model_hears_of_a_slow_write_whose_queued_turn_was_cancelled(sim, client):
     await client.cancel(await _queue_a_slow_result(sim, client))
-    await client.send()
+    await client.send(when_busy="queue")
     await sim.settle()
     assert _times_told(sim, "Did order 1.") == 1
 

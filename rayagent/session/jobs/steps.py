@@ -3,7 +3,7 @@
 import asyncio
 import json
 from copy import deepcopy
-from typing import Any
+from typing import Any, cast
 
 from rayagent.core import milestones as m
 from rayagent.core import output
@@ -65,15 +65,25 @@ async def check(session: JobContext, call: ToolCall) -> m.Check:
 
 
 async def is_let_through(session: JobContext, call: CallState) -> bool:
-    """If `before_tool` objects, that ends the call. If it lacks its secrets, it waits for them."""
-    if _can_see_secrets(session, call) and (await _secrets_for(session, call.id)).lost:
-        session.record(secrets.hold(call))
-        return False
-    if (hook := session.resolved.agent.before_tool) is None:
+    """If `before_tool` objects, that ends the call. If a hook lacks its secrets, the call waits."""
+    agent = session.resolved.agent
+    if not (agent.before_tool or agent.after_tool):
         return True
-    if why := await hooks.objection(hook, await context_for(session, call.id), _as_call(call)):
+    context = await context_for(session, call.id)
+    if is_held_for_secrets(session, call, context):
+        return False
+    if why := agent.before_tool and await hooks.objection(
+        agent.before_tool, context, _as_call(call)
+    ):
         end(session, call, "error", ToolResult(f"Blocked, and not run: {why}", "error"))
     return not why
+
+
+def is_held_for_secrets(session: JobContext, call: CallState, context: ToolContext) -> bool:
+    """A call in the background has no turn that could wait."""
+    if is_held := bool(cast(Secrets, context.secrets).lost) and not call.in_background:
+        session.record(secrets.hold(call))
+    return is_held
 
 
 async def begin(session: JobContext, call: CallState, **more: Any) -> None:
@@ -129,14 +139,6 @@ async def _secrets_for(session: JobContext, call_id: str) -> Secrets:
     if lost and wanted != _origin_of(session, call_id)[1].secrets:  # They were just replaced.
         return await _secrets_for(session, call_id)
     return Secrets({name: value for name, value in found.items() if value is not None}, lost)
-
-
-def _can_see_secrets(session: JobContext, call: CallState) -> bool:
-    agent, tool = session.resolved.agent, session.resolved.tools[call.tool]
-    takes_context = tool.verify or any(each.is_context for each in tool.parameters)
-    return bool(
-        agent.before_tool or agent.after_tool or (tool.runs_on == "worker" and takes_context)
-    )
 
 
 async def _needs_approval(

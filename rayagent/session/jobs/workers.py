@@ -34,15 +34,18 @@ async def run(session: JobContext, call: CallState, cancel: bool) -> None:
 
 
 async def _start(session: JobContext, call: CallState) -> Ending | None:
-    """None if the call has been ended without an attempt."""
+    """None if the call has been ended, or held, without an attempt."""
     calls, relay = session.executor.calls, partial(_relay, session, call)
-    work, claim = await _work(session, call), None
+    tool, claim = session.resolved.tools[call.tool], None
+    if tool.once_per and (claim := await claims.until_free(session, call)) is None:
+        return None
+    work = await _work(session, call)
+    takes_context = tool.verify or any(each.is_context for each in tool.parameters)
+    if takes_context and steps.is_held_for_secrets(session, call, work.context):
+        return None
     if call.check.effect == "read":
         await steps.begin(session, call)
         return await calls.run(work, relay)
-    once_per = session.resolved.tools[call.tool].once_per
-    if once_per and (claim := await claims.until_free(session, call)) is None:
-        return None
     work = replace(work, ticket=await calls.supervisor.issue())
     await steps.begin(session, call, ticket=work.ticket, claim=claim)
     if claim and not await claims.take(session, call, work):
