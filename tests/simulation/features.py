@@ -320,7 +320,8 @@ def timed_out_in_a_search(client, turn_id):
 
 async def repairs_last(sim, client):
     """After a turn that was answered, nothing is refused again, and nothing else is left out."""
-    before, text = sim.model.refusals, f"[{sim.name('harmless')}]"
+    # With a full stop, since a client adds an image to a text that ends in "7]".
+    before, text = sim.model.refusals, f"[{sim.name('harmless')}.]"
     await client.send(text, site=sim.sites[0])
     await sim.settle()
     require("refusals", sim.model.refusals == before, "refused again", client.id)

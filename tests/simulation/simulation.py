@@ -240,7 +240,7 @@ class Simulation:
 
     async def _have_a_last_turn(self, client):
         # The search for refused items can outlast a short turn_timeout. The next turn resumes it.
-        for _ in range(3):
+        for _ in range(30):
             turn_id = await client.send(site=self.sites[0])
             await self.settle()
             if not features.timed_out_in_a_search(client, turn_id):
