@@ -24,7 +24,7 @@ from tests.mutation.mutants import mutants_of
 from tests.simulation.__main__ import attempt
 
 SOURCES = ["rayagent/execution/supervisor.py", "rayagent/core/rules", "rayagent/placement"]
-TESTS = ["tests/turns", "tests/placement", "tests/simulation"]
+TESTS = ["tests/rules", "tests/turns", "tests/placement", "tests/simulation"]
 NOT_THESE = "not test_seeds and not test_broken_variants and not llama"
 _SPINS_AFTER, _HANGS_AFTER = 10, 60
 """Seconds of CPU, and of the clock. A busy machine must not make a mutant look caught."""

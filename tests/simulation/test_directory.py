@@ -218,3 +218,15 @@ async def test_a_supervisor_outlives_its_deployment_only_briefly(sim, client):
     await asyncio.sleep(30)
     assert list(sim.deployment.actors.values()) == sim.deployment.supervisors != []
     await until(lambda: not sim.deployment.actors)
+
+
+@story
+async def test_without_a_sweep_a_recovery_waits_out_a_full_pool(sim, client):
+    sim.scaling = sim.scaling.model_copy(update={"max_actors": 1, "max_wait": 1})
+    sim.model.fixed_seconds = 20
+    sim.add_deployment_site(sweep=False)
+    await client.send()
+    other = sim.add_client()
+    await other.send(site=sim.add_site(store_only=True))
+    await directory_client(sim).call(DirectoryCalls.wake_later, other.address)
+    await until(lambda: facts(sim, other, "TurnEnded", status="completed"))

@@ -107,3 +107,14 @@ async def test_an_audit_keeps_the_key_of_an_input_that_is_being_stored(sim, clie
     await until(lambda: facts(sim, client, "CallHeld"))
     await asyncio.sleep(10)
     assert keys.table, "The waiting turn has no copy of its key left."
+
+
+@story
+async def test_a_client_that_joins_later_gets_a_copy_and_restores_it(sim, client):
+    first = await start_a_turn_with_a_key(sim, client)
+    second = sim.add_deployment_site()
+    await until(second.hosting.ready.done)
+    first.process.crash()
+    sim.sites.remove(first)
+    crash(sim, None, "actor", "directory")
+    await until(lambda: facts(sim, client, "TurnEnded", status="completed"))
