@@ -1,9 +1,12 @@
 """A deployment's beginning and end, and what a new directory must find out before it answers."""
 
 import asyncio
+from unittest.mock import patch
 
 import pytest
 
+from rayagent.execution.supervisor import VOID
+from rayagent.placement import supervisors
 from rayagent.placement.interfaces import DIRECTORY, DirectoryCalls, DirectoryClient, Slots
 from rayagent.rpc import Disconnected
 from tests.simulation import agent
@@ -230,3 +233,23 @@ async def test_without_a_sweep_a_recovery_waits_out_a_full_pool(sim, client):
     await other.send(site=sim.add_site(store_only=True))
     await directory_client(sim).call(DirectoryCalls.wake_later, other.address)
     await until(lambda: facts(sim, other, "TurnEnded", status="completed"))
+
+
+@story
+async def test_a_supervisor_that_is_retiring_sees_a_long_write_out(sim, client):
+    await start_a_write(sim, client, seconds=9)
+    supervisor = sim.deployment.supervisors[0]
+    with patch.object(supervisors, "_LAST_RESULTS_KEPT", 2):
+        await supervisor.process.call(supervisor.target.retire_when_done())
+        await until(lambda: outcomes(sim, client))
+    assert outcomes(sim, client) == ["ok"]
+
+
+@story
+async def test_a_supervisor_that_is_used_again_does_not_retire(sim, client):
+    await start_a_write(sim, client, seconds=2)
+    supervisor = sim.deployment.supervisors[0]
+    await supervisor.process.call(supervisor.target.retire_when_done())
+    ticket = await supervisor.process.call(supervisor.target.issue())
+    await asyncio.sleep(90)
+    assert (await supervisor.process.call(supervisor.target.rejoin(ticket, False, print))) == VOID

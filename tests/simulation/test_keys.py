@@ -118,3 +118,14 @@ async def test_a_client_that_joins_later_gets_a_copy_and_restores_it(sim, client
     sim.sites.remove(first)
     crash(sim, None, "actor", "directory")
     await until(lambda: facts(sim, client, "TurnEnded", status="completed"))
+
+
+@story
+async def test_an_actor_keeps_no_key_of_a_session_that_sleeps(sim, client):
+    sim.model.follow("refund")
+    sim.add_deployment_site()
+    await client.send(when_busy="queue", key="of-a-tenant")
+    await until(lambda: facts(sim, client, "CallHeld"))
+    actor = hosting(sim)
+    assert actor.target.keys.table
+    await until(lambda: not actor.target.keys.table)
