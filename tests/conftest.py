@@ -15,8 +15,9 @@ _SLOW = (
     "tests/protocols/test_stock_clients.py",
     "tests/serve/test_commands.py",
     "tests/serve/test_limits.py::test_generated_requests",
+    "tests/simulation/test_broken_variants.py",
 )
-"""They start many processes, or a browser."""
+"""They start many processes or a browser, or search many seeds."""
 _ONE_KILL_ON_RAY = "test_a_write_outlives_its_actor_and_the_model_sees_its_result[folder"
 
 
