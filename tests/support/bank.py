@@ -15,6 +15,7 @@ from pathlib import Path
 
 from rayagent import Agent, Image, ToolContext, tool
 from rayagent.testing import ScriptedModel, call, say
+from rayagent.tools.options import ToolOptions
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(200_000)
 
@@ -72,7 +73,8 @@ async def refund(ctx: ToolContext, key: str) -> str:
     return f"refunded {key}"
 
 
-@tool(once_per=["key"])
+# The tests of upgrades also run this file on release 0.1.0, which lacks the option.
+@tool(**{"once_per": ["key"]} if "once_per" in ToolOptions.__annotations__ else {})
 async def pay_once(ctx: ToolContext, key: str, note: str, gate: str = "") -> str:
     ledger_of(ctx).add("pay", key)
     await ledger_of(ctx).pass_gate(gate)
