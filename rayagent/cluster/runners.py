@@ -141,9 +141,9 @@ class RayRunner:
     def _shared_worker(self) -> _Shared:
         worker = next((each for each in self._shared if each.calls < self._calls_per_worker), None)
         if worker is None:
-            transport = RayTransport(
-                partial(_Worker.options(**near_here()).remote, self._deployment)
-            )
+            # Ray ignores a soft affinity if the actor asks for nothing at all.
+            worker_class = _Worker.options(**near_here(), memory=1)
+            transport = RayTransport(partial(worker_class.remote, self._deployment))
             self._shared.append(worker := _Shared(Client(transport)))
         if worker.expiry:
             worker.expiry.cancel()

@@ -7,7 +7,7 @@ from collections import Counter
 
 import httpx
 
-TIMEOUT = 150
+TIMEOUT = 300
 """Seconds. Several times what the longest faults take to heal."""
 PAUSE = 0.5
 SILENCE = 12

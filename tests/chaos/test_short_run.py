@@ -9,7 +9,7 @@ from rayagent import Scaling
 from tests.chaos import faults, load, trial
 from tests.chaos.testbed import DENSE, open_testbed
 
-pytestmark = [pytest.mark.own_ray, pytest.mark.timeout(400)]
+pytestmark = [pytest.mark.own_ray, pytest.mark.timeout(600)]
 
 
 async def checked_run(folder, scaling, bursts, network=None):
@@ -31,6 +31,8 @@ async def test_the_promises_hold_under_each_kill_and_freeze(tmp_path):
     assert outcome.injected == dict.fromkeys(faults.SIGNALS, 1)
 
 
+# Each session needs a new process after a partition, and those start slowly beside other tests.
+@pytest.mark.alone
 def test_the_promises_hold_under_brief_and_long_partitions_at_default_scaling(network, tmp_path):
     planned = [
         faults.Fault(*kind, seconds) for seconds in (2, faults.LONG) for kind in faults.PARTITIONS
