@@ -240,11 +240,13 @@ class Simulation:
 
     async def _have_a_last_turn(self, client):
         # The search for refused items can outlast a short turn_timeout. The next turn resumes it.
-        # And a pool of one actor refuses an input while it replaces that actor.
         for _ in range(30):
             turn_id = await client.send(site=self.sites[0])
+            if turn_id is None:  # A pool of one actor is full until a stuck start is given up.
+                await asyncio.sleep(5)
+                continue
             await self.settle()
-            if turn_id and not features.timed_out_in_a_search(client, turn_id):
+            if not features.timed_out_in_a_search(client, turn_id):
                 break
         promises.still_answers(self, client, turn_id)
         unknown_writes.were_heard_of(self, client)
