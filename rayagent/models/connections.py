@@ -1,11 +1,13 @@
 """Reused HTTP connections.
 
-httpcore scans its whole pool for every request, which is quadratic in the number of open streams.
-So each client here serves one request at a time, and the idle ones wait on a stack.
+A request that needs a proxy or an `httpx.Auth` goes through an httpx client, and any other takes
+the cheaper `DirectTransport`. httpcore scans its whole pool for each request, which is quadratic in
+the number of open streams. So each client serves one at a time, and the idle ones wait on a stack.
 """
 
 import asyncio
 import logging
+import os
 import ssl
 import time
 from collections import defaultdict, deque
@@ -14,20 +16,24 @@ from contextlib import aclosing, asynccontextmanager
 from contextvars import ContextVar
 from functools import cache, lru_cache
 from pathlib import Path
+from urllib.request import getproxies
 
 import httpx
 
 from rayagent.models.authentication import Caller
 from rayagent.models.faults import Fault
 from rayagent.models.model import credentials_of
-
-_KEEP_ALIVE_SECONDS = 30
-_CONNECT_SECONDS = 30
+from rayagent.models.transport import CONNECT_SECONDS, KEEP_ALIVE_SECONDS, DirectTransport
 
 _Route = tuple[str | None, ssl.SSLContext]
 """A base URL, and the certificates that are used with it."""
 _sending: ContextVar[Caller | None] = ContextVar("sending", default=None)
 _HTTPCORE_LOGGERS = ("connection", "http11", "http2", "proxy", "socks")
+_PROXY_VARIABLES = [
+    case(f"{scheme}_proxy")
+    for scheme in ("http", "https", "all")
+    for case in (str.lower, str.upper)
+]
 
 
 @asynccontextmanager
@@ -40,6 +46,10 @@ async def request(
     message = await caller.request(method, url, headers, body)
     route = model.base_url, _ssl_context_for(credentials_of(model).client_cert)
     pool = _pools.get(asyncio.get_running_loop()) or await _Pool.open()
+    if not (caller.auth or _has_proxy(*map(os.environ.get, _PROXY_VARIABLES))):
+        async with aclosing(await pool.direct.send(message, route[1])) as response:
+            yield response
+        return
     client = await pool.take(route)
     try:
         async with aclosing(await _send(client, message, caller)) as response:
@@ -49,8 +59,7 @@ async def request(
 
 
 async def warm_up() -> None:
-    """Load the certificates, and the modules that httpx imports on first use."""
-    await httpx.AsyncClient(verify=_ssl_context()).aclose()
+    _ssl_context()
 
 
 async def read_at_most(response: httpx.Response, limit: int, seconds: float) -> bytes:
@@ -65,6 +74,12 @@ async def read_at_most(response: httpx.Response, limit: int, seconds: float) -> 
     except (TimeoutError, httpx.RequestError):
         pass
     return bytes(body[:limit])
+
+
+@lru_cache(maxsize=1)
+def _has_proxy(*variables: str | None) -> bool:
+    """Asking the system is slow, so it is asked again only when these have changed."""
+    return not getproxies().keys().isdisjoint(("http", "https", "all"))
 
 
 async def _send(
@@ -102,6 +117,7 @@ class _Pool:
 
     def __init__(self) -> None:
         self._idle: dict[_Route, deque[tuple[float, httpx.AsyncClient]]] = defaultdict(deque)
+        self.direct = DirectTransport()
         self._lifetime = self._live()
 
     @classmethod
@@ -118,6 +134,7 @@ class _Pool:
             yield
         finally:
             del _pools[loop]
+            await self.direct.close()
             for _, client in [entry for idle in self._idle.values() for entry in idle]:
                 await client.aclose()
 
@@ -129,12 +146,12 @@ class _Pool:
             return idle.pop()[1]
         return httpx.AsyncClient(
             verify=route[1],
-            timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
-            limits=httpx.Limits(keepalive_expiry=_KEEP_ALIVE_SECONDS),
+            timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
+            limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS),
         )
 
     def put_back(self, route: _Route, client: httpx.AsyncClient) -> None:
-        self._idle[route].append((time.monotonic() + _KEEP_ALIVE_SECONDS, client))
+        self._idle[route].append((time.monotonic() + KEEP_ALIVE_SECONDS, client))
 
 
 _pools: dict[asyncio.AbstractEventLoop, _Pool] = {}

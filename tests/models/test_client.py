@@ -6,10 +6,13 @@ import socket
 import threading
 import time
 
+import httpx
 import pytest
 
 from rayagent.core.messages import ImageRef, UserMessage
 from rayagent.core.replies import Delta
+from rayagent.models import connections
+from rayagent.models.authentication import Caller
 from rayagent.models.model import Model
 from rayagent.testing import ScriptedModel, call, cut, raw, say, silence, stall
 from tests.models.support import PROTOCOLS, ask, chunk, outcome, reply_to, sse, until
@@ -62,6 +65,28 @@ async def test_a_dropped_connection_keeps_its_text():
     reply = await reply_to(cut("So far"))
     assert outcome(reply) == ("transient", "connection_lost")
     assert (reply.text, reply.failure.void) == ("So far", False)
+
+
+async def test_what_came_before_a_cut_is_read_however_late():
+    body = sse(chunk(content="So far")).encode()
+
+    async def answer(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        head = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"
+        writer.write(head + b"%x\r\n%s\r\n" % (len(body), body))
+        writer.close()
+
+    received = b""
+    async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        async with connections.request(
+            Caller(Model("m", base_url=url)), "GET", url, {}
+        ) as response:
+            await until(response.stream._response.content.exception)
+            with pytest.raises(httpx.ReadError):
+                async for piece in response.aiter_bytes():
+                    received += piece
+    assert received == body
 
 
 @pytest.mark.parametrize("ending", [[], ["[DONE]"]])

@@ -225,14 +225,16 @@ async def test_a_value_too_small_to_be_a_secret_is_left_in_a_message():
     assert await quoted(said, headers=headers) == said
 
 
-async def test_a_redirect_leaves_no_secret_in_a_log(caplog):
+@pytest.mark.parametrize("auth", [None, httpx.BasicAuth("user", "password")])
+async def test_a_redirect_leaves_no_secret_in_a_log(caplog, auth):
     def redirect(request):
         return raw("", status=307, headers={"location": f"/moved{request.path}"})
 
     caplog.set_level(logging.DEBUG)
     with ScriptedModel(respond=redirect) as scripted:
-        reply = await ask(scripted.model(query={"key": "secret query/1"}))
-    assert "/moved/v1/chat/completions?key=[key]" in caplog.text
+        reply = await ask(scripted.model(query={"key": "secret query/1"}, auth=auth))
+    # Only httpx's own transport logs, and only a request with `auth` takes that.
+    assert ("/moved/v1/chat/completions?key=[key]" in caplog.text) == bool(auth)
     assert "secret" not in caplog.text + reply.failure.message
 
 

@@ -1,0 +1,80 @@
+"""httpx's requests over aiohttp, which takes less than half the CPU of httpx's own transport."""
+
+import ssl
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+
+import aiohttp
+import httpx
+from yarl import URL
+
+KEEP_ALIVE_SECONDS = 30
+CONNECT_SECONDS = 30
+_MAX_HEADER_BYTES = 64 << 10
+
+
+class DirectTransport:
+    """For one event loop. It adds nothing to a request, and knows no proxy."""
+
+    def __init__(self) -> None:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS),
+            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+            auto_decompress=False,
+            max_line_size=_MAX_HEADER_BYTES,
+            max_field_size=_MAX_HEADER_BYTES,
+        )
+
+    async def send(self, request: httpx.Request, certificates: ssl.SSLContext) -> httpx.Response:
+        with _as_httpx_errors():
+            response = await self._session.request(
+                request.method,
+                URL(str(request.url), encoded=True),
+                headers=[(name.decode(), value.decode()) for name, value in request.headers.raw],
+                data=request.content or None,
+                allow_redirects=False,
+                ssl=certificates,
+            )
+        return httpx.Response(
+            response.status, headers=response.raw_headers, stream=_Body(response), request=request
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+
+class _Body(httpx.AsyncByteStream):
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self._response = response
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        content = self._response.content
+        with _as_httpx_errors():
+            try:
+                while chunk := await content.readany():
+                    yield chunk
+            except aiohttp.ClientError:
+                # aiohttp raises ahead of the bytes that came before the cut, and those may be the
+                # rest of the reply.
+                content.set_exception(None)  # type: ignore[arg-type]
+                yield content.read_nowait()
+                raise
+
+    async def aclose(self) -> None:
+        self._response.release()  # This closes the connection unless the body was read.
+
+
+@contextmanager
+def _as_httpx_errors() -> Iterator[None]:
+    try:
+        yield
+    except aiohttp.ConnectionTimeoutError:
+        raise httpx.ConnectTimeout("") from None
+    except aiohttp.ClientConnectorError as error:
+        raise httpx.ConnectError(str(error.os_error)) from None
+    except aiohttp.ClientResponseError as error:  # Its own text has the URL, with its query.
+        raise httpx.RemoteProtocolError(error.message) from None
+    except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
+        raise httpx.ReadError(str(error.__cause__ or error).partition(" for http")[0]) from None
