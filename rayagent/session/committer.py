@@ -7,8 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
+from rayagent.concurrency import Notifier
 from rayagent.core.commands import Address
 from rayagent.core.milestones import Milestone, Position, Record, SessionDeleted
+from rayagent.core.rules import turns
 from rayagent.errors import Unavailable
 from rayagent.session.dependencies import Dependencies
 from rayagent.session.feed import Feed, Live
@@ -20,6 +22,7 @@ from rayagent.storage.retrying import persist
 _SNAPSHOT_WHEN_AWAKE, _SNAPSHOT_AT_SLEEP = 512, 24
 """Entries since the last one. A snapshot costs the whole live context, so a busy session waits."""
 _GATHER_TICKS = 8
+_WAIT_FOR_A_READ = 0.1
 
 
 @dataclass(slots=True)
@@ -30,6 +33,7 @@ class _Batch:
     held: list[Record | Live] = field(default_factory=list)
     """Shown once the entry is stored."""
     callbacks: list[Callable[[], None]] = field(default_factory=list)
+    is_awaited: bool = False
     sealed: bool = False
     over: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -43,7 +47,7 @@ class Committer:
         self._head = loaded.head.entry
         self._snapshot_entry = loaded.snapshot_entry
         self._batches: deque[_Batch] = deque()
-        self._work = asyncio.Event()
+        self._work, self._changed = asyncio.Event(), Notifier()
         self._failure: Exception | None = None
         self._closed = False
         self._marker: Marker | None = None
@@ -67,6 +71,7 @@ class Committer:
         last.records.append(record)
         last.held.append(record)
         last.blobs.update(blobs)
+        self._changed.notify()
         return record
 
     def show(self, live: Live) -> None:
@@ -86,6 +91,8 @@ class Committer:
         """Wait until all that was added so far is durable."""
         last = self._batches[-1] if self._batches else None
         if last:
+            last.is_awaited = True
+            self._changed.notify()
             await last.over.wait()
         if self._failure and (last is None or last.entry > self._head):
             raise self._failure
@@ -132,13 +139,20 @@ class Committer:
         if self._marker:
             await self._deps.store.delete(self._marker.key)
 
-    async def _commit(self, batch: _Batch) -> None:
-        # A milestone often leads to the next within a few turns of the loop. Let them share a PUT.
+    async def _gather(self, batch: _Batch) -> None:
+        """A milestone often leads to the next within a few turns of the loop. Let them share."""
         for _ in range(_GATHER_TICKS):
             size = len(batch.records)
             await asyncio.sleep(0)
             if len(batch.records) == size:
                 break
+
+    async def _commit(self, batch: _Batch) -> None:
+        await self._gather(batch)
+        is_alone = len(self._batches) == 1 and not batch.is_awaited
+        if is_alone and turns.may_share_a_commit(batch.records[-1].milestone):
+            await self._changed.wait(_WAIT_FOR_A_READ)
+            await self._gather(batch)
         batch.sealed = True
         # Only at this moment is the state exactly what the journal is about to hold.
         is_due = batch.entry - self._snapshot_entry >= _SNAPSHOT_WHEN_AWAKE

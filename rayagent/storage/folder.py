@@ -3,8 +3,9 @@
 import asyncio
 import errno
 import os
-import tempfile
+import secrets
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -16,6 +17,7 @@ from rayagent.errors import ConfigError, InvalidInput, Unavailable
 T = TypeVar("T")
 
 _DRAFT_PREFIX = ".rayagent-draft-"
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _LASTING_ERRORS = {
     errno.EACCES,
     errno.EEXIST,
@@ -27,6 +29,9 @@ _LASTING_ERRORS = {
     errno.EPERM,
     errno.EROFS,
 }
+
+# Not the loop's own, whose few threads a tool may hold in local mode.
+_threads = ThreadPoolExecutor(8, thread_name_prefix="rayagent-folder")
 
 
 @dataclass(frozen=True)
@@ -58,21 +63,21 @@ class FolderStore:
         await self._in_thread(lambda: _remove(self._locate(key)))
 
     async def keys(self, prefix: str, *, after: str = "", limit: int | None = None) -> list[str]:
-        keys = _walk(self._locate(prefix), prefix, after)
+        keys = _walk(Path(self._locate(prefix)), prefix, after)
         return await self._in_thread(lambda: list(islice(keys, limit)))
 
     async def folders(self, prefix: str, *, after: str = "", limit: int | None = None) -> list[str]:
-        names = _occupied_folders(self._locate(prefix), after)
+        names = _occupied_folders(Path(self._locate(prefix)), after)
         return await self._in_thread(lambda: list(islice(names, limit)))
 
-    def _locate(self, key: str) -> Path:
+    def _locate(self, key: str) -> str:
         if key.startswith("/") or "\0" in key or ".." in key.split("/"):
             raise InvalidInput(f"The key {key!r} does not name a file inside the store.")
-        return self.path / key
+        return f"{self.path}/{key}"
 
     async def _in_thread(self, work: Callable[[], T]) -> T:
         try:
-            return await asyncio.to_thread(work)
+            return await asyncio.get_running_loop().run_in_executor(_threads, work)
         except OSError as error:
             problem = f"Cannot use the folder {self.url}: {error.strerror}."
             if error.errno in _LASTING_ERRORS:
@@ -90,48 +95,61 @@ def _restore(path: str) -> FolderStore:
     return store
 
 
-def _read(file: Path) -> bytes | None:
+# Plain calls on plain strings. Each system call hands the interpreter to another thread and waits
+# to get it back, so the fewer the better.
+
+
+def _read(file: str) -> bytes | None:
     try:
-        return file.read_bytes()
+        with open(file, "rb", buffering=0) as opened:
+            return opened.readall()
     except (FileNotFoundError, IsADirectoryError):
         return None
 
 
-def _replace(file: Path, data: bytes) -> None:
-    with _draft(file.parent, data) as draft:
-        draft.replace(file)
+def _replace(file: str, data: bytes) -> None:
+    with _draft(file, data) as draft:
+        os.replace(draft, file)
 
 
-def _create(file: Path, data: bytes) -> bool:
-    with _draft(file.parent, data) as draft:
+def _create(file: str, data: bytes) -> bool:
+    with _draft(file, data) as draft:
         try:
-            file.hardlink_to(draft)
+            os.link(draft, file)
         except FileExistsError:
             return False
         return True
 
 
-def _remove(file: Path) -> None:
+def _remove(file: str) -> None:
     # The directory stays even when empty: removing it would race with a writer about to use it.
     with suppress(FileNotFoundError):
-        file.unlink()
-        _sync(file.parent)
+        os.unlink(file)
+        _sync(os.path.dirname(file))
 
 
 @contextmanager
-def _draft(directory: Path, data: bytes) -> Iterator[Path]:
+def _draft(beside: str, data: bytes) -> Iterator[str]:
     """A complete file under an unlisted name. Any name it is given is durable on exit."""
-    _make_directory(directory)
-    descriptor, name = tempfile.mkstemp(prefix=_DRAFT_PREFIX, dir=directory)
-    draft = Path(name)
+    directory = os.path.dirname(beside)
+    draft = f"{directory}/{_DRAFT_PREFIX}{secrets.token_hex(8)}"
     try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
+        descriptor = os.open(draft, _NEW_FILE, 0o600)
+    except (FileNotFoundError, NotADirectoryError):
+        _make_directory(Path(directory))
+        descriptor = os.open(draft, _NEW_FILE, 0o600)
+    try:
+        try:
+            rest = memoryview(data)
+            while rest:
+                rest = rest[os.write(descriptor, rest) :]
             os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
         yield draft
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
     _sync(directory)
 
 
@@ -142,7 +160,7 @@ def _make_directory(directory: Path) -> None:
         _sync(directory.parent)
 
 
-def _sync(directory: Path) -> None:
+def _sync(directory: str | Path) -> None:
     descriptor = os.open(directory, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -3,6 +3,8 @@
 import asyncio
 from functools import partial
 
+import pytest
+
 from rayagent.session import committer
 from tests.simulation import agent
 from tests.simulation.stories import facts, play, story, until
@@ -17,6 +19,22 @@ def test_writes_do_not_depend_on_how_many_tokens_stream():
         return sum(each.wrote and "leases/" not in each.key for each in sim.bucket.landed)
 
     assert play(partial(count_writes, 1)) == play(partial(count_writes, 100))
+
+
+@pytest.mark.parametrize(("seconds", "entries"), [(0.01, 3), (1, 4)])
+def test_a_quick_read_shares_the_entry_of_the_reply_that_asked_for_it(seconds, entries):
+    async def script(sim, client):
+        sim.add_site()
+        sim.model.fixed_seconds, sim.ledger.fixed_seconds = 1, seconds
+        await client.send()
+        await asyncio.sleep(2)
+        sim.model.follow("look")
+        since = len(sim.bucket.landed)
+        await client.send()
+        await until(lambda: len(facts(sim, client, "TurnEnded")) == 2)
+        return sum("/journal/" in each.key for each in sim.bucket.landed[since:])
+
+    assert play(script) == entries
 
 
 @story

@@ -113,6 +113,14 @@ def holds_up_its_job(state: State, milestone: m.Milestone) -> bool:
     )
 
 
+def may_share_a_commit(milestone: m.Milestone) -> bool:
+    """Whether a commit that ends with this should wait a moment for more.
+
+    A read runs ahead of its commit, and most have their result sooner than a PUT would take.
+    """
+    return isinstance(milestone, m.CallStarted) and not milestone.ticket
+
+
 def _run(state: State, call: CallState, cancel: bool = False) -> Run:
     # A change of owner is stored first. Until then, a ticket may still be the old owner's to use,
     # and a hook or tool that took the last process down could do so again, uncounted.
