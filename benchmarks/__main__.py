@@ -1,6 +1,6 @@
-"""Measure rayagent and its peers, printing a JSON line for each measurement.
+"""Measure rayagent and its peers, printing each figure's median, least and most as JSON.
 
-Each gets a fresh mock model, store and worker. Linux only; needs `postgres` and `minio` on PATH.
+Each run gets a fresh mock model, store and worker. Linux only, with postgres and minio on PATH.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
+from statistics import median
 
 import psutil
 
@@ -28,23 +29,18 @@ PEERS = {
 }
 VARIANTS = "Add +dense, +minio, +http or +write to rayagent, and +delta to langgraph."
 RIVALS = ["dbos", "langgraph"]
-DENSE = [f"rayagent+dense{variant}" for variant in ("", "+minio", "+http", "+write")]
-DEFAULT = [f"rayagent{variant}" for variant in ("", "+minio", "+http", "+write")]
+OURS = ["rayagent", "rayagent+http", "rayagent+minio", "rayagent+http+minio+write"]
 PLAN = {
-    "latency": [*RIVALS, *DEFAULT, DENSE[0]],
-    "awake": [*RIVALS, *DEFAULT, DENSE[0]],
-    "throughput": [*RIVALS, *DENSE],
-    "fanout": [*RIVALS, *DENSE],
-    "fanout5000": DENSE[:1],
-    "burst": DEFAULT[:1],
-    "long": [*RIVALS, "langgraph+delta", *DEFAULT],
-    "wake": DEFAULT[:1],
-    "wake_long": DEFAULT[:1],
-    "commit": DEFAULT[:1],
-    "slow_store": DEFAULT[1:2],
-    "first_token": [DEFAULT[0], DENSE[0]],
-    "recovery": DEFAULT[:1],
+    "users": ["rayagent+http", OURS[-1]],
+    "throughput": [*RIVALS, *OURS],
+    "fanout": [*RIVALS, OURS[0], OURS[-1]],
+    "awake": [*RIVALS, OURS[0], OURS[-1]],
+    "latency": [*RIVALS, OURS[0], OURS[-1]],
+    "long": ["dbos", "langgraph+delta", OURS[0]],
+    "slow_store": ["rayagent+minio"],
 }
+PLAN |= dict.fromkeys(("fanout5000", "burst", "ready", "first_token"), OURS[:1])
+PLAN |= dict.fromkeys(("wake", "wake_long", "commit", "recovery"), OURS[:1])
 MODEL_DELAYS = dict.fromkeys(ON_A_SLOW_MODEL, (1, 0.05)) | {
     "slow_store": (0.2, 0),
     "first_token": (0.05, 0.005),
@@ -90,23 +86,34 @@ def measure(peer: str, scenario: str) -> Result:
         return result | ({"peak_mb": peak} if peak else {})
 
 
+def compare(scenario: str, peers: list[str], runs: int) -> None:
+    """The peers take turns, so that the machine's drift falls on all of them."""
+    results: dict[str, list[Result]] = {peer: [] for peer in peers}
+    for peer in peers * runs:
+        try:
+            results[peer].append(measure(peer, scenario))
+        except OSError as error:
+            print(json.dumps({"scenario": scenario, "peer": peer, "error": str(error)}), flush=True)
+    for peer, measured in results.items():
+        row: dict[str, object] = {"scenario": scenario, "peer": peer, "runs": len(measured)}
+        for name in measured[0] if measured else ():
+            values = [each[name] for each in measured]
+            row[name] = [round(each(values), 2) for each in (median, min, max)]
+        print(json.dumps(row), flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--scenarios", nargs="+", choices=PLAN, default=list(PLAN))
     parser.add_argument("--peers", nargs="+", help=f"{', '.join(PEERS)}. {VARIANTS}")
+    parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     for scenario in args.scenarios:
-        for peer in args.peers or PLAN[scenario]:
-            if scenario not in SCENARIOS and not peer.startswith("rayagent"):
-                continue
-            row: dict[str, object] = {"scenario": scenario, "peer": peer}
-            try:
-                row |= {key: round(value, 2) for key, value in measure(peer, scenario).items()}
-            except OSError as error:
-                row["error"] = str(error)
-            print(json.dumps(row), flush=True)
+        peers = args.peers or PLAN[scenario]
+        able = [each for each in peers if scenario in SCENARIOS or each.startswith("rayagent")]
+        compare(scenario, able, args.runs)
 
 
 main()

@@ -2,6 +2,7 @@
 
 After a user message it streams one call to add(a=1, b=2). After a tool result it streams 20 text
 chunks. The last one is the number of messages received, so a caller can check for lost history.
+A conversation that opens with AT_ONCE is spared the delays.
 """
 
 import argparse
@@ -14,6 +15,7 @@ from aiohttp import web
 
 TEXT_CHUNKS = 20
 JUST_ANSWER = "Answer without a tool."
+AT_ONCE = "Answer without delay."
 
 
 def event(delta: dict[str, Any], finish_reason: str | None = None) -> bytes:
@@ -44,11 +46,12 @@ def make_app(first_delay: float, chunk_delay: float) -> web.Application:
             chunks, reason = [*WORDS, event({"content": str(len(messages))})], "stop"
         else:
             chunks, reason = [TOOL_CALL], "tool_calls"
+        is_hurried = any(each["content"] == AT_ONCE for each in messages[:2])
         unique = b"-" + uuid.uuid4().hex.encode()
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
         for index, chunk in enumerate(chunks):
-            if delay := chunk_delay if index else first_delay:
+            if (delay := chunk_delay if index else first_delay) and not is_hurried:
                 await asyncio.sleep(delay)
             await response.write(chunk.replace(b"-ID", unique))
         await response.write_eof(event({}, reason).replace(b"-ID", unique) + b"data: [DONE]\n\n")

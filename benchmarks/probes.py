@@ -19,6 +19,7 @@ from benchmarks.model_server import JUST_ANSWER
 from benchmarks.peers.common import kilobyte, setting
 from benchmarks.peers.on_rayagent import agent, served
 from benchmarks.scenarios import Result
+from benchmarks.servers import answers, child, free_port, wait_until
 from rayagent import Agent, Limits, Runtime, Scaling, Session
 from rayagent.testing import ScriptedModel, silence
 
@@ -59,7 +60,9 @@ async def wake() -> Result:
             await converse(session)
         on_spare = median([await woken_ms(session) for session in sessions])
     with ScriptedModel(respond=lambda _: silence()) as silent:
-        async with Runtime(agent, store=STORE, scaling=Scaling(spare_actors=0)) as runtime:
+        async with Runtime(
+            agent, store=STORE, scaling=Scaling(spare_actors=0, sessions_per_actor=1)
+        ) as runtime:
             times = []
             for number in range(6):
                 # A model that never answers keeps each session from making way for the next.
@@ -189,7 +192,21 @@ async def recovery() -> Result:
     return {"median_ms": median(times), "max_ms": max(times)}
 
 
-PROBES = {run.__name__: run for run in (wake, wake_long, commit, slow_store, first_token, recovery)}
+async def ready() -> Result:
+    """From starting `rayagent serve` until it answers, against a bare Ray Serve application."""
+    port, start = free_port(), time.perf_counter()
+    with child(sys.executable, "-m", "benchmarks.hello", port):
+        wait_until(lambda: answers(f"http://127.0.0.1:{port}/"))
+        bare = time.perf_counter() - start
+    start = time.perf_counter()
+    async with served():
+        own = time.perf_counter() - start
+    return {"bare_s": bare, "ready_s": own, "ratio": own / bare}
+
+
+PROBES = {
+    run.__name__: run for run in (wake, wake_long, commit, slow_store, first_token, recovery, ready)
+}
 
 if __name__ == "__main__":
     Path(sys.argv[2]).write_text(json.dumps(asyncio.run(PROBES[sys.argv[1]]())))

@@ -8,9 +8,12 @@ import sys
 import time
 from pathlib import Path
 
+from benchmarks.model_server import AT_ONCE
 from benchmarks.peers.common import Peer, kilobyte
 
 Result = dict[str, float]
+SETTLE_S = 10
+"""For whatever a peer still has to start after its first turn."""
 
 
 def check(answer: str, number: int) -> None:
@@ -28,6 +31,7 @@ async def timed(peer: Peer, session: str, number: int, text: str = "What is 1 + 
 async def warm_up(peer: Peer, turns: int) -> None:
     for number in range(1, turns + 1):
         await timed(peer, "warm", number)
+    await asyncio.sleep(SETTLE_S)
 
 
 async def latency(peer: Peer) -> Result:
@@ -39,7 +43,6 @@ async def latency(peer: Peer) -> Result:
 async def awake(peer: Peer) -> Result:
     """As `latency`, but each session has its ten turns in a row, so it stays in memory."""
     await warm_up(peer, 10)
-    await asyncio.sleep(5)  # For whatever the peer still has to start.
     times = [await timed(peer, f"s{s}", n) for s in range(10) for n in range(1, 11)]
     return {"p50_ms": statistics.median(times)}
 
@@ -80,6 +83,17 @@ async def fanout5000(peer: Peer) -> Result:
     return await at_once(peer, 5000)
 
 
+async def users(peer: Peer) -> Result:
+    """120 newcomers at once, beside a regular whose model answers without delay."""
+    await timed(peer, "regular", 1, AT_ONCE)
+    await asyncio.sleep(SETTLE_S)
+    newcomers, times = asyncio.create_task(at_once(peer, 120)), list[float]()
+    while not newcomers.done():
+        times.append(await timed(peer, "regular", len(times) + 2))
+        await asyncio.sleep(0.2)
+    return newcomers.result() | {"regular_max_ms": max(times)}
+
+
 async def burst(peer: Peer) -> Result:
     """Every burst is of new sessions, so each needs a place."""
     bursts = {f"burst{n}": await at_once(peer, 30, f"b{n}x") for n in range(1, 6)}
@@ -89,6 +103,7 @@ async def burst(peer: Peer) -> Result:
 
 async def long(peer: Peer) -> Result:
     """Turns 10 and 200 are each reported as the median of the five turns ending there."""
+    await asyncio.sleep(SETTLE_S)
     times = [await timed(peer, "long", number, kilobyte()) for number in range(1, 201)]
     return {
         "turn10_ms": statistics.median(times[5:10]),
@@ -98,9 +113,10 @@ async def long(peer: Peer) -> Result:
 
 
 SCENARIOS = {
-    run.__name__: run for run in (latency, awake, throughput, fanout, fanout5000, burst, long)
+    run.__name__: run
+    for run in (latency, awake, throughput, fanout, fanout5000, users, burst, long)
 }
-ON_A_SLOW_MODEL = ("fanout", "fanout5000", "burst")
+ON_A_SLOW_MODEL = ("fanout", "fanout5000", "users", "burst")
 
 
 async def main(name: str, scenario: str, result_file: str) -> None:

@@ -11,7 +11,7 @@ from benchmarks.peers.common import Peer, add, setting
 from benchmarks.servers import answers, child, free_port, wait_until
 from rayagent import Agent, Model, Runtime, Scaling, tool
 
-DENSITY = 500 if setting("DENSE") else 1
+DENSITY = {"sessions_per_actor": 500, "calls_per_worker": 500} if setting("DENSE") else {}
 
 agent = Agent(
     "bench",
@@ -28,8 +28,7 @@ async def connect() -> AsyncIterator[Peer]:
 
 @asynccontextmanager
 async def in_python() -> AsyncIterator[Peer]:
-    scaling = Scaling(sessions_per_actor=DENSITY, calls_per_worker=DENSITY)
-    async with Runtime(agent, store=setting("STORE"), scaling=scaling) as runtime:
+    async with Runtime(agent, store=setting("STORE"), scaling=Scaling(**DENSITY)) as runtime:
 
         async def turn(session: str, number: int, text: str) -> str:
             sent = await runtime.session(agent, session).send(text, request_id=str(number))
@@ -55,7 +54,7 @@ async def served() -> AsyncIterator[aiohttp.ClientSession]:
     """A client for the agent's sessions. aiohttp, because httpx would be what gets measured."""
     port, program = free_port(), Path(sys.executable).with_name("rayagent")
     flags = ("--store", setting("STORE"), "--port", port)
-    density = ("--sessions-per-actor", DENSITY, "--calls-per-worker", DENSITY)
+    density = [f"--{name.replace('_', '-')}={value}" for name, value in DENSITY.items()]
     with child(program, "serve", f"{__name__}:agent", *flags, *density):
         wait_until(lambda: answers(f"http://127.0.0.1:{port}/readyz"))
         base, unlimited = (
