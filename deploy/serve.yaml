@@ -12,9 +12,6 @@ applications:
     args:
       target: /home/ray/app/actors/support.py
       replicas: 2
-      scaling:
-        sessions_per_actor: 1
-        calls_per_worker: 1
     runtime_env:
       env_vars:
         # Serve loads the code again only when this file changes. Change this with the code.

@@ -1,12 +1,14 @@
-"""Small additions to asyncio: waking waiters, supervising tasks, and timing a silence."""
+"""Small additions to asyncio: waking waiters, supervising and sharing tasks, timing a silence."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
+from collections import Counter
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 logger = logging.getLogger(__name__)
+T = TypeVar("T")
 
 _RESTART_PAUSE = 1.0
 _SLICES = 4
@@ -65,6 +67,29 @@ class Tasks:
         del self._running[task]
         if not task.cancelled() and (error := task.exception()):
             logger.error("A background task failed.", exc_info=error)
+
+
+class SharedCalls(Generic[T]):
+    """Callers who ask for the same thing at the same time wait for one call between them."""
+
+    def __init__(self) -> None:
+        self._calls: dict[Hashable, asyncio.Task[T]] = {}
+        self._waiters = Counter[asyncio.Task[T]]()
+
+    async def call(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        task = self._calls.get(key)
+        if task is None or task.done():
+            task = self._calls[key] = asyncio.create_task(work())
+        self._waiters[task] += 1
+        try:
+            return await asyncio.shield(task)
+        finally:
+            self._waiters[task] -= 1
+            if not self._waiters[task]:
+                del self._waiters[task]
+                task.cancel()
+                if self._calls.get(key) is task:
+                    del self._calls[key]
 
 
 class SilenceTimer:

@@ -19,7 +19,7 @@ from rayagent.execution.registry import AgentRegistry
 from rayagent.handles import Session
 from rayagent.session.hosting import Hosting
 from rayagent.session.in_process import Local, store_only
-from rayagent.session.scaling import Scaling
+from rayagent.session.scaling import Scaling, places_per_actor
 from rayagent.session.service import Service
 from rayagent.storage.opening import open_store, probe
 from rayagent.telemetry.observer import Telemetry
@@ -123,10 +123,10 @@ class Runtime:
         )
         if not self._registry.agents:
             raise ConfigError("This runtime has no agent to run rows with. Use Runtime(agent).")
-        if not self._local and self._scaling.sessions_per_actor == 1:
+        if not self._local and places_per_actor(self._scaling) == 1:
             logger.warning(
-                "Each row will take a process of its own, which is slow. Give the Runtime "
-                "scaling=rayagent.batches.BATCH_SCALING."
+                "Each row will take a process of its own, which is slow. Leave sessions_per_actor "
+                "out of the Runtime's scaling."
             )
         return batch.run(checked(rows))
 

@@ -112,6 +112,12 @@ By = Annotated[
 ]
 
 
+def is_given(context: typer.Context, name: str) -> bool:
+    """Whether the option was typed or is in the environment, even with its default value."""
+    source = context.get_parameter_source(name)
+    return source is not None and source.name != "DEFAULT"
+
+
 def flags(**settings: str | bool | None) -> list[str]:
     """Settings as they would be typed again, for a command that we suggest."""
     if settings.get("url"):

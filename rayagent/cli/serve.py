@@ -14,22 +14,26 @@ if TYPE_CHECKING:
     from ray.serve import Application
 
 
+_DENSITY: dict[str, Any] = {"min": 1, "show_default": "1, and more in a burst"}
+
+
 def _option(name: str, help: str, **settings: Any) -> Any:
     variable = f"RAYAGENT_{name.upper().replace('-', '_')}"
     return typer.Option(f"--{name}", envvar=variable, help=help, **settings)
 
 
 def serve(
+    context: typer.Context,
     target: options.Target,
     store: options.Store = options.DEFAULT_STORE,
     host: Annotated[str, _option("host", "The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, _option("port", "The port to listen on.", min=1, max=65535)] = 8000,
     replicas: Annotated[int, _option("replicas", "Processes that answer HTTP.", min=1)] = 1,
     sessions_per_actor: Annotated[
-        int, _option("sessions-per-actor", "Sessions that share an actor.", min=1)
+        int, _option("sessions-per-actor", "Sessions that share an actor.", **_DENSITY)
     ] = 1,
     calls_per_worker: Annotated[
-        int, _option("calls-per-worker", "Model and tool calls that share a worker.", min=1)
+        int, _option("calls-per-worker", "Model and tool calls that share a worker.", **_DENSITY)
     ] = 1,
     authorize: Annotated[
         str | None,
@@ -55,10 +59,12 @@ def serve(
     from rayagent.session.scaling import Scaling
     from rayagent.storage.opening import open_store
 
+    density = {"sessions_per_actor": sessions_per_actor, "calls_per_worker": calls_per_worker}
+    given = {name: value for name, value in density.items() if options.is_given(context, name)}
     launch = Launch(
         agents=[with_model(agent, model) for agent in load_agents(target)],
         store=open_store(store),
-        scaling=Scaling(sessions_per_actor=sessions_per_actor, calls_per_worker=calls_per_worker),
+        scaling=Scaling(**given),
         access=Access(
             _hook(authorize), allow_unauthenticated, allowed_host or (), require_idempotency_key
         ),

@@ -1,6 +1,7 @@
 """Starting, finding, calling and killing Ray actors. Calls that may block are made in a thread."""
 
 import asyncio
+import gc
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -16,7 +17,7 @@ from rayagent.cluster import ray_internals
 from rayagent.cluster.deployment import Deployment
 from rayagent.cluster.load import NodeLoad
 from rayagent.errors import ConfigError
-from rayagent.placement.interfaces import DIRECTORY
+from rayagent.placement.interfaces import DIRECTORY, Load
 from rayagent.placement.supervisors import supervisor_on
 from rayagent.rpc import Died, Disconnected
 
@@ -25,6 +26,7 @@ QUIET: dict[str, Any] = {"num_cpus": 0, "enable_task_events": False}
 MANY_CALLERS: dict[str, Any] = {"max_concurrency": 100_000}
 """Each caller keeps a call open, and by default Ray lets an actor have 1,000."""
 _KILLED_WITHIN = 5.0
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 _ACTOR_MEMORY, _SESSION_MEMORY = 200 << 20, 256 << 10
 """What the autoscaler is asked for: the actor, a worker for its calls, and each session."""
 
@@ -52,7 +54,7 @@ class RayTransport:
             sent = actor.exchange.remote(
                 name=channel, number=number, established=established, orders=requests
             )
-            answer: bytes | None = await asyncio.wrap_future(sent.future())
+            answer: bytes | None = await result_of(sent)
         except (RayError, ValueError) as error:  # Ray raises ValueError for an unknown name.
             is_dead = isinstance(error, ActorDiedError | RuntimeEnvSetupError | ValueError)
             if self._handle is looking_up and (looking_up.exception() or self._by_name):
@@ -157,7 +159,7 @@ class RayCluster:
     async def node_is_lost(self) -> bool:
         return await asyncio.to_thread(_node_is_lost)
 
-    async def node_load(self) -> float:
+    async def node_load(self) -> Load:
         return await asyncio.to_thread(self._load.measure)
 
     async def move_directory(self) -> None:
@@ -174,6 +176,10 @@ class RayCluster:
         return lambda: named_actor(kind, deployment.name, name, **options).remote(deployment, name)
 
 
+def result_of(reference: Any) -> asyncio.Future[Any]:
+    return asyncio.wrap_future(reference.future())
+
+
 def _node_is_lost() -> bool:
     """Blocking, for as long as this node cannot reach the head."""
     here = ray.get_runtime_context().get_node_id()
@@ -187,6 +193,12 @@ def near_here() -> dict[str, Any]:
     """
     node = ray.get_runtime_context().get_node_id()
     return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=True)}
+
+
+def collect_less_often() -> None:
+    """For a process of ours that has loaded its code. That stays, and need not be walked again."""
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
 
 def exit_now() -> None:

@@ -26,7 +26,7 @@ from rayagent.execution.registry import AgentRegistry
 from rayagent.placement.interfaces import DIRECTORY
 from rayagent.placement.router import Router
 from rayagent.session.dependencies import random_token
-from rayagent.session.scaling import Scaling
+from rayagent.session.scaling import Scaling, has_elastic_calls, has_elastic_sessions
 from rayagent.storage.folder import FolderStore
 from rayagent.storage.store import Store
 
@@ -57,15 +57,16 @@ async def join(
         pickle.dumps(store),
         folder_id,
         scaling,
+        has_elastic_sessions(scaling),
+        has_elastic_calls(scaling),
     )
+    tools = (tool for agent in registry.agents.values() for tool in agent.tools)
+    effects = {tool.effect for tool in tools if tool.runs_on == "worker"}
     deployment = Deployment(
         name=name_for(*identity),
         agents=tuple(registry.agents),
-        writes=any(
-            tool.effect != "read" and tool.runs_on == "worker"
-            for agent in registry.agents.values()
-            for tool in agent.tools
-        ),
+        reads="read" in effects,
+        writes=bool(effects - {"read"}),
         store=store,
         scaling=scaling,
         folder_id=folder_id,

@@ -36,7 +36,9 @@ class Deployment:
     name: str
     """Of its Ray namespace, and of its runtime in the journal."""
     agents: tuple[str, ...]
+    reads: bool
     writes: bool
+    """Whether any tool of that kind runs on a worker."""
     store: Store
     scaling: "Scaling"
     folder_id: bytes | None

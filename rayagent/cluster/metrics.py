@@ -3,6 +3,7 @@
 import asyncio
 import collections
 from itertools import product
+from typing import Literal
 
 from ray.util.metrics import Counter, Gauge, Histogram
 
@@ -23,6 +24,15 @@ def _histogram(name: str, description: str, boundaries: list[float]) -> Histogra
     return Histogram(f"rayagent_{name}", description, boundaries, ("agent",))
 
 
+class CallCounter:
+    def __init__(self) -> None:
+        description = "Model and tool calls, by whether they had a process of their own."
+        self._calls = Counter("rayagent_calls", description, ("process",))
+
+    def count(self, process: Literal["own", "shared"]) -> None:
+        self._calls.inc(1, {"process": process})
+
+
 class Metered(Telemetry):
     def __init__(self) -> None:
         super().__init__()
@@ -38,6 +48,7 @@ class Metered(Telemetry):
         self._wake = _histogram("wake_seconds", "Loading a session.", _STORE_SECONDS)
         self._turn = _histogram("turn_seconds", "From input to end.", _TURN_SECONDS)
         self._sessions = Gauge("rayagent_sessions", "Sessions awake.", ("agent", "status"))
+        self._sharing = Gauge("rayagent_sessions_sharing", "Those in a shared actor.", ("agent",))
         self._statuses: dict[Address, str] = {}
         self._reporting: asyncio.Task[None] | None = None
 
@@ -99,6 +110,9 @@ class Metered(Telemetry):
             agents.update(agent for agent, _ in awake)
             for agent, status in product(agents, ("idle", "running", "waiting")):
                 self._sessions.set(awake[agent, status], {"agent": agent, "status": status})
+            for agent in agents:
+                here = sum(count for (name, _), count in awake.items() if name == agent)
+                self._sharing.set(here if awake.total() > 1 else 0, {"agent": agent})
             if not awake:
                 break
             await asyncio.sleep(_GAUGE_INTERVAL)

@@ -35,6 +35,13 @@ def stay_on_this_machine() -> None:
     ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
 
 
+def end_worker_after_this_task() -> None:
+    """As if it had reached its function's `max_calls`: the result is sent, and no task follows."""
+    functions: Any = worker.global_worker.function_actor_manager
+    known = functions._function_execution_info
+    functions.get_task_counter = lambda descriptor: known[descriptor.function_id].max_calls
+
+
 def replica_is_shutting_down() -> bool:
     """Call inside a Serve replica."""
     process: Any = worker.global_worker

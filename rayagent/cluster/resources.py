@@ -1,8 +1,8 @@
 """A tool's wait for CPUs, GPUs or custom resources: made visible, and ended if it is hopeless."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
 import ray
@@ -31,6 +31,14 @@ def some_node_has(needed: Mapping[str, float]) -> bool:
 
 def describe(needed: Mapping[str, float]) -> str:
     return ", ".join(f"{amount:g} {name}" for name, amount in needed.items())
+
+
+@contextmanager
+def refusals_as_unschedulable() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        raise Unschedulable(f"Ray refuses its resources or runtime_env: {error}") from None
 
 
 @asynccontextmanager

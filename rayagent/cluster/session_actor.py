@@ -1,13 +1,12 @@
 """The session actor as a Ray actor, and the way from there to workers."""
 
 import asyncio
-import gc
 import os
 from typing import Any
 
 import ray
 
-from rayagent.cluster.actors import QUIET, RayCluster
+from rayagent.cluster.actors import QUIET, RayCluster, collect_less_often
 from rayagent.cluster.deployment import Deployment, pack
 from rayagent.cluster.metrics import Metered
 from rayagent.cluster.runners import RayRunner
@@ -15,6 +14,7 @@ from rayagent.core.api.schemas import ActorInfo
 from rayagent.core.replies import Capacity, Reply
 from rayagent.execution.calls import Ending, ask_model, run_timed
 from rayagent.execution.catalog import Catalog
+from rayagent.execution.chunks import ChunkSender
 from rayagent.execution.work import Emit, ModelWork, ToolWork, unpickled
 from rayagent.models.credentials import Credentials
 from rayagent.models.model import Model, credentials_of, served_as, with_credentials
@@ -32,16 +32,16 @@ class RayCalls:
         self.directory = DirectoryClient(cluster)
         self.runner = RayRunner(cluster.deployment, name, self.directory)
         self.supervisor = Supervisors(cluster)
-        self._catalog = Catalog()
+        self._catalog, self._for_models = Catalog(), ChunkSender(self.runner)
 
     async def ask(self, work: ModelWork, emit: Emit) -> Reply:
         if (given := credentials_of(work.model)).has_code:
             # Work travels by plain pickle, which cannot carry a function from a script.
             work = ModelWork(with_credentials(work.model, Credentials()), work.prompt, pack(given))
         if (limit := work.model.max_concurrency) is None:
-            return await ask_model(self.runner, work, emit)
+            return await ask_model(self._for_models, work, emit)
         async with self.directory.slot(Slots(served_as(work.model), limit)):
-            return await ask_model(self.runner, work, emit)
+            return await ask_model(self._for_models, work, emit)
 
     async def run(self, work: ToolWork, emit: Emit) -> Ending:
         return await run_timed(self.runner, work, emit)
@@ -62,7 +62,7 @@ class SessionsActor(Server):
 
     async def hear(self, number: int, signals: bytes) -> None:
         """Tasks call this directly."""
-        self._calls.runner.hear(number, signals)
+        self._calls.runner.tasks.hear(number, signals)
 
     async def _prepare(self, keys: ActorKeys) -> Dependencies:
         deployment, calls = self._deployment, self._calls
@@ -77,7 +77,8 @@ class SessionsActor(Server):
         codec.warm_up()
         await deployment.check_store(ray.util.get_node_ip_address())
         await starting_helpers
-        gc.freeze()  # What is loaded by now stays, and need not be walked at each collection.
+        calls.runner.prepare_for_a_burst()  # Only now, since a first session does without.
+        collect_less_often()
         return Dependencies(deployment.store, deployment.name, executor, observer=Metered())
 
 

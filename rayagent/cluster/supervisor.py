@@ -29,7 +29,7 @@ class SupervisorActor(Server):
     # Tasks call these two directly.
 
     async def hear(self, number: int, signals: bytes) -> None:
-        self._runner.hear(number, signals)
+        self._runner.tasks.hear(number, signals)
 
     async def begin(self, ticket: str) -> bool:
         return await self._supervisor.begin(ticket)

@@ -1,7 +1,7 @@
 """What runs inside a worker process: a task for one call, or an actor for many."""
 
 import asyncio
-import gc
+import os
 import pickle
 import threading
 import time
@@ -16,9 +16,11 @@ import uvloop
 from ray.exceptions import RayActorError
 
 from rayagent.cluster import ray_internals
-from rayagent.cluster.actors import exit_now
-from rayagent.concurrency import Tasks
-from rayagent.execution.work import Emit, Signal, Work, perform
+from rayagent.cluster.actors import collect_less_often, exit_now
+from rayagent.cluster.wear import Wear
+from rayagent.concurrency import SilenceTimer, Tasks
+from rayagent.execution.chunks import ChunkCache
+from rayagent.execution.work import Emit, ModelWork, Signal, Work, perform
 from rayagent.placement.interfaces import DIRECTORY
 from rayagent.placement.supervisors import Ticket
 from rayagent.rpc import Server, batching
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 
 
 _LOOK_EVERY = 1.0
+_ENDED_WITHIN = 5.0
 _NEARLY_OVER = 0.002
 """A call that ends within this time of a signal needs no message for it."""
 
@@ -37,6 +40,9 @@ class WorkerProcess:
         self._deployment = deployment
         self._registry: AgentRegistry | None = None
         self._actors: dict[str, Any] = {}
+        self._is_warm = False
+        self._chunks = ChunkCache()
+        self.wear = Wear()
 
     async def registry(self) -> "AgentRegistry":
         if self._registry is None:
@@ -47,15 +53,20 @@ class WorkerProcess:
 
     async def warm_up(self) -> None:
         """Pay now for the imports and certificates that the first call would wait for."""
-        if self._registry is None:
+        if not self._is_warm:
             await self.registry()
             from rayagent.models import client, connections  # noqa: F401
 
             await connections.warm_up()
-            gc.freeze()  # What is loaded by now stays, and need not be walked at each collection.
+            collect_less_often()
+            self._is_warm = True
 
     async def perform(self, work: Work, emit: Emit) -> Any:
-        return await perform(work, emit, self)
+        if isinstance(work, ModelWork) and work.chunks:
+            whole = self._chunks.restore(work)
+            return whole and await perform(whole, emit, self)
+        with self.wear.watching(work):
+            return await perform(work, emit, self)
 
     async def ping(self) -> None:
         """Answers unless a tool blocks the loop."""
@@ -81,9 +92,50 @@ class WorkerProcess:
             self._actors.pop(name, None)
 
 
-class WorkerActor(Server):
-    def __init__(self, deployment: str) -> None:
-        super().__init__(WorkerProcess(deployment))
+class SharedWorker(WorkerProcess):
+    """With `end_after`, it ends itself once it has had no call and no ping for that long."""
+
+    def __init__(self, deployment: str, end_after: float | None) -> None:
+        super().__init__(deployment)
+        self._end_after, self._calls = end_after, 0
+        self._ending: SilenceTimer | None = None
+        self._expect_more()
+
+    async def keep_warm(self) -> bool:
+        """Whether it is spent."""
+        with self._in_use():
+            await self.warm_up()
+        return self.wear.is_spent
+
+    async def perform_shared(self, work: Work, emit: Emit) -> tuple[Any, bool]:
+        """The outcome, and whether this worker is spent."""
+        # A task apart, so that a tool which ignores its cancellation does not count as a call.
+        running = asyncio.create_task(self.perform(work, emit))
+        with self._in_use():
+            try:
+                return await asyncio.shield(running), self.wear.is_spent
+            finally:
+                running.cancel()
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        self._calls += 1
+        if self._ending:
+            self._ending.cancel()
+        try:
+            yield
+        finally:
+            self._calls -= 1
+            self._expect_more()
+
+    def _expect_more(self) -> None:
+        if self._end_after and not self._calls:
+            self._ending = SilenceTimer(self._end_after, exit_now)
+
+
+class SharedWorkerActor(Server):
+    def __init__(self, deployment: str, end_after: float | None) -> None:
+        super().__init__(SharedWorker(deployment, end_after))
 
 
 class Replica(WorkerProcess):
@@ -144,7 +196,7 @@ def call(deployment: str, caller: str, number: int, pickled_work: bytes) -> byte
 
     async def run() -> Any:
         try:
-            return await perform(pickle.loads(pickled_work), emit, process)
+            return await process.perform(pickle.loads(pickled_work), emit)
         finally:
             over.set()
             urgent.set()
@@ -164,6 +216,16 @@ def call(deployment: str, caller: str, number: int, pickled_work: bytes) -> byte
         # task stays open, and its caller kills the worker.
         outcome.cancel()
         over.wait()
+        if process.wear.is_spent:
+            _end_after_this_task()
+
+
+def _end_after_this_task() -> None:
+    ray_internals.end_worker_after_this_task()
+    # Python would wait for a thread that a tool has left running.
+    last_resort = threading.Timer(_ENDED_WITHIN, os._exit, [0])
+    last_resort.daemon = True
+    last_resort.start()
 
 
 def _take(signals: deque[Signal]) -> list[Signal]:

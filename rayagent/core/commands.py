@@ -213,6 +213,9 @@ class SubAgentReport:
 Opening = Send | Schedule | PutFile | Fork
 """The commands that create a session if it does not exist."""
 
+Control = Decide | Respond | Settle | Cancel | CancelCall | Unschedule | Delete
+"""The commands that answer or stop what is already there. They are taken however full a pool is."""
+
 Command = (
     Opening
     | Cancel

@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from rayagent.core.replies import Delta, Prompt, Reply
 from rayagent.core.results import ToolResult
@@ -17,12 +17,22 @@ if TYPE_CHECKING:
     from rayagent.execution.registry import AgentRegistry
 
 
+class Chunk(NamedTuple):
+    """Some of a prompt's messages. `chunks.py` explains."""
+
+    name: str
+    pickled: bytes
+    """Empty if the worker should have them already."""
+
+
 @dataclass(frozen=True, slots=True)
 class ModelWork:
     model: Model
     prompt: Prompt
     pickled_credentials: bytes = b""
     """The model's, if they hold code and the call is made in another process."""
+    chunks: tuple[Chunk, ...] = ()
+    """These come before the prompt's own messages."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +43,9 @@ class Needs:
     """Resources and environment, as Ray takes them."""
     replicas: int = 0
     alone: bool = False
-    """It may not share a worker."""
+    """It may not share a worker, whatever `calls_per_worker` says."""
+    is_harmless: bool = False
+    """It loses nothing by sharing one: it can run again, and need not wait for other calls."""
     sync: bool = False
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Literal, NamedTuple
 from urllib.parse import quote, urlsplit
 
@@ -72,6 +73,7 @@ _PROVIDER_OF_HOST = {
 _KNOWN_HOSTS = [(re.compile(rf"(.+\.)?{host}"), name) for host, name in _PROVIDER_OF_HOST.items()]
 
 
+@lru_cache(maxsize=1000)
 def provider_at(host: str) -> str:
     return next((name for pattern, name in _KNOWN_HOSTS if pattern.fullmatch(host)), "")
 

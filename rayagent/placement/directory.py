@@ -7,11 +7,11 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from rayagent.concurrency import Tasks
-from rayagent.core.commands import Address
+from rayagent.core.commands import Address, Command, WithSecrets
 from rayagent.core.replies import Capacity
 from rayagent.errors import RayAgentError, Unavailable
 from rayagent.execution.catalog import Catalog
@@ -35,11 +35,12 @@ from rayagent.placement.supervisors import SUPERVISOR, SupervisorCalls
 from rayagent.rpc import Client, Disconnected
 from rayagent.session.dependencies import Dependencies
 from rayagent.session.hosting import NotHere
+from rayagent.session.posting import store_for
 from rayagent.session.scaling import Scaling
 from rayagent.session.sweep import SWEEP_INTERVAL, Lease, Sweeper
 from rayagent.storage.journal import Journal
 from rayagent.storage.layout import session_prefix
-from rayagent.storage.markers import Marker, address_of, due_markers
+from rayagent.storage.markers import Marker, address_of, folders_of, markers_in
 from rayagent.storage.retrying import persist
 
 logger = logging.getLogger(__name__)
@@ -68,6 +69,7 @@ class Directory(DirectoryCalls):
         pid: int | None,
     ) -> None:
         self._cluster, self._store, self._runtime = cluster, deps.store, deps.runtime
+        self._deps = replace(deps, post=self._post)
         self._pool = Pool(cluster, scaling, deps.token(), self._start_recovery)
         self._lease = Lease(deps.store, deps.runtime, deps.now, pid)
         self._sweeper = Sweeper(
@@ -128,6 +130,16 @@ class Directory(DirectoryCalls):
         await self._rebuilt.wait()
         return await self._pool.place_at_once(address)
 
+    async def store_for(self, address: Address, command: Command) -> str:
+        keys = command.keys if isinstance(command, WithSecrets) else {}
+        self._keys.change((address, keys))
+        try:
+            return await store_for(self._deps, address, command)
+        finally:
+            # Also after a failure, since the command may have been stored.
+            self._keys.keep_if_used(address, keys)
+            self._start_recovery(address)
+
     async def wake_later(self, address: Address) -> None:
         self._start_recovery(address)
 
@@ -166,7 +178,7 @@ class Directory(DirectoryCalls):
         await self._pool.rebuild()
         self._rebuilt.set()
         pool, run = self._pool.state, self._tasks.keep_running
-        run(partial(self._lease.hold, lambda: bool(pool.awake) or self._draining))
+        run(partial(self._lease.hold, lambda: bool(pool.bound or pool.awake) or self._draining))
         run(partial(self._sweeper.run, self._is_sweeping))
         run(self._tick)
         run(NodeWatch(self._cluster, self._pool, self._recoveries).run)
@@ -226,16 +238,31 @@ class Directory(DirectoryCalls):
                 return None  # The next sweep finds them again.
             await asyncio.sleep(RETRY_PAUSE)
 
+    async def _post(self, address: Address, command: Command) -> None:
+        """A session that is deleted without a place deletes its sub-agents from here."""
+        if (actor := self._pool.state.bound.get(address)) is None:
+            await self.store_for(address, command)
+            return
+        with suppress(NotHere, Disconnected):
+            await self._pool.client(actor.name).call(SessionActor.submit, address, command)
+            return
+        raise Unavailable(f"The {address} is between actors.")
+
     def _start_recovery(self, address: Address) -> None:
         self._recoveries.keep_running(partial(self._recover, address))
 
     async def _recover_the_unseen(self) -> None:
         """Our own sessions whose actors died together with an earlier directory."""
-        for marker in await persist(lambda: due_markers(self._store, now=0)):
-            if marker.runtime == self._runtime:
-                address = await persist(partial(address_of, self._store, marker))
-                if address and address not in self._pool.state.bound:
-                    self._start_recovery(address)
+        after, awake = None, set(map(folders_of, self._pool.state.bound))
+        while after != "":
+            page, after = await persist(
+                partial(markers_in, self._store, self._runtime, after or "")
+            )
+            for marker in page:
+                if marker.folders not in awake:
+                    address = await persist(partial(address_of, self._store, marker))
+                    if address and address not in self._pool.state.bound:
+                        self._start_recovery(address)
 
     async def _recover(self, address: Address) -> None:
         """Wake a session that has work and no actor. A sweep may be late, or never come."""

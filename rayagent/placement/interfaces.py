@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from typing import Concatenate, ParamSpec, Protocol, TypeVar
+from typing import Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar
 
 from rayagent.concurrency import Tasks
-from rayagent.core.commands import Address
+from rayagent.core.commands import Address, Command
 from rayagent.core.replies import Capacity
 from rayagent.models.model import Model
 from rayagent.rpc import Client, Disconnected, Transport
@@ -23,6 +23,13 @@ KeyTable = dict[Address, dict[str, bytes]]
 """For each session, its turns' pickled credentials by key id."""
 KeyChange = tuple[Address, Mapping[str, bytes | None]]
 """None releases the key."""
+
+
+class Load(NamedTuple):
+    cpu: float
+    """The share of a node's CPUs that Ray's processes use."""
+    headroom: int
+    """How many more actors it has spare CPU and memory for."""
 
 
 class Cluster(Protocol):
@@ -64,8 +71,8 @@ class Cluster(Protocol):
         again. Their transports then start no session actor and kill nobody.
         """
 
-    async def node_load(self) -> float:
-        """The share of this node's CPUs that has been in use since this was last asked."""
+    async def node_load(self) -> Load:
+        """Of this node, over the last few seconds."""
 
     async def move_directory(self) -> None:
         """Restart it, if there is a node for it that is not being drained."""
@@ -105,6 +112,9 @@ class DirectoryCalls(Protocol):
 
     async def place_at_once(self, address: Address) -> str | None:
         """Never waits for capacity: a parent and its sub-agent would deadlock on a full pool."""
+
+    async def store_for(self, address: Address, command: Command) -> str:
+        """Store the command without a place, and wake the session once there is one."""
 
     async def wake_later(self, address: Address) -> None:
         """Wake the session once there is a place, if it has work."""

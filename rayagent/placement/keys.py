@@ -78,6 +78,12 @@ class DirectoryKeys:
                 self.change((address, keys))
                 self._tasks.start(self._audit(address))  # Its holder may have missed a release.
 
+    def keep_if_used(self, address: Address, keys: Mapping[str, bytes]) -> None:
+        """For a command that no actor has taken, so that none would release its keys."""
+        if keys:
+            self.change((address, keys))
+            self._tasks.start(self._audit(address))
+
     async def get(self, address: Address, key_id: str) -> bytes | None:
         with suppress(TimeoutError):
             async with asyncio.timeout_at(self._restored_by):

@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import count
 
 from rayagent.concurrency import Tasks
-from rayagent.placement.interfaces import Cluster
+from rayagent.placement.interfaces import Cluster, Load
 from rayagent.placement.policy import events
 from rayagent.placement.pool import Pool
 from rayagent.placement.session_actor import SessionActor
@@ -31,7 +31,7 @@ class NodeWatch:
                 return
             if (draining := await self._cluster.draining_nodes()) != pool.draining:
                 self._pool.handle(events.Draining(draining))
-            if look % _LOOKS_PER_MEASUREMENT == 0 and (len(pool.bound) > 1 or pool.load):
+            if look % _LOOKS_PER_MEASUREMENT == 0 and (pool.bound or pool.load):
                 await self._measure()
             if self._stopped_at_last_listing != self._pool.stopped:
                 await self._retire_unused_supervisors()
@@ -42,8 +42,10 @@ class NodeWatch:
     async def _measure(self) -> None:
         """One actor answers for each node. One that is slow to answer keeps the last figure."""
         pool = self._pool.state
-        askers = {each.node: name for name, each in pool.actors.items() if each.sessions}
-        load = {node: pool.load.get(node, 0) for node in askers}
+        # The oldest, since it measures from when it was last asked.
+        hosts = (each for each in reversed(pool.actors.values()) if each.sessions)
+        askers = {each.node: each.name for each in hosts}
+        load = {node: Load(pool.load.get(node, 0), 0) for node in askers}
 
         async def ask(node: str) -> None:
             with suppress(Disconnected, TimeoutError):
@@ -51,7 +53,8 @@ class NodeWatch:
                     load[node] = await self._pool.client(askers[node]).call(SessionActor.node_load)
 
         await asyncio.gather(*map(ask, askers))
-        self._pool.handle(events.Measured(load))
+        cpu = {node: each.cpu for node, each in load.items()}
+        self._pool.handle(events.Measured(cpu, sum(each.headroom for each in load.values())))
 
     async def _retire_unused_supervisors(self) -> None:
         self._stopped_at_last_listing = self._pool.stopped

@@ -8,7 +8,7 @@ from typing import assert_never
 
 from rayagent.concurrency import Notifier, SilenceTimer, Tasks
 from rayagent.core.commands import Address
-from rayagent.errors import RayAgentError, Unavailable
+from rayagent.errors import RayAgentError
 from rayagent.placement import policy
 from rayagent.placement.interfaces import RETRY_PAUSE, Cluster
 from rayagent.placement.policy import events
@@ -16,7 +16,7 @@ from rayagent.placement.policy.state import PoolState
 from rayagent.placement.session_actor import Closing, Report, SessionActor
 from rayagent.rpc import SILENCE, Client, Died, Disconnected, Transport
 from rayagent.session.hosting import NotHere
-from rayagent.session.scaling import Scaling
+from rayagent.session.scaling import Scaling, wait_for_a_place
 
 _NAME_PREFIX = "sessions-"
 
@@ -119,18 +119,12 @@ class Pool:
                 self._tick_is_due = True
                 loop.call_soon(self._tick)
             while not grant.done():
-                await asyncio.wait([grant], timeout=max(self.state.scaling.max_wait, 0.05))
+                await asyncio.wait([grant], timeout=max(wait_for_a_place(self.state.scaling), 0.05))
                 is_hopeful = self._now() - began < policy.WAIT_FOR_NEW_ACTOR
                 if not (
                     grant.done() or (is_hopeful and policy.is_provided_for(self.state, address))
                 ):
-                    raise Unavailable(
-                        f"All {len(self.state.bound)} places for sessions are busy. Try again "
-                        "shortly, or raise Scaling(max_actors=) or Scaling(sessions_per_actor=) "
-                        "and add nodes.",
-                        code="overloaded",
-                        retry_after=2,
-                    )
+                    raise policy.why_no_place(self.state)
             return grant.result()
         finally:
             self._waiters[address] -= 1

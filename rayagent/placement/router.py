@@ -8,7 +8,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from rayagent.concurrency import Tasks
 from rayagent.core.api.schemas import SessionStatus, TurnState
-from rayagent.core.commands import Address, Command, WithSecrets
+from rayagent.core.commands import Address, Command, Control, WithSecrets
 from rayagent.errors import RayAgentError, Unavailable
 from rayagent.placement import keys
 from rayagent.placement.interfaces import RETRY_PAUSE, Cluster, DirectoryCalls, KeyChange, KeyTable
@@ -23,6 +23,7 @@ _Method = Callable[Concatenate[SessionActor, Address, P], Awaitable[R]]
 
 _ROUTES_KEPT = 20_000
 _START_TIMEOUT = 120.0
+_CONTROL_WAITS = 1.0
 
 
 class Router:
@@ -53,8 +54,9 @@ class Router:
                 command, keys={id: self._pack(key) for id, key in command.keys.items()}
             )
         try:
-            name = self._routes.get(address)
-            name = name or await self._directory.call(DirectoryCalls.place, address)
+            name = self._routes.get(address) or await self._place(address, command)
+            if name is None:
+                return await self._directory.call(DirectoryCalls.store_for, address, command)
             return await self._ask(name, SessionActor.submit, address, command)
         except Disconnected:
             raise NotHere from None
@@ -80,6 +82,20 @@ class Router:
         self._keys.clear()
         with suppress(Disconnected):
             await self._directory.call(DirectoryCalls.leave, self._id, hand_over)
+
+    async def _place(self, address: Address, command: Command) -> str | None:
+        """None if the command must do without a place."""
+        if not isinstance(command, Control):
+            return await self._directory.call(DirectoryCalls.place, address)
+        try:
+            async with asyncio.timeout(_CONTROL_WAITS):
+                return await self._directory.call(DirectoryCalls.place, address)
+        except TimeoutError:
+            return await self._directory.call(DirectoryCalls.find, address, 0)
+        except Unavailable as refusal:
+            if refusal.code != "overloaded":
+                raise
+        return None
 
     async def _keep_alive(self) -> None:
         def hear(change: KeyChange | None) -> None:

@@ -1,4 +1,4 @@
-"""The process in which sessions are awake: one at a time, unless `sessions_per_actor` says more."""
+"""The process in which sessions are awake: one if there are actors enough, and else many."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -9,7 +9,7 @@ from typing import Literal
 from rayagent.core.api.schemas import ActorInfo, SessionStatus, TurnState
 from rayagent.core.commands import Address, Command
 from rayagent.errors import Unavailable
-from rayagent.placement.interfaces import Cluster, DirectoryCalls, DirectoryClient
+from rayagent.placement.interfaces import Cluster, DirectoryCalls, DirectoryClient, Load
 from rayagent.placement.keys import ActorKeys
 from rayagent.rpc import Client, Disconnected, Refusal
 from rayagent.session.dependencies import Dependencies
@@ -81,7 +81,7 @@ class SessionActor:
     async def is_busy(self) -> bool:
         return self._host.busy
 
-    async def node_load(self) -> float:
+    async def node_load(self) -> Load:
         return await self._cluster.node_load()
 
     async def drain(self) -> None:
@@ -100,7 +100,9 @@ class SessionActor:
         return await self._host.turn(address, turn_id, wait)
 
     async def status(self, address: Address) -> SessionStatus:
-        return (await self._host.status(address)).model_copy(update={"actor": self._info})
+        status = await self._host.status(address)
+        info = self._info.model_copy(update={"sessions": max(1, len(self._host.sessions))})
+        return status.model_copy(update={"actor": info})
 
     async def _start(self) -> None:
         self._deps = replace(await self._prepare(self.keys), post=self._post)

@@ -20,8 +20,12 @@ _LAST_RESULTS_KEPT = 30
 
 
 def supervisor_on(node: str) -> str:
+    return SUPERVISOR + node_suffix(node)
+
+
+def node_suffix(node: str) -> str:
     # The last digits, since the nodes of Ray's test clusters differ only in those.
-    return SUPERVISOR + node[-8:]
+    return node[-8:]
 
 
 class Ticket(NamedTuple):

@@ -6,13 +6,13 @@ import os
 import signal
 import socket
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from rayagent.agent import Agent
-from rayagent.errors import ConfigError
+from rayagent.errors import ConfigError, RayAgentError
 from rayagent.execution.registry import AgentRegistry
 from rayagent.serve.access import KEY_VARIABLE, Access, configured_key
 from rayagent.serve.local import LocalServer, listen
@@ -80,8 +80,9 @@ class Launch:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: stop.set())
         try:
-            serve.start(http_options={"host": self.host, "port": self.port})
-            serve.run(deployment(config, replicas), name=APPLICATION)
+            with self._starting_actors(config.code) if starting.ray_is_private() else nullcontext():
+                serve.start(http_options={"host": self.host, "port": self.port})
+                serve.run(deployment(config, replicas), name=APPLICATION)
         except RuntimeError as error:
             reason = str(error).strip().splitlines()[-1]
             raise ConfigError(f"Ray Serve could not start the application. {reason}") from None
@@ -92,6 +93,25 @@ class Launch:
         serve.delete(APPLICATION)
         if starting.ray_is_private():
             _drain_what_is_left()
+
+    @contextmanager
+    def _starting_actors(self, code: str) -> Iterator[None]:
+        """Join the replicas' deployment early, so that its processes start beside Serve's."""
+        from rayagent.cluster.client import join
+
+        async def stay_joined() -> None:
+            registry = AgentRegistry(self.agents, os.environ)
+            with suppress(RayAgentError):  # The replica meets the same fault, and reports it.
+                router = await join(self.store, registry, self.scaling, sweep=False, code=code)
+                await asyncio.to_thread(is_served.wait)
+                await router.close()
+
+        is_served = threading.Event()
+        threading.Thread(target=asyncio.run, args=[stay_joined()], daemon=True).start()
+        try:
+            yield
+        finally:
+            is_served.set()
 
     def _announce_address(self) -> None:
         host = f"[{self.host}]" if ":" in self.host else self.host

@@ -14,6 +14,7 @@ from ray import serve
 
 from rayagent.agent import Agent
 from rayagent.cluster import ray_internals
+from rayagent.cluster.actors import collect_less_often
 from rayagent.cluster.client import join
 from rayagent.cluster.deployment import own_folders, pack, source_digest
 from rayagent.errors import ConfigError
@@ -76,6 +77,7 @@ class Replica:
         self._service = Service(store, hosting, registry, scaling.max_wait)
         self._closing = Closing()
         audit.turn_on()
+        collect_less_often()
         self._watching = asyncio.create_task(self._close_when_told())
 
     def __serve_build_asgi_app__(self) -> FastAPI:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar
@@ -63,8 +63,8 @@ class Host:
         self._closed = False
 
     @property
-    def sessions(self) -> list[Address]:
-        return list(self._sessions)
+    def sessions(self) -> Collection[Address]:
+        return self._sessions.keys()
 
     @property
     def is_empty(self) -> bool:
@@ -80,7 +80,7 @@ class Host:
         for hosted in self._sessions.values():
             hosted.reported_idle = False
             hosted.recheck()
-        return self.sessions
+        return list(self._sessions)
 
     def has(self, address: Address) -> bool:
         return address in self._sessions

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Collection
 from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
@@ -79,7 +79,7 @@ class InProcess:
         self._lease.want()
         self._admitted.notify()
 
-    def _awake(self) -> list[Address]:
+    def _awake(self) -> Collection[Address]:
         return self._host.sessions
 
     async def _wake(self, address: Address, markers: list[Marker]) -> None:

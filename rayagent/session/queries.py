@@ -4,8 +4,10 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import aclosing, suppress
+from functools import partial
 from typing import TypeVar
 
+from rayagent.concurrency import SharedCalls
 from rayagent.core import milestones as m
 from rayagent.core.api import events, views
 from rayagent.core.api.events import AnyEvent
@@ -30,6 +32,7 @@ _STORE_POLL = 1.0
 class Queries:
     def __init__(self, store: Store, hosting: Hosting) -> None:
         self.store, self.hosting = store, hosting
+        self._watches = SharedCalls[Page]()
 
     async def status(self, address: Address) -> SessionStatus:
         if status := await self._ask_host(self.hosting.status(address)):
@@ -170,9 +173,12 @@ class Queries:
         # Entries tell their size only once they are read, so go by the last page.
         is_large = sum(text_size(item) for _, item in last) > PAGE_TEXT
         entries = 4 if is_large else min(64, 4 + 4 * len(last))
+        read = partial(self._next_page, address, cursor, wait, entries)
         while True:
             try:
-                return await self._next_page(address, cursor, wait, entries)
+                # Only readers who wait can share a read that began before they asked. To the
+                # others, an empty page means that there is no more.
+                return await (self._watches.call((address, cursor), read) if wait else read())
             except Unavailable:
                 if not waits_out_outage:
                     raise

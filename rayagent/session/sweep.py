@@ -10,7 +10,14 @@ from rayagent.core.commands import Address
 from rayagent.errors import RayAgentError, Unavailable
 from rayagent.storage import leases
 from rayagent.storage.layout import folder_name
-from rayagent.storage.markers import Folders, Marker, address_of, due_markers, folders_of
+from rayagent.storage.markers import (
+    Folders,
+    Marker,
+    address_of,
+    due_markers,
+    folders_of,
+    markers_in,
+)
 from rayagent.storage.store import Store
 
 logger = logging.getLogger(__name__)
@@ -71,6 +78,8 @@ class Sweeper:
         self._awake, self._wake = awake, wake
         self._resting: dict[Folders, float] = {}
         """Sessions not to be tried before some time, such as one with a damaged journal."""
+        self._folders: dict[Address, Folders] = {}
+        self._own_after = ""
 
     async def run(self, enabled: Callable[[], bool] = lambda: True) -> None:
         for number in count():
@@ -86,15 +95,14 @@ class Sweeper:
     async def sweep(self) -> None:
         now = self._now()
         self._resting = {key: until for key, until in self._resting.items() if until > now}
-        markers = [
-            each for each in await due_markers(self._store, now) if each.agent in self._agents
-        ]
-        alive = await self._living_runtimes(markers)
         sessions: dict[Folders, list[Marker]] = {}
-        for marker in markers:
-            if marker.runtime not in alive:
-                sessions.setdefault(marker.folders, []).append(marker)
-        awake = set(map(folders_of, self._awake()))
+        for marker in await self._unattended(now):
+            sessions.setdefault(marker.folders, []).append(marker)
+        # Kept from one sweep to the next, since a folder's name takes longer to make than to find.
+        self._folders = {
+            each: self._folders.get(each) or folders_of(each) for each in self._awake()
+        }
+        awake = set(self._folders.values())
 
         def is_in_hand(key: Folders) -> bool:
             return key in awake and [each.runtime for each in sessions[key]] == [self._runtime]
@@ -104,12 +112,30 @@ class Sweeper:
             *(self._try(key, sessions[key]) for key in islice(due, _WAKES_PER_SWEEP))
         )
 
-    async def _living_runtimes(self, markers: list[Marker]) -> set[str]:
-        """Other runtimes, which look after their own sessions."""
-        others = sorted({each.runtime for each in markers} - {"", self._runtime})
-        return {
-            each for each in others if await leases.seconds_left(self._store, each, self._now())
-        }
+    async def _unattended(self, now: float) -> list[Marker]:
+        """Those that are due, but for other living runtimes', which look after their own."""
+        alive: dict[str, bool] = {}
+
+        async def is_alive(runtime: str) -> bool:
+            if runtime not in alive:
+                is_ours = runtime == self._runtime
+                alive[runtime] = is_ours or bool(
+                    await leases.seconds_left(self._store, runtime, now)
+                )
+            return alive[runtime]
+
+        markers = await due_markers(self._store, now, is_alive)
+        if self._runtime in alive:
+            # Ours were passed over. An actor's death is heard of at once, so what is left to find
+            # among them is rare, and a page at each sweep will do.
+            page, self._own_after = await markers_in(self._store, self._runtime, self._own_after)
+            markers = list(dict.fromkeys([*markers, *page]))
+        return [
+            each
+            for each in markers
+            if each.agent in self._agents
+            and (each.runtime in ("", self._runtime) or not await is_alive(each.runtime))
+        ]
 
     async def _try(self, key: Folders, markers: list[Marker]) -> None:
         try:

@@ -1,5 +1,7 @@
 """Markers say which sessions need an owner, so that nobody has to look at the others."""
 
+import zlib
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 import orjson
@@ -10,6 +12,7 @@ from rayagent.storage.layout import MARKERS, folder_name
 from rayagent.storage.store import Store
 
 _PAGE = 1000
+_LONG_AGO_MS = 10**9
 
 Folders = tuple[str, str, str]
 
@@ -57,7 +60,8 @@ async def put_marker(store: Store, marker: Marker, address: Address) -> None:
 
 def new_marker(address: Address, due: float, entry: int, runtime: str, nonce: str) -> Marker:
     agent, session, tenant = folders_of(address)
-    return Marker(int(due * 1000), agent, session, entry, runtime, nonce, tenant)
+    due_ms = _due_ms_in(runtime) if runtime else int(due * 1000)
+    return Marker(due_ms, agent, session, entry, runtime, nonce, tenant)
 
 
 def folders_of(address: Address) -> Folders:
@@ -73,7 +77,13 @@ async def address_of(store: Store, marker: Marker) -> Address | None:
     return Address(body["agent"], body["session"], body.get("tenant", ""))
 
 
-async def due_markers(store: Store, now: float) -> list[Marker]:
+async def due_markers(
+    store: Store, now: float, is_alive: Callable[[str], Awaitable[bool]]
+) -> list[Marker]:
+    """It passes over a living runtime's awake sessions where they would take further pages.
+
+    So its cost does not grow with how many sessions are awake, nor with how many sleep.
+    """
     found: list[Marker] = []
     after = ""
     while True:
@@ -84,7 +94,23 @@ async def due_markers(store: Store, now: float) -> list[Marker]:
             found.append(marker)
         if len(keys) < _PAGE:
             return found
-        after = keys[-1]
+        after, last = keys[-1], _parse(keys[-1])
+        if last and last.due_ms == _due_ms_in(last.runtime) and await is_alive(last.runtime):
+            after = f"{MARKERS}{last.due_ms + 1:015d}"
+
+
+async def markers_in(store: Store, runtime: str, after: str) -> tuple[list[Marker], str]:
+    """A page of the sessions that are awake in the runtime, and the key to go on after, if any."""
+    start = f"{MARKERS}{_due_ms_in(runtime):015d}"
+    keys = await store.keys(MARKERS, after=after or start, limit=_PAGE)
+    found = [each for each in filter(None, map(_parse, keys)) if each.runtime == runtime]
+    return found, keys[-1] if len(keys) == _PAGE and keys[-1].startswith(start) else ""
+
+
+def _due_ms_in(runtime: str) -> int:
+    """An awake session is due at any time, in case its runtime dies. Each runtime has its own
+    moment in 1970 for that, which keeps its markers together in a listing."""
+    return 1 + zlib.crc32(runtime.encode()) % _LONG_AGO_MS
 
 
 def _parse(key: str) -> Marker | None:

@@ -65,6 +65,7 @@ class Tool(Generic[P, R]):
         self.runtime_env = options.get("runtime_env")
         self.replicas = options.get("replicas")
         self.setup = options.get("setup")
+        self.thread_safe = options.get("thread_safe")
         # Every unpickled copy shares this, and no other tool does, however alike their code is.
         self.setup_id = secrets.token_hex(8) if self.setup else ""
 

@@ -41,6 +41,8 @@ class ToolOptions(TypedDict, total=False):
     runtime_env: dict[str, Any] | None
     setup: Callable[[], Any] | None
     """Runs once in each worker. Its value is `ctx.state`."""
+    thread_safe: bool | None
+    """Whether sync calls may use that value at once. Unless given, its type decides."""
     replicas: int | None
     """How many workers are kept warm for this tool."""
     client: bool
@@ -65,6 +67,8 @@ def option_mistakes(options: Mapping[str, Any]) -> Iterator[str]:
         yield "once_per= has no use with effect='read', where a second run does no harm."
     if options.get("once_for") and not options.get("once_per"):
         yield "once_for= needs once_per=, which names the parameters."
+    if options.get("thread_safe") is not None and not options.get("setup"):
+        yield "thread_safe= needs setup=, whose value it speaks of."
     if options.get("client"):
         for option in _FOR_RUNNING:
             if options.get(option):
@@ -132,6 +136,7 @@ _RULES: dict[str, _Rule] = {
     "resources": _optional(_are_resources, "a dict of custom resources and their amounts"),
     "runtime_env": _optional(lambda value: isinstance(value, dict), "a dict"),
     "setup": _optional(lambda value: _takes(0, value), "a function without parameters"),
+    "thread_safe": _optional(*_FLAG),
     "replicas": _optional(lambda value: type(value) is int and value > 0, "a count above zero"),
     "client": _FLAG,
     "trim": _FLAG,

@@ -4,8 +4,8 @@ import asyncio
 import inspect
 import logging
 import threading
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol, runtime_checkable
@@ -20,7 +20,7 @@ from rayagent.tools.signatures import asks_for_context
 from rayagent.tools.text import describe
 from rayagent.tools.threads import UserThread, call, is_async
 from rayagent.tools.uncertainty import exception_is_uncertain
-from rayagent.tools.warm import line_for, warm_up
+from rayagent.tools.warm import is_thread_safe, line_for, warm_up
 
 logger = logging.getLogger(__name__)
 
@@ -48,9 +48,9 @@ async def run_tool(
     if isinstance(tool, Remote):
         with _on_this_loop(report) as progress:
             return await tool.run_remotely(arguments, replace(context, _report=progress), begin)
-    async with _turn_to_run(tool, tool.function):
+    async with AsyncExitStack() as until_done:
         try:
-            state, thread = await _set_up(tool)
+            state, thread = await until_done.enter_async_context(_set_up(tool, tool.function))
         except BaseException as error:
             raised = _absorb(tool, error, context)
             return ToolResult(f"The tool did not run: its setup raised {raised}", "error")
@@ -80,8 +80,7 @@ async def run_verify(
     if tool.verify is None:
         return None
     try:
-        async with _turn_to_run(tool, tool.verify):
-            state, thread = await _set_up(tool)
+        async with _set_up(tool, tool.verify) as (state, thread):
             values = _named_by(
                 tool.verify, tool, typed_arguments(tool, arguments), replace(context, state=state)
             )
@@ -108,18 +107,24 @@ def comes_from_outside(error: BaseException) -> bool:
     return bool(cancelled) or isinstance(error, GeneratorExit)
 
 
-def _turn_to_run(
+@asynccontextmanager
+async def _set_up(
     tool: Tool[..., Any], function: Callable[..., Any]
-) -> AbstractAsyncContextManager[None]:
-    # Sync calls share their setup's thread. They wait for it here, before their timeout starts.
-    return line_for(tool.setup_id) if tool.setup and not is_async(function) else nullcontext()
-
-
-async def _set_up(tool: Tool[..., Any]) -> tuple[Any, UserThread | None]:
+) -> AsyncIterator[tuple[Any, UserThread | None]]:
+    """The tool's state, and the thread that a sync function must run in, if there is one."""
     if tool.setup is None:
-        return None, None
-    warm = warm_up(tool.setup_id, tool.setup)
-    return await warm.state(), warm.thread
+        yield None, None
+        return
+    state = await warm_up(tool.setup_id, tool.setup).state()
+    can_overlap = is_thread_safe(state) if tool.thread_safe is None else tool.thread_safe
+    if can_overlap or is_async(function):
+        yield state, None
+        return
+    # The wait comes before the call's timeout starts. The call ahead may leave its thread stuck,
+    # and the setup then runs anew.
+    async with line_for(tool.setup_id):
+        warm = warm_up(tool.setup_id, tool.setup)
+        yield await warm.state(), warm.thread
 
 
 async def _convert(tool: Tool[..., Any], value: Any, context: ToolContext) -> ToolResult:

@@ -9,6 +9,19 @@ from weakref import WeakValueDictionary
 
 from rayagent.tools.threads import Captured, UserThread
 
+_THREAD_SAFE = {
+    *(f"builtins.{each}" for each in ("bytes", "float", "int", "str")),
+    "botocore.client.BaseClient",
+    "httpx.Client",
+    "openai.OpenAI",
+    "anthropic.Anthropic",
+    "psycopg_pool.pool.ConnectionPool",
+    "pymongo.synchronous.mongo_client.MongoClient",
+    "redis.client.Redis",
+    "sqlalchemy.engine.base.Engine",
+}
+"""Values that cannot change, and clients whose makers say that threads may share them."""
+
 _lock = threading.Lock()
 _warm: dict[str, "Warm"] = {}
 _lines: WeakValueDictionary[tuple[str, asyncio.AbstractEventLoop], asyncio.Lock] = (
@@ -52,6 +65,11 @@ def warm_up(setup_id: str, setup: Callable[[], Any]) -> Warm:
         if setup_id not in _warm or not _warm[setup_id].is_usable:
             _warm[setup_id] = Warm(setup)
         return _warm[setup_id]
+
+
+def is_thread_safe(state: object) -> bool:
+    kinds = type(state).__mro__
+    return any(f"{each.__module__}.{each.__qualname__}" in _THREAD_SAFE for each in kinds)
 
 
 def line_for(setup_id: str) -> asyncio.Lock:

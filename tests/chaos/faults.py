@@ -14,7 +14,7 @@ from tests.support.waiting import until
 
 TITLES = {
     "session actor": ("ray::SessionsActor",),
-    "worker": ("ray::WorkerActor", "ray::call"),
+    "worker": ("ray::SharedWorkerActor", "ray::call"),
     "supervisor": ("ray::SupervisorActor",),
     "directory": ("ray::DirectoryActor",),
     "replica": ("ray::ServeReplica",),

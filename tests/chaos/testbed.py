@@ -11,7 +11,7 @@ from tests.support.bank import Ledger, Playwright
 from tests.support.stores import Bucket, Minio, aws_environment
 
 DENSE = Scaling(sessions_per_actor=20, calls_per_worker=20, spare_actors=1, idle_timeout=2)
-ONE_EACH = Scaling(max_actors=8, idle_timeout=2)
+ONE_EACH = Scaling(sessions_per_actor=1, calls_per_worker=1, max_actors=8, idle_timeout=2)
 
 
 class _MinioThatEndsWithUs(Minio):

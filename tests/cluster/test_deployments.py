@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("shared_ray")
 
 
 async def test_one_actor_serves_sessions_in_turn_and_the_deployment_leaves(model, tmp_path):
-    scaling = Scaling(max_actors=1, max_wait=0.3, idle_timeout=1)
+    scaling = Scaling(sessions_per_actor=1, max_actors=1, max_wait=0.3, idle_timeout=1)
     async with Runtime(
         Agent("teller", model=model.model()), store=tmp_path, scaling=scaling
     ) as runtime:

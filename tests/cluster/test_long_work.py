@@ -32,7 +32,8 @@ async def runtime(shared_ray, model, tmp_path_factory):
     child = teller(model.model(), name="child")
     parent = teller(model.model(), child, slow_pay, *builtin, after_tool=die_once_after)
     judge = Agent("judge", model=model.model(), output_type=Verdict)
-    store, one_actor = tmp_path_factory.mktemp("store"), Scaling(max_actors=1, spare_actors=0)
+    store = tmp_path_factory.mktemp("store")
+    one_actor = Scaling(sessions_per_actor=1, max_actors=1, spare_actors=0)
     async with Runtime(parent, judge, store=store, scaling=one_actor) as running:
         yield running
 

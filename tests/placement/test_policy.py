@@ -6,14 +6,16 @@ from rayagent import ConfigError, Scaling
 from rayagent.core.commands import Address
 from rayagent.placement import policy
 from rayagent.placement.policy import events as p
+from rayagent.placement.policy import sizing
 from rayagent.placement.policy.state import PoolState
 
 A, B, C = (Address("shop", id) for id in "abc")
 
 
 class Pool:
-    def __init__(self, ready=0, **scaling):
-        self.state, self.now = PoolState(Scaling(**{"spare_actors": 0} | scaling), "x", 0), 0
+    def __init__(self, ready=0, elastic=False, **scaling):
+        usual = {"spare_actors": 0} | ({} if elastic else {"sessions_per_actor": 1})
+        self.state, self.now = PoolState(Scaling(**usual | scaling), "x", 0), 0
         for name in [f"old{number}" for number in range(ready)]:
             self(p.Found(name), p.Reported(name, "all", ()))
 
@@ -212,6 +214,67 @@ def test_a_closed_pool_refuses_and_recovers_nothing():
         (C, "shutting_down"),
     ]
     assert pool(p.Lost("old0", "killed")) == [p.Stop("old0", gently=False)]
+
+
+# Elastic pools
+
+
+def sessions(count):
+    return [Address("shop", str(number)) for number in range(count)]
+
+
+def test_a_session_takes_an_empty_actor_or_else_joins_the_newest_arrival():
+    pool = Pool(ready=2, elastic=True)
+    grants = pool.want(A, B, C, *sessions(1))
+    assert [each.actor for each in grants] == ["old0", "old1", "old1", "old1"]
+
+
+def test_a_crowd_spreads_over_all_actors():
+    pool = Pool(ready=3, elastic=True)
+    pool.want(*sessions(300))
+    assert [len(each.sessions) for each in pool.state.actors.values()] == [100] * 3
+
+
+def test_the_first_actor_starts_alone_and_the_spare_ones_after_it():
+    pool = Pool(elastic=True, spare_actors=3)
+    assert pool(p.Tick(), p.Tick()) == [p.Start("x1")]
+    assert pool(p.Reported("x1", "all", ())) == [p.Start("x2"), p.Start("x3")]
+
+
+def test_a_spare_actor_is_replaced_once_no_burst_has_followed():
+    pool = Pool(ready=1, elastic=True, spare_actors=1)
+    assert pool.want(A) == [p.Grant(A, "old0")]
+    assert pool(p.Tick(), after=1) == [p.Start("x1")]
+
+
+def test_after_a_burst_actors_start_only_as_far_as_there_is_headroom():
+    pool = Pool(ready=1, elastic=True, spare_actors=1)
+    pool.want(*sessions(9))
+    assert pool(p.Tick(), p.Measured({"": 0.5}, headroom=0), after=5) == []
+    assert pool(p.Measured({"": 0}, headroom=2), p.Tick()) == [p.Start("x1"), p.Start("x2")]
+
+
+def test_a_session_that_shares_moves_to_an_empty_actor_between_turns():
+    pool = Pool(ready=1, elastic=True)
+    pool.want(A, B)
+    pool(p.Measured({"": 0}, headroom=5), p.Reported("x1", "all", ()))
+    assert pool(p.Measured({"": 0}, headroom=5)) == []
+    assert pool(p.Reported("old0", "idle", (B,))) == [p.Evict(B, "old0")]
+    pool(p.Reported("old0", "gone", (B,)), p.EvictionEnded())
+    assert pool.want(B) == [p.Grant(B, "x1")]
+
+
+@pytest.mark.parametrize(
+    ("load", "gigabytes_used", "headroom"), [(0, 1, 12), (0.5, 1, 4), (0.8, 1, 0), (0, 7.5, 2)]
+)
+def test_headroom_is_what_cpu_and_memory_both_allow(load, gigabytes_used, headroom):
+    assert sizing.headroom_of(load, 8, gigabytes_used * 2**30, 16 * 2**30) == headroom
+
+
+def test_a_refusal_blames_the_cluster_while_the_limit_is_not_reached():
+    pool = Pool(ready=1)
+    pool.want(A, B)
+    assert "ray status" in policy.why_no_place(pool.state).message
 
 
 # Nodes

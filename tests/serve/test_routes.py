@@ -112,7 +112,7 @@ async def test_what_does_not_exist_is_404_and_is_not_woken(api):
     for path in ("", "/messages", "/events", "/turns/t1-1", "/turns/x/events", "/files/a"):
         assert refusal(await api.http.get(S + path)) == (404, "not_found"), path
     assert refusal(await api.http.post(f"{S}/compact")) == (404, "not_found")
-    assert api.service.hosting._awake() == []
+    assert not api.service.hosting._awake()
     assert await api.service.store.keys("sessions/") == []
 
     assert refusal(await api.http.get("/v1/agents/nobody/sessions")) == (404, "not_found")

@@ -9,7 +9,7 @@ from functools import partial
 from rayagent.core.api.schemas import ActorInfo
 from rayagent.execution.supervisor import FORGOTTEN, WriteSupervisor
 from rayagent.placement.directory import Directory
-from rayagent.placement.interfaces import DIRECTORY, DirectoryClient
+from rayagent.placement.interfaces import DIRECTORY, DirectoryClient, Load
 from rayagent.placement.router import Router
 from rayagent.placement.session_actor import SessionActor
 from rayagent.placement.supervisors import (
@@ -79,7 +79,7 @@ class Deployment:
         """How many of the next session actors never finish starting."""
         self.clock = Clock(sim)
         self.nodes, self.draining, self.overloaded_until = [HEAD], set(), {}
-        self.can_add_nodes = False
+        self.can_add_nodes, self.headroom = False, 2
         self.lost = set()
 
     @property
@@ -170,10 +170,16 @@ class Deployment:
             return self._deps(Executor(sim.registry, calls, keys))
 
         info = ActorInfo(id=actor.name, node=actor.node, pid=0)
-        return SessionActor(cluster, DirectoryClient(cluster), sim.scaling, info, prepare)
+        return WatchedSessionActor(cluster, DirectoryClient(cluster), sim.scaling, info, prepare)
 
     def _deps(self, executor):
         return dependencies(self.sim, self.name, executor, self.clock)
+
+
+class WatchedSessionActor(SessionActor):
+    async def admit(self, address):
+        await super().admit(address)
+        self._cluster.member.sim.placement.observe_admission(self._cluster.member)
 
 
 class WatchedSupervisors(Supervisors):
@@ -222,9 +228,8 @@ class Cluster:
         return self.node in self.deployment.lost
 
     async def node_load(self):
-        return (
-            1.0 if self.deployment.overloaded_until.get(self.node, 0) > self.member.sim.now else 0.1
-        )
+        is_overloaded = self.deployment.overloaded_until.get(self.node, 0) > self.member.sim.now
+        return Load(1.0, 0) if is_overloaded else Load(0.1, self.deployment.headroom)
 
     async def move_directory(self):
         self.member.crash()

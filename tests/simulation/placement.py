@@ -3,12 +3,18 @@
 from rayagent.placement.interfaces import DIRECTORY
 from rayagent.placement.supervisors import supervisor_on
 from rayagent.rpc import SILENCE
+from rayagent.session.scaling import places_per_actor
 from tests.simulation.verdicts import Broken, require
 
 
 class Checker:
     def __init__(self, sim):
         self._sim, self._wrongly_killed, self._results_lost = sim, [], []
+        self._overfull = []
+
+    def observe_admission(self, actor):
+        if len(sessions := actor.target._host.sessions) > places_per_actor(self._sim.scaling):
+            self._overfull.append(f"{actor.process.name} has {len(sessions)} sessions")
 
     def observe_kill(self, killer, actor, by_a_peer):
         """A peer may kill an actor that is stalled or cut off, or that only looks so to it."""
@@ -43,6 +49,10 @@ class Checker:
     def check(self):
         require("kills", not self._wrongly_killed, "killed", *self._wrongly_killed)
         require("results", not self._results_lost, "lost the result of", *self._results_lost)
+        require("places", not self._overfull, "too full:", *self._overfull)
+        asked = [each for client in self._sim.clients for each in client.log]
+        refused = [e.verb for e in asked if getattr(e.error, "code", "") == "overloaded"]
+        require("places", not _CONTROL.intersection(refused), "had no place for", *refused)
 
     def drained_nodes_are_left(self, deployment):
         """For a few seconds after the last fault. Only a supervisor with results may stay."""
@@ -69,6 +79,7 @@ class Checker:
         return None
 
 
+_CONTROL = {"approval", "result", "settlement", "cancel", "cancel_call", "cancel_timer", "delete"}
 _ENDINGS = ("CallEnded", "CallInterrupted", "BackgroundEnded", "CallDeferred")
 
 
@@ -86,4 +97,4 @@ def keys_held(deployment):
 
 def sessions_in(actor):
     host = getattr(actor.target, "_host", None)
-    return host.sessions if host else []
+    return list(host.sessions) if host else []

@@ -11,7 +11,7 @@ from unittest.mock import patch
 from rayagent import Scaling
 from rayagent.batches import conversation
 from rayagent.session import committer, feed, sweep
-from rayagent.storage import journal
+from rayagent.storage import journal, markers
 from tests.simulation import agent, features, placement, promises, sharing, unknown_writes
 from tests.simulation.batch import BatchRun
 from tests.simulation.clients import Client
@@ -208,13 +208,14 @@ class Simulation:
     def _cast_a_deployment(self):
         choose = self.random.choice
         pool = {
-            "sessions_per_actor": choose([1, 1, 3]),
+            **choose([{}, {}, {"sessions_per_actor": 1}, {"sessions_per_actor": 3}]),
             "spare_actors": choose([0, 1, 2]),
             "max_actors": choose([1, 2, 64]),
         }
         self.scaling = self.scaling.model_copy(update=pool)
         self.add_deployment_site()
         self.deployment.can_add_nodes = choose([True, False])
+        self.deployment.headroom = choose([0, 2])
         for _ in range(choose([0, 1, 2])):
             self.deployment.add_node()
         self.deployment.wedged_starts = choose([0] * 9 + [1])
@@ -263,6 +264,7 @@ class Simulation:
                 (journal, "_LARGEST_PAGE", choose([4, 512])),
                 (sweep, "_SWEEPS_PER_LEASE_CLEARING", 4),
                 (conversation, "random", self.random),
+                (markers, "_PAGE", choose([2, 1000])),
                 (feed, "_RECORDS_KEPT", choose([3, 128])),
             ]:
                 stack.enter_context(patch.object(module, name, value))

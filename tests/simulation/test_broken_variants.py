@@ -26,9 +26,10 @@ from rayagent.core.rules import (
 )
 from rayagent.errors import Unavailable
 from rayagent.execution import supervisor
-from rayagent.placement import keys, policy
+from rayagent.placement import keys, policy, router
 from rayagent.placement.nodes import NodeWatch
 from rayagent.placement.policy import sizing
+from rayagent.placement.policy import state as pool_state
 from rayagent.placement.supervisors import Supervisors
 from rayagent.rpc import client
 from rayagent.session import committer
@@ -314,10 +315,20 @@ def keep_every_actor(patch):
 
 @breaks(5, "placement")
 def starve_the_sessions_that_queue(patch):
-    def grant_until_a_crash(state, grant=policy._grant):
-        return [] if state.crashes else grant(state)
+    def grant_until_a_crash(state, now, grant=policy._grant):
+        return [] if state.crashes else grant(state, now)
 
     patch(policy, "_grant", grant_until_a_crash)
+
+
+@breaks("places", "placement")
+def make_a_cancel_wait_for_a_place(patch):
+    patch(router, "Control", ())
+
+
+@breaks("places", "placement")
+def share_an_actor_that_was_set_to_be_strict(patch):
+    patch(pool_state, "places_per_actor", lambda _: 10)
 
 
 @breaks("claims", "claims")

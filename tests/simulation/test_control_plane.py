@@ -164,7 +164,9 @@ async def test_a_command_has_one_deadline(sim, client):
 
 @story
 async def test_a_request_to_a_full_pool_is_refused_and_leaves_the_queue(sim, client):
-    sim.scaling = sim.scaling.model_copy(update={"max_actors": 1, "max_wait": 2})
+    sim.scaling = sim.scaling.model_copy(
+        update={"sessions_per_actor": 1, "max_actors": 1, "max_wait": 2}
+    )
     await start_a_write(sim, client, seconds=9)
     late = sim.add_client()
     await asyncio.gather(late.send(), late.send())

@@ -69,6 +69,7 @@ async def test_a_key_whose_turn_ends_in_another_runtime_goes_within_the_hour(sim
 
 @story
 async def test_an_input_whose_key_arrives_during_a_hand_over_goes_to_the_next_actor(sim, client):
+    sim.scaling = sim.scaling.model_copy(update={"sessions_per_actor": 1})
     await start_a_turn_with_a_key(sim, client)
     actor = hosting(sim)
     sim.deployment.actors[DIRECTORY].pause(2)

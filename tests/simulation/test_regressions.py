@@ -215,7 +215,7 @@ async def test_a_directory_on_a_node_that_was_given_up_leaves_its_successor_alon
 
 @story
 async def test_actors_that_die_together_as_they_start_are_not_taken_for_bad_code(sim, client):
-    sim.scaling = sim.scaling.model_copy(update={"spare_actors": 8, "max_actors": 8})
+    sim.scaling = sim.scaling.model_copy(update={"sessions_per_actor": 1, "spare_actors": 8})
     deployment = sim.deployment = Deployment(sim)
     deployment.wedged_starts = 8
     sim.add_deployment_site()

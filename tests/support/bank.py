@@ -127,6 +127,32 @@ def die(ctx: ToolContext) -> str:
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+@tool
+async def pay_and_exit() -> str:
+    os._exit(1)
+
+
+_leaked = []
+
+
+@tool(effect="read")
+async def leak(ctx: ToolContext) -> str:
+    ledger_of(ctx).add("leak", "")
+    _leaked.append(b"x" * (110 << 20))
+    return "leaked"
+
+
+@tool
+async def leaky_write(ctx: ToolContext, key: str) -> str:
+    return await leak(ctx)
+
+
+@tool(effect="read", timeout=0.5)
+async def leave_a_thread(ctx: ToolContext) -> str:
+    ledger_of(ctx).add("leave_a_thread", "")
+    return await asyncio.to_thread(threading.Event().wait)
+
+
 async def before_tool(ctx, call):
     """Runs in the session's actor, after the reply and before the intent."""
     key, ledger = call.arguments.get("key", ""), ledger_of(ctx)
@@ -158,7 +184,7 @@ def _freeze_before_launch(ledger, key):
 
 
 TOOLS = [pay, pay_blocking, pay_once, refund, upsert, look, picture, hang, block_the_loop, die]
-TOOLS += [use_secret]
+TOOLS += [use_secret, pay_and_exit, leak, leaky_write, leave_a_thread]
 
 
 def teller(model, *more_tools, name="teller", **options):

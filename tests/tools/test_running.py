@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 
+import httpx
 import pytest
 from ray import cloudpickle
 
@@ -180,6 +181,25 @@ def test_a_sqlite_connection_serves_every_call_and_verify_on_any_loop():
             return runner.run(add_five())
 
     assert [on_a_new_loop(), on_a_new_loop()] == ["5", "10"]
+
+
+@pytest.mark.parametrize(("setup", "thread_safe"), [(httpx.Client, None), (dict, True)])
+async def test_sync_calls_overlap_on_a_state_that_threads_may_share(setup, thread_safe):
+    all_there = threading.Barrier(3, timeout=20)
+
+    @tool(setup=setup, thread_safe=thread_safe)
+    def meet(ctx: ToolContext):
+        all_there.wait()
+        return id(ctx.state)
+
+    [result] = {each.text for each in await asyncio.gather(*(run(meet) for _ in range(3)))}
+    assert result.isdigit()
+
+
+@pytest.mark.parametrize(("setup", "thread_safe"), [(dict, None), (httpx.Client, False)])
+async def test_sync_calls_keep_to_one_thread_on_any_other_state(setup, thread_safe):
+    made = tool(setup=setup, thread_safe=thread_safe, name="where")(lambda: threading.get_ident())
+    assert len({each.text for each in await asyncio.gather(*(run(made) for _ in range(5)))}) == 1
 
 
 async def test_a_hung_call_does_not_hold_its_setup_for_ever():

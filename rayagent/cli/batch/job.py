@@ -7,11 +7,12 @@ from functools import partial
 
 from rayagent.agent import Agent
 from rayagent.batches.rows import Row
-from rayagent.batches.running import BATCH_SCALING, Batch
+from rayagent.batches.running import Batch
 from rayagent.cli.batch.report import Report
 from rayagent.cli.batch.results_file import ResultsFile
 from rayagent.cli.terminal import progress
 from rayagent.runtime import Runtime
+from rayagent.session.scaling import Scaling
 
 
 def run_rows(
@@ -24,8 +25,9 @@ def run_rows(
     concurrency: int,
     attempts: int,
 ) -> None:
+    scaling = Scaling(idle_timeout=1)  # A row that has finished soon gives up its place.
     # No sweep, since the store may hold sessions that are none of this batch's business.
-    runtime = Runtime(agent, store=store, scaling=BATCH_SCALING, local=local, sweep=False)
+    runtime = Runtime(agent, store=store, scaling=scaling, local=local, sweep=False)
     batch = Batch(partial(runtime.session, agent), results.batch, concurrency, attempts)
 
     async def source() -> AsyncIterator[Row]:

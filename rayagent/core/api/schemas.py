@@ -95,6 +95,8 @@ class ActorInfo(ApiSchema):
     id: str
     node: str
     pid: int
+    sessions: int = 1
+    """How many are awake in it. Above 1, this session shares its actor."""
 
 
 class SessionRef(ApiSchema):

@@ -12,6 +12,9 @@ A place passes through these steps:
 Only the actor's report, or its leaving the pool, undoes a binding. Were the pool to undo one by
 itself, an admission that is still on its way could put two sessions in one place.
 
+An elastic pool gives a session an empty actor if one is ready, and else a place beside others, so
+that nobody waits for a process. With `sessions_per_actor` given, that many fill each actor.
+
 When the queue is longer than the room, idle sessions are evicted first, since one wakes again in
 milliseconds and an actor takes seconds to start. A session that was busy in two crashes may be
 their cause, so it gets an actor to itself. `sizing.py` says when actors start and stop.
@@ -34,23 +37,50 @@ _MAX_FAILED_STARTS = 5
 
 def handle(pool: PoolState, event: e.Event, now: float) -> list[e.Action]:
     actions = _apply(pool, event, now)
-    # A burst is balanced by the tick that follows it, so that its requests are seen together.
-    if pool.closed or isinstance(event, e.Wanted | e.Unwanted | e.Found):
+    if pool.closed or _can_wait_for_a_tick(pool, event):
         return actions
-    actions += [*_grant(pool), *_evict(pool, now), *sizing.move_sessions(pool)]
+    actions += [*_grant(pool, now), *_evict(pool, now), *sizing.move_sessions(pool)]
     return actions + sizing.resize(pool, now)
 
 
 def is_provided_for(pool: PoolState, address: Address) -> bool:
     """Whether an actor that is still starting will have a place for the queued session."""
     starting = sum(not each.ready for each in pool.counted)
-    return address in islice(pool.queue, starting * pool.scaling.sessions_per_actor)
+    return address in islice(pool.queue, starting * pool.places_per_actor)
+
+
+def why_no_place(pool: PoolState) -> Unavailable:
+    """For a session that has waited in vain."""
+    actors, limit = pool.counted, pool.scaling.max_actors
+    if starting := sum(not each.ready for each in actors) * (len(actors) < limit):
+        text = (
+            f"All {len(pool.bound)} places for sessions are busy, and {starting} more actors have "
+            "yet to start. `ray status` shows what the cluster lacks; an actor needs 200 MB of its "
+            "`memory` resource."
+        )
+    else:
+        density = "" if pool.is_elastic else ", or raise or leave out sessions_per_actor"
+        text = (
+            f"All {len(pool.bound)} places for sessions are busy: max_actors is {limit}, and an "
+            f"actor takes {pool.places_per_actor}. Try again shortly, or raise "
+            f"Scaling(max_actors=){density}."
+        )
+    return Unavailable(text, code="overloaded", retry_after=2)
+
+
+def _can_wait_for_a_tick(pool: PoolState, event: e.Event) -> bool:
+    """Balancing looks at every actor, which is too much for each step of each session."""
+    if isinstance(event, e.Reported) and event.status != "all":
+        actor = pool.actors.get(event.actor)
+        return bool(actor and len(actor.sessions) > 1 and not (pool.queue or pool.moves_left))
+    # A burst is balanced by the tick that follows it, so that its requests are seen together.
+    return isinstance(event, e.Wanted | e.Unwanted | e.Found)
 
 
 def _apply(pool: PoolState, event: e.Event, now: float) -> list[e.Action]:
     match event:
         case e.Wanted():
-            return _enqueue(pool, event)
+            return _enqueue(pool, event, now)
         case e.Unwanted():
             pool.queue.pop(event.address, None)
         case e.NeedsOne():
@@ -83,13 +113,13 @@ def _apply(pool: PoolState, event: e.Event, now: float) -> list[e.Action]:
     return []
 
 
-def _enqueue(pool: PoolState, wanted: e.Wanted) -> list[e.Action]:
+def _enqueue(pool: PoolState, wanted: e.Wanted, now: float) -> list[e.Action]:
     address = wanted.address
     if actor := pool.bound.get(address):
         return [e.Grant(address, actor.name)]
     if wanted.at_once:
         actor = None if pool.closed or pool.queue else _with_room_for(pool, address)
-        return [_give_place(pool, address, actor)] if actor else []
+        return [_give_place(pool, address, actor, now)] if actor else []
     if pool.closed:
         return [e.Refuse(address, _shutting_down())]
     pool.queue[address], pool.problem = None, None
@@ -108,7 +138,7 @@ def _take_report(pool: PoolState, actor: Actor, report: e.Reported, now: float) 
             pool.unbind(address, actor)
             pool.crashes.pop(address, None)
             actor.needed_at = actor.used_at = now
-            if pool.moves_left and actor.node in pool.overloaded:
+            if pool.moves_left and (actor.node in pool.overloaded or not pool.overloaded):
                 pool.moves_left -= 1
     if not actor.ready:
         return _take_into_use(pool, actor, report.node, now)
@@ -151,12 +181,12 @@ def _lose(pool: PoolState, lost: e.Lost, now: float) -> list[e.Action]:
     return actions + _refuse_all(pool, pool.problem) if pool.problem else actions
 
 
-def _grant(pool: PoolState) -> list[e.Action]:
+def _grant(pool: PoolState, now: float) -> list[e.Action]:
     actions: list[e.Action] = []
     for address in list(pool.queue):
         if actor := pool.bound.get(address) or _with_room_for(pool, address):
             del pool.queue[address]
-            actions.append(_give_place(pool, address, actor))
+            actions.append(_give_place(pool, address, actor, now))
         elif not pool.needs_own_actor(address):
             break
     return actions
@@ -164,7 +194,7 @@ def _grant(pool: PoolState) -> list[e.Action]:
 
 def _evict(pool: PoolState, now: float) -> list[e.Action]:
     # One that must be alone gains nothing from a place among others.
-    gets_new_actors = pool.can_grow and pool.scaling.sessions_per_actor > 1
+    gets_new_actors = pool.can_grow and pool.places_per_actor > 1
     wanted = len(pool.queue) - (pool.queued_for_own_actor() if gets_new_actors else 0)
     actions: list[e.Action] = []
     while pool.idle and pool.evictions < wanted:
@@ -185,9 +215,13 @@ def _with_room_for(pool: PoolState, address: Address) -> Actor | None:
     return min(fitting, key=pool.cost_of, default=None)
 
 
-def _give_place(pool: PoolState, address: Address, actor: Actor) -> e.Grant:
-    if not actor.sessions:
+def _give_place(pool: PoolState, address: Address, actor: Actor, now: float) -> e.Grant:
+    if actor.sessions:
+        pool.headroom = 0  # The measurement is from before this load.
+    else:
         actor.exclusive = pool.needs_own_actor(address)
+    pool.grants += 1
+    actor.latest_grant, pool.granted_at = pool.grants, now
     pool.bind(address, actor)
     return e.Grant(address, actor.name)
 

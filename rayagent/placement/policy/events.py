@@ -68,6 +68,8 @@ class Stopped:
 class Measured:
     load: Mapping[str, float]
     """For each node with sessions, the share of its CPUs that was in use."""
+    headroom: int = 0
+    """How many more actors those nodes have spare CPU and memory for."""
 
 
 @dataclass(frozen=True, slots=True)

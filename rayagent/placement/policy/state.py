@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 
 from rayagent.core.commands import Address
 from rayagent.errors import RayAgentError
-from rayagent.session.scaling import Scaling
+from rayagent.session.scaling import Scaling, has_elastic_sessions, places_per_actor
 
 START_TIMEOUT, MAX_START_TIMEOUT = 60.0, 600.0
 _ALONE_AFTER_CRASHES = 2
-_OVERLOADED_ABOVE = 0.75
+OVERLOADED_ABOVE = 0.75
+_CROWD = 64
+"""Up to this many sessions share an actor before another session's own actor is joined."""
 
 
 @dataclass(slots=True)
@@ -27,6 +29,8 @@ class Actor:
     """It waits for a node that may never come, so nothing counts on it until it is ready."""
     sessions: dict[Address, None] = field(default_factory=dict)
     exclusive: bool = False
+    latest_grant: int = 0
+    """The pool's count of grants when it last got a session."""
 
 
 @dataclass(slots=True)
@@ -38,6 +42,7 @@ class PoolState:
     home: str = ""
     """The directory's node, which is in use anyway."""
     started: int = 0
+    grants: int = 0
     actors: dict[str, Actor] = field(default_factory=dict)
     bound: dict[Address, Actor] = field(default_factory=dict)
     queue: dict[Address, None] = field(default_factory=dict)
@@ -51,7 +56,13 @@ class PoolState:
     load: dict[str, float] = field(default_factory=dict)
     """For each node, a moving average of the share of its CPUs that is in use."""
     moves_left: int = 0
-    """How many more sessions leave overloaded nodes before the load is measured again."""
+    """How many more sessions move before the load is measured again."""
+    headroom: int = 0
+    """How many more actors the nodes have spare CPU and memory for, as last measured."""
+    wanted_for_sharers: int = 0
+    """How many empty actors the sessions that share could use, as last measured."""
+    granted_at: float = -math.inf
+    """When a session last got a place, unless the load has been measured since."""
     draining: frozenset[str] = frozenset()
     start_timeout: float = START_TIMEOUT
     failed_starts: int = 0
@@ -61,6 +72,13 @@ class PoolState:
     """Why actors cannot start. None is started until a new request asks for one."""
     needs_one: bool = False
     closed: bool = False
+    is_elastic: bool = field(init=False)
+    places_per_actor: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.is_elastic = has_elastic_sessions(self.scaling)
+        self.places_per_actor = places_per_actor(self.scaling)
+        self.headroom = self.scaling.spare_actors
 
     @property
     def counted(self) -> list[Actor]:
@@ -73,19 +91,29 @@ class PoolState:
 
     @property
     def overloaded(self) -> tuple[str, ...]:
-        return tuple(node for node, load in self.load.items() if load > _OVERLOADED_ABOVE)
+        return tuple(node for node, load in self.load.items() if load > OVERLOADED_ABOVE)
 
     @property
     def awake(self) -> list[Address]:
         return [*self.bound, *(address for each in self.leaving.values() for address in each)]
 
-    def cost_of(self, actor: Actor) -> tuple[bool, bool]:
-        """Sessions go where this is lowest, so that other nodes empty and can be given back."""
-        return self.load.get(actor.node, 0) > _OVERLOADED_ABOVE, actor.node != self.home
+    def cost_of(self, actor: Actor) -> tuple[int, ...]:
+        """Sessions go where this is lowest.
+
+        That is the directory's node if all else is equal, so that others can be given back. In an
+        elastic pool it is an empty actor, and else one that is shared already, so that a burst
+        leaves alone the sessions that were there before it.
+        """
+        is_overloaded = self.load.get(actor.node, 0) > OVERLOADED_ABOVE
+        count, is_away = len(actor.sessions), actor.node != self.home
+        if not self.is_elastic or not count:
+            return is_overloaded, False, is_away
+        newest_first = -actor.latest_grant if count == 1 else count
+        return is_overloaded, True, count >= _CROWD, count == 1, newest_first, is_away
 
     def room_in(self, actor: Actor) -> int:
         is_taken = actor.exclusive and actor.sessions
-        return 0 if is_taken else max(0, self.scaling.sessions_per_actor - len(actor.sessions))
+        return 0 if is_taken else max(0, self.places_per_actor - len(actor.sessions))
 
     def needs_own_actor(self, address: Address) -> bool:
         return self.crashes[address] >= _ALONE_AFTER_CRASHES

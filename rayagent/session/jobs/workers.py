@@ -93,7 +93,9 @@ def _needs(tool: Tool[..., Any], suspect: bool) -> Needs:
     replicas = tool.replicas or (1 if tool.setup and tool.num_gpus else 0)
     # Only a process can be killed, and a call that lost one worker may have taken it down itself.
     alone = suspect or bool(options) or (not tool.is_async and tool.effect != "read")
-    return Needs(options, replicas, alone, sync=not tool.is_async)
+    takes_turns = bool(tool.setup and not (tool.is_async or tool.thread_safe))
+    is_harmless = tool.effect == "read" and not (alone or takes_turns)
+    return Needs(options, replicas, alone, is_harmless, sync=not tool.is_async)
 
 
 def _relay(session: JobContext, call: CallState, signal: Signal) -> None:

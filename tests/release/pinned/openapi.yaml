@@ -5,6 +5,7 @@ components:
         id: {type: string}
         node: {type: string}
         pid: {type: integer}
+        sessions: {default: 1, type: integer}
       required: [id, node, pid]
       type: object
     AgentInfo:

@@ -1,0 +1,37 @@
+"""When a worker has taken too much from tools to be given further calls."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psutil
+
+from rayagent.execution.work import ToolWork, Work
+
+_MOST_GROWTH = 200 << 20
+
+
+class Wear:
+    def __init__(self) -> None:
+        self.is_spent = False
+        self._process = psutil.Process()
+        self._memory = self._grown = 0
+        self._tools: set[tuple[str, str]] = set()
+
+    @contextmanager
+    def watching(self, work: Work) -> Iterator[None]:
+        if not isinstance(work, ToolWork):
+            yield
+            return
+        try:
+            yield
+        except asyncio.CancelledError:
+            # No thread can be stopped, and even an async tool may have left one running.
+            self.is_spent = True
+            raise
+        before, self._memory = self._memory, self._process.memory_info().rss
+        # A tool's first call brings its imports and its setup, which a new worker would need too.
+        if (tool := (work.context.agent, work.tool)) in self._tools:
+            self._grown += self._memory - before
+        self._tools.add(tool)
+        self.is_spent |= self._grown > _MOST_GROWTH
