@@ -31,15 +31,21 @@ from rayagent.session.scaling import has_elastic_calls
 logger = logging.getLogger(__name__)
 
 _CALM_AFTER = 1.0
+MEMORY_FOR_A_WRITE = 200 << 20
+"""Twice what a worker takes, so that writes fill at most half of their node."""
+MEMORY_FOR_A_READ = 8 * MEMORY_FOR_A_WRITE
+"""A node has one supervisor, but in a burst several session actors, which each count their own."""
 
 
 class RayRunner:
     """`name` is that of the actor that it is in."""
 
-    def __init__(self, deployment: Deployment, name: str, directory: DirectoryClient) -> None:
+    def __init__(
+        self, deployment: Deployment, name: str, directory: DirectoryClient, memory_for_each: int
+    ) -> None:
         self._deployment, self._directory = deployment, directory
         self._is_elastic = has_elastic_calls(deployment.scaling)
-        self.tasks = TaskRunner(deployment.name, name)
+        self.tasks = TaskRunner(deployment.name, name, memory_for_each)
         self._replicas = Replicas(deployment, directory)
         self._own_workers = OwnWorkers(deployment)
         # Apart, so that no tool can break or hold up a model's stream.

@@ -9,7 +9,7 @@ import ray
 from rayagent.cluster.actors import QUIET, RayCluster, collect_less_often
 from rayagent.cluster.deployment import Deployment, pack
 from rayagent.cluster.metrics import Metered
-from rayagent.cluster.runners import RayRunner
+from rayagent.cluster.runners import MEMORY_FOR_A_READ, RayRunner
 from rayagent.core.api.schemas import ActorInfo
 from rayagent.core.replies import Capacity, Reply
 from rayagent.execution.calls import Ending, ask_model, run_timed
@@ -30,7 +30,7 @@ from rayagent.storage import codec
 class RayCalls:
     def __init__(self, cluster: RayCluster, name: str) -> None:
         self.directory = DirectoryClient(cluster)
-        self.runner = RayRunner(cluster.deployment, name, self.directory)
+        self.runner = RayRunner(cluster.deployment, name, self.directory, MEMORY_FOR_A_READ)
         self.supervisor = Supervisors(cluster)
         self._catalog, self._for_models = Catalog(), ChunkSender(self.runner)
 

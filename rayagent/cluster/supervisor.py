@@ -6,7 +6,7 @@ import ray
 
 from rayagent.cluster.actors import MANY_CALLERS, QUIET, RayCluster, exit_now
 from rayagent.cluster.deployment import Deployment
-from rayagent.cluster.runners import RayRunner
+from rayagent.cluster.runners import MEMORY_FOR_A_WRITE, RayRunner
 from rayagent.execution.calls import run_timed
 from rayagent.execution.supervisor import WriteSupervisor
 from rayagent.placement.interfaces import DirectoryClient
@@ -19,7 +19,8 @@ class SupervisorActor(Server):
     """It owns the tasks of writes, since a task dies with its owner. It runs no user code."""
 
     def __init__(self, deployment: Deployment, name: str) -> None:
-        self._runner = RayRunner(deployment, name, DirectoryClient(RayCluster(deployment)))
+        directory = DirectoryClient(RayCluster(deployment))
+        self._runner = RayRunner(deployment, name, directory, MEMORY_FOR_A_WRITE)
         self._supervisor = WriteSupervisor(
             run=lambda work, emit: run_timed(self._runner, work, emit),
             new_ticket=lambda: str(Ticket(deployment.name, name, random_token())),

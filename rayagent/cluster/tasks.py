@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import math
 import pickle
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import ray
@@ -13,7 +13,7 @@ from rayagent.cluster import workers
 from rayagent.cluster.actors import QUIET, result_of
 from rayagent.cluster.load import this_node
 from rayagent.cluster.resources import refusals_as_unschedulable
-from rayagent.execution.work import Emit, ModelWork, ToolWork, Work
+from rayagent.execution.work import Emit, ModelWork, ToolWork, Waiting, Work
 
 GRACE = 2.0
 """For a cancelled async call to clean up, before its process is killed."""
@@ -21,9 +21,7 @@ _STILL_IDLE_FOR = 0.05
 """A worker that has just ended a task is taken to be there for the next."""
 _WARM_ANSWERS_WITHIN = 0.05
 _WAIT_IN_LINE = 0.5
-_MEMORY_FOR_EACH = 200 << 20
-"""Twice what a worker takes, so that they fill at most half of their node."""
-_LEAST_AT_ONCE = 16
+_LEAST_AT_ONCE = 8
 
 # No retries: whether a call may run again is the session's to decide. Only a worker whose function
 # has `max_calls` can be told to end after its task.
@@ -34,7 +32,9 @@ _warm_up: Any = ray.remote(**QUIET, max_retries=0)(workers.warm_up)
 
 
 class TaskRunner:
-    def __init__(self, deployment: str, caller: str) -> None:
+    """`memory_for_each` of the node's memory must be there for each task that runs in line."""
+
+    def __init__(self, deployment: str, caller: str, memory_for_each: int) -> None:
         self._deployment, self._caller = deployment, caller
         self._listeners: dict[int, Emit] = {}
         self._numbers = itertools.count()
@@ -42,7 +42,7 @@ class TaskRunner:
         self._ended_at = -math.inf
         node = this_node()
         self._line = asyncio.Semaphore(max(2, int(node.cpus)))
-        self._at_once = asyncio.Semaphore(max(_LEAST_AT_ONCE, int(node.memory / _MEMORY_FOR_EACH)))
+        self._at_once = asyncio.Semaphore(max(_LEAST_AT_ONCE, int(node.memory / memory_for_each)))
 
     async def warm_up(self) -> None:
         await result_of(_warm_up.remote(self._deployment))
@@ -61,18 +61,20 @@ class TaskRunner:
     async def run_in_line(self, work: Work, emit: Emit) -> Any:
         """Quick calls take turns on a few workers, since that is sooner than a process starts.
 
-        One that has waited for a while goes ahead, and Ray starts a worker for it.
+        A call that has waited for a while goes ahead, and Ray starts a worker for it. One that
+        has run for a while is not quick, and no longer holds up the line.
         """
-        is_in_line = False
-        try:
+        with ExitStack() as in_line:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_WAIT_IN_LINE):
-                    is_in_line = await self._line.acquire()
+                    await self._line.acquire()
+                in_line.callback(self._line.release)
+                slow = asyncio.get_running_loop().call_later(_WAIT_IN_LINE, in_line.close)
+                in_line.callback(slow.cancel)
+            if self._at_once.locked():
+                emit(Waiting("Waiting for a process. Its node runs as many as it has memory for."))
             async with self._at_once:
                 return await self.run(work, emit)
-        finally:
-            if is_in_line:
-                self._line.release()
 
     async def run(self, work: Work, emit: Emit) -> Any:
         options = work.needs.options if isinstance(work, ToolWork) else None

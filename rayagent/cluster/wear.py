@@ -15,7 +15,7 @@ class Wear:
     def __init__(self) -> None:
         self.is_spent = False
         self._process = psutil.Process()
-        self._memory = self._grown = 0
+        self._memory = self._grown = self._first_calls = 0
         self._tools: set[tuple[str, str]] = set()
 
     @contextmanager
@@ -23,15 +23,19 @@ class Wear:
         if not isinstance(work, ToolWork):
             yield
             return
+        # A tool's first call brings its imports and its setup, which a new worker would need too.
+        # Memory cannot be told apart by call, so nothing counts while such a call is running.
+        is_first = (tool := (work.context.agent, work.tool)) not in self._tools
+        self._first_calls += is_first
         try:
             yield
         except asyncio.CancelledError:
             # No thread can be stopped, and even an async tool may have left one running.
             self.is_spent = True
             raise
-        before, self._memory = self._memory, self._process.memory_info().rss
-        # A tool's first call brings its imports and its setup, which a new worker would need too.
-        if (tool := (work.context.agent, work.tool)) in self._tools:
-            self._grown += self._memory - before
+        finally:
+            before, self._memory = self._memory, self._process.memory_info().rss
+            self._grown += 0 if self._first_calls else self._memory - before
+            self._first_calls -= is_first
         self._tools.add(tool)
         self.is_spent |= self._grown > _MOST_GROWTH

@@ -1,5 +1,6 @@
 """httpx's requests over aiohttp, which takes less than half the CPU of httpx's own transport."""
 
+import asyncio
 import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
@@ -48,6 +49,18 @@ class DirectTransport:
 class _Body(httpx.AsyncByteStream):
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self._response = response
+        # At broken framing aiohttp closes the connection, but does not tell the body's reader.
+        protocol = response.connection.protocol if response.connection else None
+        self._closed = None if protocol is None else protocol.closed
+        if self._closed:
+            self._closed.remove_done_callback(_ignore_failure)
+            self._closed.add_done_callback(_ignore_failure)
+            self._closed.add_done_callback(self._cut)
+
+    def _cut(self, _: object) -> None:
+        content = self._response.content
+        if not (content.is_eof() or content.exception()):
+            content.set_exception(aiohttp.ClientPayloadError("The response broke off."))
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         content = self._response.content
@@ -55,6 +68,8 @@ class _Body(httpx.AsyncByteStream):
             try:
                 while chunk := await content.readany():
                     yield chunk
+            except RuntimeError:  # What it raises for a read after such a close.
+                raise aiohttp.ClientPayloadError("The response broke off.") from None
             except aiohttp.ClientError:
                 # aiohttp raises ahead of the bytes that came before the cut, and those may be the
                 # rest of the reply.
@@ -63,7 +78,14 @@ class _Body(httpx.AsyncByteStream):
                 raise
 
     async def aclose(self) -> None:
+        if self._closed:
+            self._closed.remove_done_callback(self._cut)
         self._response.release()  # This closes the connection unless the body was read.
+
+
+def _ignore_failure(closed: asyncio.Future[None]) -> None:
+    if not closed.cancelled():
+        closed.exception()
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from weakref import WeakValueDictionary
 
 from rayagent.concurrency import Tasks
 from rayagent.core.commands import Address, Command, WithSecrets
@@ -82,6 +83,9 @@ class Directory(DirectoryCalls):
         self._clients: list[_Client] = []
         self._rebuilt = asyncio.Event()
         self._tasks, self._recoveries = Tasks(), Tasks()
+        self._to_recover: dict[Address, bool] = {}
+        """For each recovery under way, whether another was asked for since it began."""
+        self._storing = WeakValueDictionary[Address, asyncio.Lock]()
         # Started here, and not by a call, so that a restarted directory resumes with no client.
         self._tasks.keep_running(self._start)
 
@@ -134,7 +138,9 @@ class Directory(DirectoryCalls):
         keys = command.keys if isinstance(command, WithSecrets) else {}
         self._keys.change((address, keys))
         try:
-            return await store_for(self._deps, address, command)
+            # One at a time, or each would take the journal's next entry from the others.
+            async with self._storing.setdefault(address, asyncio.Lock()):
+                return await store_for(self._deps, address, command)
         finally:
             # Also after a failure, since the command may have been stored.
             self._keys.keep_if_used(address, keys)
@@ -249,7 +255,17 @@ class Directory(DirectoryCalls):
         raise Unavailable(f"The {address} is between actors.")
 
     def _start_recovery(self, address: Address) -> None:
-        self._recoveries.keep_running(partial(self._recover, address))
+        async def recover() -> None:
+            while True:
+                self._to_recover[address] = False
+                await self._recover(address)
+                if not self._to_recover[address]:
+                    del self._to_recover[address]
+                    return
+
+        if address not in self._to_recover:
+            self._recoveries.keep_running(recover)
+        self._to_recover[address] = True
 
     async def _recover_the_unseen(self) -> None:
         """Our own sessions whose actors died together with an earlier directory."""

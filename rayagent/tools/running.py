@@ -117,12 +117,14 @@ async def _set_up(
         return
     state = await warm_up(tool.setup_id, tool.setup).state()
     can_overlap = is_thread_safe(state) if tool.thread_safe is None else tool.thread_safe
-    if can_overlap or is_async(function):
+    line = line_for(tool.setup_id)
+    # A call that is alone gets the setup's thread even so, with whatever the setup left in it.
+    if is_async(function) or (can_overlap and line.locked()):
         yield state, None
         return
     # The wait comes before the call's timeout starts. The call ahead may leave its thread stuck,
     # and the setup then runs anew.
-    async with line_for(tool.setup_id):
+    async with line:
         warm = warm_up(tool.setup_id, tool.setup)
         yield await warm.state(), warm.thread
 

@@ -18,7 +18,6 @@ _THREAD_SAFE = {
     "psycopg_pool.pool.ConnectionPool",
     "pymongo.synchronous.mongo_client.MongoClient",
     "redis.client.Redis",
-    "sqlalchemy.engine.base.Engine",
 }
 """Values that cannot change, and clients whose makers say that threads may share them."""
 

@@ -89,6 +89,24 @@ async def test_what_came_before_a_cut_is_read_however_late():
     assert received == body
 
 
+async def test_an_error_page_in_the_middle_of_a_stream_is_a_dropped_connection():
+    body, deltas = sse(chunk(content="So far")).encode(), []
+
+    async def answer(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        head = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"
+        writer.write(head + b"%x\r\n%s\r\n" % (len(body), body))
+        await until(lambda: deltas)
+        writer.write(b"HTTP/1.1 500 Internal Server Error\r\n\r\n")
+        await reader.read()
+        writer.close()
+
+    async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
+        model = Model("m", base_url=f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+        reply = await ask(model, deltas=deltas)
+    assert (reply.text, reply.failure.code) == ("So far", "connection_lost")
+
+
 @pytest.mark.parametrize("ending", [[], ["[DONE]"]])
 async def test_a_whole_reply_does_not_wait_for_a_body_that_never_ends(ending):
     reply = await reply_to(slow_keep_alives(sse(chunk("stop", content="Hi"), *ending)))

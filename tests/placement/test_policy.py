@@ -150,6 +150,22 @@ def test_nobody_joins_a_session_that_crashes_actors_until_it_has_slept():
     assert pool.want(C, A) == [p.Grant(C, "old2"), p.Grant(A, "old2")]
 
 
+def test_a_crowd_with_one_session_that_crashes_actors_is_split_until_that_is_alone():
+    pool, crowd = Pool(ready=1, elastic=True), [Address("shop", f"s{n}") for n in range(200)]
+    pool.want(*crowd)
+    beside_it, most_starting = [], 0
+    for _ in range(4):
+        lost = pool.state.bound[crowd[77]].name
+        recovered = [e.address for e in pool(p.Lost(lost, "killed")) if isinstance(e, p.Recover)]
+        pool.want(*recovered)
+        starting = [each.name for each in pool.state.actors.values() if not each.ready]
+        pool(*(p.Reported(name, "all", ()) for name in starting))
+        assert not pool.state.queue
+        most_starting = max(most_starting, len(starting))
+        beside_it.append(len(pool.state.bound[crowd[77]].sessions) - 1)
+    assert (beside_it, most_starting) == ([199, 24, 2, 0], 8)
+
+
 def test_a_session_that_waits_for_an_actor_of_its_own_holds_up_and_evicts_nobody():
     pool = Pool(ready=3, sessions_per_actor=10)
     crash_twice(pool, A)
@@ -161,7 +177,8 @@ def test_a_session_that_waits_for_an_actor_of_its_own_holds_up_and_evicts_nobody
 @pytest.mark.parametrize("sessions_per_actor", [1, 10])
 def test_in_a_full_pool_idle_sessions_make_way_for_one_that_must_be_alone(sessions_per_actor):
     pool = Pool(ready=1, max_actors=1, sessions_per_actor=sessions_per_actor)
-    pool.state.crashes[A] = 2
+    for actor in "xy":
+        pool.state.count_crash(actor, (A,))
     pool.want(B)
     pool(p.Reported("old0", "idle", (B,)))
     assert pool.want(A) == [p.Evict(B, "old0")]

@@ -92,6 +92,35 @@ def test_a_full_pool_takes_an_answer_a_cancel_and_a_deletion(verb, stored):
 
 
 @story
+async def test_a_full_pool_takes_many_answers_at_once(sim, client):
+    site, _, call_id = await hold_an_approval_and_fill_the_pool(sim, client)
+    request = "approval", call_id, True, lambda session: session.approve(call_id)
+    exchanges = await asyncio.gather(*(client._exchange(*request, site) for _ in range(10)))
+    exchanges += await asyncio.gather(
+        *(
+            client._exchange("cancel_timer", "t", None, lambda s: s.cancel_timer("t"), site)
+            for _ in range(10)
+        )
+    )
+    assert all(each.acknowledged for each in exchanges)
+    assert not outcomes(sim, sim.clients[1])
+
+
+@story
+async def test_a_full_pool_takes_a_settlement(sim, client):
+    sim.scaling = ONE_PLACE
+    await start_a_write(sim, client, seconds=11)  # Longer than the tool's timeout.
+    await sim.settle()
+    [effect] = (await client.status()).unknown_effects
+    sim.model.follow("mail")
+    await (other := sim.add_client()).send()
+    await until(lambda: len(sim.ledger.runs) == 2)
+    request = "settlement", effect.call_id, True, lambda s: s.settle(effect.call_id, True)
+    assert (await client._exchange(*request, sim.sites[0])).acknowledged
+    assert not outcomes(sim, other)
+
+
+@story
 async def test_a_refusal_names_the_limit(sim, client):
     sim.scaling = ONE_PLACE
     await start_a_write(sim, client, seconds=9)

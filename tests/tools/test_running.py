@@ -202,6 +202,14 @@ async def test_sync_calls_keep_to_one_thread_on_any_other_state(setup, thread_sa
     assert len({each.text for each in await asyncio.gather(*(run(made) for _ in range(5)))}) == 1
 
 
+async def test_a_call_that_is_alone_runs_in_its_setups_thread_whatever_the_state():
+    @tool(setup=lambda: str(threading.get_ident()))
+    def where(ctx: ToolContext):
+        return ctx.state == str(threading.get_ident())
+
+    assert (await run(where)).text == "true"
+
+
 async def test_a_hung_call_does_not_hold_its_setup_for_ever():
     release, started, begun, reports = threading.Event(), [], [], []
 

@@ -16,8 +16,8 @@ An elastic pool gives a session an empty actor if one is ready, and else a place
 that nobody waits for a process. With `sessions_per_actor` given, that many fill each actor.
 
 When the queue is longer than the room, idle sessions are evicted first, since one wakes again in
-milliseconds and an actor takes seconds to start. A session that was busy in two crashes may be
-their cause, so it gets an actor to itself. `sizing.py` says when actors start and stop.
+milliseconds and an actor takes seconds to start. A session that was busy in two crashes is a
+suspect, and is kept apart from the others. `sizing.py` says when actors start and stop.
 """
 
 from itertools import islice
@@ -102,7 +102,7 @@ def _apply(pool: PoolState, event: e.Event, now: float) -> list[e.Action]:
             pool.draining = event.nodes
             return sizing.leave_draining_nodes(pool)
         case e.WasIdle():
-            pool.crashes.pop(event.address, None)
+            pool.forget_crashes(event.address)
         case e.Tick():
             return sizing.replace_stuck_starts(pool, now)
         case e.Closed():
@@ -136,7 +136,7 @@ def _take_report(pool: PoolState, actor: Actor, report: e.Reported, now: float) 
             pool.idle.pop(address, None)
         elif report.status == "gone":
             pool.unbind(address, actor)
-            pool.crashes.pop(address, None)
+            pool.forget_crashes(address)
             actor.needed_at = actor.used_at = now
             if pool.moves_left and (actor.node in pool.overloaded or not pool.overloaded):
                 pool.moves_left -= 1
@@ -164,7 +164,7 @@ def _lose(pool: PoolState, lost: e.Lost, now: float) -> list[e.Action]:
     # They are recovered at once, since to kill an actor on a lost node can take long.
     sessions, pool.leaving[actor.name] = pool.leaving[actor.name], ()
     if not pool.closed:
-        pool.crashes.update(sessions)
+        pool.count_crash(actor.name, sessions)
         actions += map(e.Recover, sessions)
     if actor.optional:
         return actions
@@ -187,15 +187,15 @@ def _grant(pool: PoolState, now: float) -> list[e.Action]:
         if actor := pool.bound.get(address) or _with_room_for(pool, address):
             del pool.queue[address]
             actions.append(_give_place(pool, address, actor, now))
-        elif not pool.needs_own_actor(address):
+        elif address not in pool.groups:
             break
     return actions
 
 
 def _evict(pool: PoolState, now: float) -> list[e.Action]:
-    # One that must be alone gains nothing from a place among others.
+    # A suspect gains nothing from a place among others.
     gets_new_actors = pool.can_grow and pool.places_per_actor > 1
-    wanted = len(pool.queue) - (pool.queued_for_own_actor() if gets_new_actors else 0)
+    wanted = len(pool.queue) - (pool.queued_suspects().total() if gets_new_actors else 0)
     actions: list[e.Action] = []
     while pool.idle and pool.evictions < wanted:
         del pool.idle[address := next(iter(pool.idle))]
@@ -209,17 +209,16 @@ def _evict(pool: PoolState, now: float) -> list[e.Action]:
 
 
 def _with_room_for(pool: PoolState, address: Address) -> Actor | None:
-    alone = pool.needs_own_actor(address)
-    roomy = (each for each in pool.actors.values() if each.ready and pool.room_in(each))
-    fitting = (each for each in roomy if not (alone and each.sessions))
-    return min(fitting, key=pool.cost_of, default=None)
+    fitting = [each for each in pool.actors.values() if pool.may_join(address, each)]
+    with_its_group = [each for each in fitting if each.group and each.sessions]
+    return min(with_its_group or fitting, key=pool.cost_of, default=None)
 
 
 def _give_place(pool: PoolState, address: Address, actor: Actor, now: float) -> e.Grant:
     if actor.sessions:
         pool.headroom = 0  # The measurement is from before this load.
     else:
-        actor.exclusive = pool.needs_own_actor(address)
+        actor.group = pool.groups.get(address, "")
     pool.grants += 1
     actor.latest_grant, pool.granted_at = pool.grants, now
     pool.bind(address, actor)

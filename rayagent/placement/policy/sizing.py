@@ -180,11 +180,13 @@ def _move_if_it_holds_a_node(pool: PoolState, spare: Actor, now: float) -> list[
 
 
 def _empty_actors_needed(pool: PoolState) -> int:
-    alone = pool.queued_for_own_actor()
+    suspects = pool.queued_suspects()
     room = sum(pool.room_in(each) for each in pool.actors.values() if each.sessions)
     room += pool.evictions + len(pool.idle)
-    places = len(pool.queue) - alone + max(pool.scaling.spare_actors, pool.needs_one) - room
-    return alone + math.ceil(max(0, places) / pool.places_per_actor)
+    places = (
+        len(pool.queue) - suspects.total() - room + max(pool.scaling.spare_actors, pool.needs_one)
+    )
+    return len(suspects) + math.ceil(max(0, places) / pool.places_per_actor)
 
 
 def _empty_actors_wanted(pool: PoolState) -> int:

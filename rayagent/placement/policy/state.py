@@ -9,7 +9,8 @@ from rayagent.errors import RayAgentError
 from rayagent.session.scaling import Scaling, has_elastic_sessions, places_per_actor
 
 START_TIMEOUT, MAX_START_TIMEOUT = 60.0, 600.0
-_ALONE_AFTER_CRASHES = 2
+_SUSPECT_AFTER_CRASHES = 2
+_GROUPS_OF_SUSPECTS = 8
 OVERLOADED_ABOVE = 0.75
 _CROWD = 64
 """Up to this many sessions share an actor before another session's own actor is joined."""
@@ -28,7 +29,8 @@ class Actor:
     optional: bool = False
     """It waits for a node that may never come, so nothing counts on it until it is ready."""
     sessions: dict[Address, None] = field(default_factory=dict)
-    exclusive: bool = False
+    group: str = ""
+    """Of its sessions, if they are suspects. It then takes no others."""
     latest_grant: int = 0
     """The pool's count of grants when it last got a session."""
 
@@ -53,6 +55,8 @@ class PoolState:
     leaving: dict[str, tuple[Address, ...]] = field(default_factory=dict)
     """Actors that have left the pool and are not yet gone, with the sessions they hand over."""
     crashes: Counter[Address] = field(default_factory=Counter)
+    groups: dict[Address, str] = field(default_factory=dict)
+    """For each suspect, the name of the group with which it may share an actor."""
     load: dict[str, float] = field(default_factory=dict)
     """For each node, a moving average of the share of its CPUs that is in use."""
     moves_left: int = 0
@@ -112,14 +116,27 @@ class PoolState:
         return is_overloaded, True, count >= _CROWD, count == 1, newest_first, is_away
 
     def room_in(self, actor: Actor) -> int:
-        is_taken = actor.exclusive and actor.sessions
+        is_taken = actor.group and actor.sessions
         return 0 if is_taken else max(0, self.places_per_actor - len(actor.sessions))
 
-    def needs_own_actor(self, address: Address) -> bool:
-        return self.crashes[address] >= _ALONE_AFTER_CRASHES
+    def may_join(self, address: Address, actor: Actor) -> bool:
+        fits = not actor.sessions or actor.group == self.groups.get(address, "")
+        return actor.ready and fits and len(actor.sessions) < self.places_per_actor
 
-    def queued_for_own_actor(self) -> int:
-        return sum(each in self.queue and self.needs_own_actor(each) for each in self.crashes)
+    def count_crash(self, actor: str, sessions: tuple[Address, ...]) -> None:
+        """Each crash splits the suspects further, since an actor for each could be thousands."""
+        self.crashes.update(sessions)
+        suspects = (each for each in sessions if self.crashes[each] >= _SUSPECT_AFTER_CRASHES)
+        for number, address in enumerate(suspects):
+            self.groups[address] = f"{actor}/{number % _GROUPS_OF_SUSPECTS}"
+
+    def forget_crashes(self, address: Address) -> None:
+        self.crashes.pop(address, None)
+        self.groups.pop(address, None)
+
+    def queued_suspects(self) -> Counter[str]:
+        """How many of each group."""
+        return Counter(group for address, group in self.groups.items() if address in self.queue)
 
     def bind(self, address: Address, actor: Actor) -> None:
         actor.sessions[address] = None
