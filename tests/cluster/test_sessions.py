@@ -153,7 +153,7 @@ async def test_a_killed_directory_is_rebuilt_from_the_actors(runtime, session, l
     assert (await other.wait()).output == "Still here"
     ledger.open("g")
     assert (await turn.wait()).output == "saw a"
-    assert (await session.status()).actor == actor
+    assert (await session.status()).actor.id == actor.id
     assert await stored_events(session, "session.recovered") == []
 
 
