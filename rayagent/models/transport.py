@@ -2,8 +2,10 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator, Iterator
+import time
+from collections.abc import AsyncIterator, Awaitable, Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import aiohttp
 import httpx
@@ -12,38 +14,65 @@ from yarl import URL
 KEEP_ALIVE_SECONDS = 30
 CONNECT_SECONDS = 30
 _MAX_HEADER_BYTES = 64 << 10
+_STALE_SHOWS_WITHIN = 2.0
 
 
 class DirectTransport:
     """For one event loop. It adds nothing to a request, and knows no proxy."""
 
     def __init__(self) -> None:
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS),
-            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-            auto_decompress=False,
-            max_line_size=_MAX_HEADER_BYTES,
-            max_field_size=_MAX_HEADER_BYTES,
-        )
+        self._pooled = _session(aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS))
+        self._unpooled = _session(aiohttp.TCPConnector(limit=0, force_close=True))
 
     async def send(self, request: httpx.Request, certificates: ssl.SSLContext) -> httpx.Response:
-        with _as_httpx_errors():
-            response = await self._session.request(
+        reused_at: list[float] = []
+
+        def send_through(session: aiohttp.ClientSession) -> Awaitable[aiohttp.ClientResponse]:
+            return session.request(
                 request.method,
                 URL(str(request.url), encoded=True),
                 headers=[(name.decode(), value.decode()) for name, value in request.headers.raw],
                 data=request.content or None,
                 allow_redirects=False,
                 ssl=certificates,
+                trace_request_ctx=reused_at,
             )
+
+        with _as_httpx_errors():
+            try:
+                response = await send_through(self._pooled)
+            except aiohttp.ClientConnectionError:
+                # The server had closed that connection, as llama.cpp does after each stream
+                # without saying so. It never read the request.
+                if not reused_at or time.monotonic() - reused_at[0] > _STALE_SHOWS_WITHIN:
+                    raise
+                response = await send_through(self._unpooled)
         return httpx.Response(
             response.status, headers=response.raw_headers, stream=_Body(response), request=request
         )
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._pooled.close()
+        await self._unpooled.close()
+
+
+def _session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
+    tracing = aiohttp.TraceConfig()
+    tracing.on_connection_reuseconn.append(_note_reuse)
+    return aiohttp.ClientSession(
+        connector=connector,
+        timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+        auto_decompress=False,
+        max_line_size=_MAX_HEADER_BYTES,
+        max_field_size=_MAX_HEADER_BYTES,
+        trace_configs=[tracing],
+    )
+
+
+async def _note_reuse(_: object, trace: SimpleNamespace, __: object) -> None:
+    trace.trace_request_ctx.append(time.monotonic())
 
 
 class _Body(httpx.AsyncByteStream):

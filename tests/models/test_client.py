@@ -5,6 +5,7 @@ import itertools
 import socket
 import threading
 import time
+from contextlib import suppress
 
 import httpx
 import pytest
@@ -227,3 +228,19 @@ async def test_the_proxy_variables_are_obeyed(monkeypatch):
         monkeypatch.setenv("no_proxy", "")
         assert (await ask(origin.model())).text == "Proxied"
     assert proxy.requests[0].path == f"{origin.url}/chat/completions"
+
+
+async def test_a_connection_that_the_server_drops_after_a_reply_costs_no_attempt():
+    reply, answered = sse(chunk("stop", content="Hi"), "[DONE]").encode(), []
+
+    async def answer_once(reader, writer):
+        answered.append(await reader.readuntil(b"}]"))
+        writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%s" % (len(reply), reply))
+        with suppress(asyncio.IncompleteReadError):
+            await reader.readuntil(b"POST")  # So the client cannot have known beforehand.
+        writer.close()
+
+    async with await asyncio.start_server(answer_once, "127.0.0.1") as server:
+        model = Model("m", base_url=f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1")
+        assert [(await ask(model, "Hi")).text for _ in range(2)] == ["Hi", "Hi"]
+    assert len(answered) == 2
