@@ -85,7 +85,7 @@ class Pool:
     async def place_at_once(self, address: Address) -> str | None:
         self.handle(events.Wanted(address, at_once=True))
         if actor := self.state.bound.get(address):
-            with suppress(Disconnected, Closing):
+            with suppress(Disconnected, Closing, NotHere):
                 await self.client(actor.name).call(SessionActor.admit, address)
         return actor.name if actor else None
 

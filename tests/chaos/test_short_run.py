@@ -31,7 +31,7 @@ async def test_the_promises_hold_under_each_kill_and_freeze(tmp_path):
     assert outcome.injected == dict.fromkeys(faults.SIGNALS, 1)
 
 
-# Each session needs a new process after a partition, and those start slowly beside other tests.
+# Beside other tests, a lost node's replacement starts so slowly that clients give up.
 @pytest.mark.alone
 def test_the_promises_hold_under_brief_and_long_partitions_at_default_scaling(network, tmp_path):
     planned = [

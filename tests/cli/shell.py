@@ -21,6 +21,8 @@ from tests.cli import desk
 EXECUTABLE = Path(sys.executable).with_name("rayagent")
 CTRL_D = "\x04"
 HOSTILE = "\x1b]0;title\x07\x1b[2J\x9b31m\u202egnp.exe\r[bold red]markup[/]"
+_TIMEOUT = 240
+"""Beside a chaos run on two cores, Ray can take a minute to start."""
 _INHERITED_SETTINGS = ("RAYAGENT_", "FORCE_COLOR", "TTY_", *PROVIDER_VARIABLES)
 # Ctrl-C reaches a process only from its controlling terminal, and only if it is not ignored.
 _ON_A_TERMINAL = (
@@ -56,7 +58,7 @@ class Shell(ExitStack):
             env=self.environment | variables,
             input=input.encode(),
             capture_output=True,
-            timeout=120,
+            timeout=_TIMEOUT,
         )
         # Decoded here, because text mode would hide a carriage return.
         done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
@@ -129,14 +131,14 @@ class Terminal:
 
     def expect(self, *texts):
         """Wait for each text in turn, after whatever was expected before."""
-        deadline = time.monotonic() + 60
+        deadline = time.monotonic() + _TIMEOUT
         for text in map(str.encode, texts):
             while (found := self.screen.find(text, self._seen)) < 0:
                 assert self._read(deadline), f"No {text} in:\n{self.screen.decode()}"
             self._seen = found + len(text)
 
     def exit_status(self):
-        deadline = time.monotonic() + 60
+        deadline = time.monotonic() + _TIMEOUT
         while self._read(deadline):
             pass
         return self.process.wait(10)

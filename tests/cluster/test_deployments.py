@@ -4,6 +4,7 @@ import importlib
 import os
 import signal
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -91,7 +92,8 @@ async def test_an_owner_frozen_between_intent_and_launch_causes_no_second_effect
             assert (await session.turn(sent.id).wait()).output == "receipt for frozen"
         finally:
             os.kill(frozen["pid"], signal.SIGCONT)
-            os.kill(directory, signal.SIGCONT)
+            with suppress(ProcessLookupError):  # Its client replaces one that stays silent.
+                os.kill(directory, signal.SIGCONT)
 
         (launched,) = await until(lambda: ledger.lines("launched"))
         assert "void" in launched["ending"]

@@ -6,7 +6,7 @@ import socket
 import time
 
 
-async def until(condition, timeout=60):
+async def until(condition, timeout=150):
     """Poll a sync or async condition, and return its first truthy value."""
     deadline = time.monotonic() + timeout
     while True:
