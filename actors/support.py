@@ -2,15 +2,18 @@
 
     rayagent chat actors/support.py
 
-The database is SUPPORT_DATABASE, or support.db. It gets a few sample orders on first use.
+The database is SUPPORT_DATABASE, or support.db. It gets a few sample orders on first use. An
+application that knows its customer sends their address as metadata={"customer": ...}.
 """
 
 import os
+import re
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -18,6 +21,8 @@ from pydantic import Field
 from rayagent import Agent, ToolContext, tool
 
 DATABASE = Path(os.environ.get("SUPPORT_DATABASE", "support.db")).resolve()
+MODEL = os.environ.get("RAYAGENT_MODEL") or "openai:gpt-6.2-sol"
+FALLBACK_MODEL = os.environ.get("SUPPORT_FALLBACK_MODEL") or "gpt-6-luna"
 
 Row = dict[str, Any]
 
@@ -46,27 +51,59 @@ COMMIT;
 """
 
 
+class Pool:
+    """Connections that the threads of one process take in turn."""
+
+    def __init__(self, connections: list[sqlite3.Connection]) -> None:
+        self._idle: SimpleQueue[sqlite3.Connection] = SimpleQueue()
+        for each in connections:
+            each.row_factory = sqlite3.Row
+            self._idle.put(each)
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        database = self._idle.get()
+        try:
+            with database:
+                # Locked from the start, or two sessions could each refund the same remainder.
+                database.execute("BEGIN IMMEDIATE")
+                yield database
+        finally:
+            self._idle.put(database)
+
+
+@contextmanager
+def open_pool() -> Iterator[Pool]:
+    connections = [sqlite3.connect(DATABASE, timeout=20, check_same_thread=False) for _ in range(4)]
+    try:
+        connections[0].executescript(_SETUP)
+        yield Pool(connections)
+    finally:
+        for each in connections:
+            each.close()
+
+
 @tool(effect="read")
-def find_orders(customer: str) -> list[Row]:
+def find_orders(ctx: ToolContext[Pool], customer: str) -> list[Row]:
     """List a customer's orders.
 
     Args:
         customer: Their email address.
     """
-    with _transaction() as database:
+    with ctx.deps.transaction() as database:
         return _select(database, "SELECT * FROM orders WHERE customer = ?", customer)
 
 
 @tool(effect="read")
-def order(order_id: int) -> Row:
+def order(ctx: ToolContext[Pool], order_id: int) -> Row:
     """Look an order up, with its refunds and the amount that can still be refunded."""
-    with _transaction() as database:
+    with ctx.deps.transaction() as database:
         return _order(database, order_id)
 
 
-def find_refund(ctx: ToolContext) -> Row | None:
+def find_refund(ctx: ToolContext[Pool]) -> Row | None:
     """Asked when a refund's worker is lost: its key shows whether the money moved."""
-    with _transaction() as database:
+    with ctx.deps.transaction() as database:
         return _receipt(database, ctx.idempotency_key)
 
 
@@ -78,9 +115,11 @@ def find_refund(ctx: ToolContext) -> Row | None:
     verify=find_refund,
     timeout=30,
 )
-def refund(ctx: ToolContext, order_id: int, cents: Annotated[int, Field(gt=0)], reason: str) -> Row:
+def refund(
+    ctx: ToolContext[Pool], order_id: int, cents: Annotated[int, Field(gt=0)], reason: str
+) -> Row:
     """Refund all or part of an order. A person approves it first."""
-    with _transaction() as database:
+    with ctx.deps.transaction() as database:
         if earlier := _receipt(database, ctx.idempotency_key):
             return earlier
         if cents > (left := _order(database, order_id)["refundable_cents"]):
@@ -90,16 +129,6 @@ def refund(ctx: ToolContext, order_id: int, cents: Annotated[int, Field(gt=0)], 
             (ctx.idempotency_key, order_id, cents, reason),
         )
         return {"refund_id": added.lastrowid, "order_id": order_id, "cents": cents}
-
-
-@contextmanager
-def _transaction() -> Iterator[sqlite3.Connection]:
-    with closing(sqlite3.connect(DATABASE, timeout=20)) as database, database:
-        database.row_factory = sqlite3.Row
-        database.executescript(_SETUP)
-        # Locked from the start, or two sessions could each refund the same remainder.
-        database.execute("BEGIN IMMEDIATE")
-        yield database
 
 
 def _select(database: sqlite3.Connection, query: str, value: int | str) -> list[Row]:
@@ -120,13 +149,39 @@ def _receipt(database: sqlite3.Connection, key: str) -> Row | None:
     return next(iter(_select(database, query, key)), None)
 
 
+def instructions(ctx: ToolContext) -> str:
+    customer = ctx.metadata.get("customer")
+    return (
+        "You work at a shop's support desk. Look an order up before you speak of it or refund it. "
+        "Amounts are in cents. Say that a refund was made only once you have its refund_id. "
+        + (f"You are speaking with {customer}." if customer else "Ask for their email address.")
+    )
+
+
+def no_card_numbers(ctx: ToolContext, text: str) -> str | None:
+    if re.search(r"\b(\d{4}[ -]?){3}\d{4}\b", text):
+        return "Please do not send card numbers here. A refund goes back to the card that paid."
+    return None
+
+
+shipping = Agent(
+    "shipping",
+    model=MODEL,
+    fallback_models=[FALLBACK_MODEL],
+    description="Knows delivery times, and what to do about a late parcel.",
+    instructions="You answer questions about delivery, which takes 3 to 5 working days.",
+    tools=[find_orders, order],
+    lifespan=open_pool,
+)
+
 agent = Agent(
     "support",
-    model=os.environ.get("RAYAGENT_MODEL") or "openai:gpt-6.2-sol",
-    instructions=(
-        "You work at a shop's support desk. Look an order up before you speak of it or refund it. "
-        "Amounts are in cents. Say that a refund was made only once you have its refund_id."
-    ),
+    model=MODEL,
+    fallback_models=[FALLBACK_MODEL],
+    instructions=instructions,
     tools=[find_orders, order, refund],
+    lifespan=open_pool,
+    handoffs=[shipping],
+    before_turn=no_card_numbers,
     on_unknown="ask",
 )

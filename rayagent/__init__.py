@@ -4,10 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rayagent import serve as serve
+    from rayagent import testing as testing
     from rayagent.agent import Agent
     from rayagent.blocking import run
     from rayagent.client import Client
-    from rayagent.core.api.events import Event
+    from rayagent.core.api.events import EventUnion as Event
     from rayagent.core.api.schemas import (
         BackgroundCall,
         Call,
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
         TurnState,
         UnknownEffect,
     )
+    from rayagent.core.documents import Document
     from rayagent.core.images import Image
     from rayagent.core.limits import Limits
     from rayagent.core.messages import Usage
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
         Conflict,
         InvalidInput,
         JournalError,
+        ModelRetry,
         NotFound,
         OutcomeUnknown,
         RayAgentError,
@@ -35,8 +39,10 @@ if TYPE_CHECKING:
     )
     from rayagent.handles import Session, Turn
     from rayagent.models.model import Model
+    from rayagent.models.prices import Prices
     from rayagent.runtime import Runtime
     from rayagent.session.scaling import Scaling
+    from rayagent.sync import Blocking
     from rayagent.tools.builtin.code import code_tool
     from rayagent.tools.builtin.timers import timer_tools
     from rayagent.tools.builtin.workspace import workspace_tools
@@ -47,11 +53,13 @@ if TYPE_CHECKING:
 __all__ = [
     "Agent",
     "BackgroundCall",
+    "Blocking",
     "Call",
     "Client",
     "ConfigError",
     "Conflict",
     "Deferred",
+    "Document",
     "Event",
     "File",
     "Image",
@@ -60,9 +68,11 @@ __all__ = [
     "Limits",
     "Message",
     "Model",
+    "ModelRetry",
     "NotFound",
     "OutcomeUnknown",
     "Pending",
+    "Prices",
     "RayAgentError",
     "Runtime",
     "Scaling",
@@ -90,6 +100,8 @@ _MODULES = (
     "errors",
     "core.images",
     "core.messages",
+    "core.documents",
+    "models.prices",
     "models.model",
     "tools.context",
     "tools.definition",
@@ -106,10 +118,11 @@ _MODULES = (
     "client.client",
     "runtime",
     "blocking",
+    "sync",
 )
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     if name in ("serve", "testing"):
         return import_module(f"rayagent.{name}")
     if name in __all__:
@@ -123,3 +136,8 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+# Hidden from type checkers, which would take it to mean that every name exists.
+if not TYPE_CHECKING:
+    __getattr__ = _load

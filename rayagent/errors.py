@@ -61,3 +61,9 @@ class OutcomeUnknown(RayAgentError):
     """Raise this in a tool whose request may or may not have taken effect."""
 
     code = "outcome_unknown"
+
+
+class ModelRetry(RayAgentError):
+    """Raise this in `after_reply` to have the model write another reply. It is told the message."""
+
+    code = "model_retry"

@@ -1,7 +1,7 @@
 """Handles on sessions and turns. Making one does no I/O, and dropping one cancels nothing."""
 
 import math
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from secrets import token_hex
@@ -13,7 +13,8 @@ from rayagent.core.api.events import AnyEvent
 from rayagent.core.api.schemas import File, Message, SessionStatus, Source, Timer, TurnState
 from rayagent.core.commands import Address, WhenBusy
 from rayagent.core.limits import Limits
-from rayagent.core.rules import files, timers
+from rayagent.core.paths import canonical_path, file_content
+from rayagent.core.rules import imports, timers
 from rayagent.errors import InvalidInput
 from rayagent.models.model import Model
 from rayagent.tools.output import to_result
@@ -29,7 +30,12 @@ class Backend(Protocol):
         """Returns once it is stored, with the id of the turn or timer that it made, if any."""
 
     async def fork(
-        self, source: Address, turn_id: str | None, target: Address, metadata: dict[str, Any]
+        self,
+        source: Address,
+        turn_id: str | None,
+        target: Address,
+        metadata: dict[str, Any],
+        before: str | None,
     ) -> None: ...
 
     def with_model(self, agent: str, command: commands.Send, model: Model | str) -> commands.Send:
@@ -118,7 +124,7 @@ class Session:
         limits: Limits | None = None,
         secrets: Secrets = None,
     ) -> Turn:
-        """Hand over text, an `Image`, or a list of those. Returns once it is stored.
+        """Hand over text, an `Image`, a `Document` or a list of those. Returns once it is stored.
 
         Args:
             request_id: Sending one of the session's last 1,000 again returns its first turn.
@@ -132,11 +138,12 @@ class Session:
         """
         if when_busy not in get_args(WhenBusy):
             raise InvalidInput("when_busy must be 'queue', 'steer', 'interrupt' or 'reject'.")
-        text, images = inputs.content(input)
+        text, images, documents = inputs.content(input)
         command = commands.Send(
             request_id=_request_id(request_id),
             text=text,
             images=images,
+            documents=documents,
             source=self._source,
             variant=self._variant,
             when_busy=when_busy,
@@ -155,30 +162,52 @@ class Session:
         secrets: Secrets = None,
     ) -> Turn:
         """Ask again for the last answer. Tool results stand, and the new turn may only read."""
-        command = commands.Send(
-            _request_id(request_id),
-            purpose="regenerate",
-            when_busy="reject",
-            metadata=inputs.metadata(metadata),
-        )
-        return await self._send(with_secrets(command, secrets), model, limits)
+        return await self._again("regenerate", request_id, metadata, model, limits, secrets)
+
+    async def retry(
+        self,
+        *,
+        request_id: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        model: Model | str | None = None,
+        limits: Limits | None = None,
+        secrets: Secrets = None,
+    ) -> Turn:
+        """Go on from where the last turn failed, with its metadata. No call of it is made again."""
+        return await self._again("retry", request_id, metadata, model, limits, secrets)
+
+    async def import_messages(
+        self, messages: Sequence[Any], *, metadata: Mapping[str, Any] | None = None
+    ) -> None:
+        """Begin with a conversation in OpenAI's message format. Its system messages are left out.
+
+        Importing the same again changes nothing.
+        """
+        await self._submit(commands.Import(imports.checked(messages), inputs.metadata(metadata)))
 
     async def fork(
         self,
         id: str | None = None,
         *,
         turn: str | None = None,
+        before: str | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> "Session":
         """A new session that is this one as it was when a turn ended, by default the last.
 
-        It has the conversation, the files and the unknown effects, and no timer. Making the same
-        fork again returns it as it is.
+        With `before`, the id of a turn or of a message, it is this one as it was before that. It
+        has the conversation, the files and the unknown effects, and no timer. Making the same fork
+        again returns it as it is.
         """
+        if turn is not None and before is not None:
+            raise InvalidInput("A fork starts after a turn or before one. Pass turn= or before=.")
+        before = None if before is None else inputs.identifier(before, "turn or message id")
         id = token_hex(8) if id is None else id
         fork = Session(self._backend, self.agent, id, tenant=self.tenant)
         turn_id = None if turn is None else inputs.identifier(turn, "turn id")
-        await self._backend.fork(self._address, turn_id, fork._address, inputs.metadata(metadata))
+        await self._backend.fork(
+            self._address, turn_id, fork._address, inputs.metadata(metadata), before
+        )
         return fork
 
     async def schedule(
@@ -197,9 +226,9 @@ class Session:
         Returns the id of the timer. `timezone`, such as "Europe/Paris", applies to `cron` and to
         an `at` that has none.
         """
-        text, images = inputs.content(input)
-        if images:
-            raise InvalidInput("A timer's input is text, without images.")
+        text, images, documents = inputs.content(input)
+        if images or documents:
+            raise InvalidInput("A timer's input is text, without images or documents.")
         command = timers.request(_request_id(request_id), text, at, delay, cron, timezone)
         return await self._submit(replace(command, metadata=inputs.metadata(metadata)))
 
@@ -229,19 +258,19 @@ class Session:
         return await self._backend.files(self._address)
 
     async def file(self, path: str) -> bytes:
-        return await self._backend.file(self._address, files.canonical_path(path))
+        return await self._backend.file(self._address, canonical_path(path))
 
     async def put_file(
         self, path: str, data: bytes | str, *, metadata: Mapping[str, Any] | None = None
     ) -> None:
         """Store a file in the workspace. If that creates the session, it gets the `metadata`."""
         command = commands.PutFile(
-            files.canonical_path(path), files.content(data), inputs.metadata(metadata)
+            canonical_path(path), file_content(data), inputs.metadata(metadata)
         )
         await self._submit(command)
 
     async def delete_file(self, path: str) -> None:
-        await self._submit(commands.DeleteFile(files.canonical_path(path)))
+        await self._submit(commands.DeleteFile(canonical_path(path)))
 
     async def approve(
         self,
@@ -312,6 +341,23 @@ class Session:
     async def delete(self, *, by: str | None = None) -> None:
         """Stop the session and erase its contents. Its id can then start a new one."""
         await self._submit(commands.Delete(by=inputs.note(by, "by")))
+
+    async def _again(
+        self,
+        purpose: commands.Purpose,
+        request_id: str | None,
+        metadata: Mapping[str, Any] | None,
+        model: Model | str | None,
+        limits: Limits | None,
+        secrets: Secrets,
+    ) -> Turn:
+        command = commands.Send(
+            _request_id(request_id),
+            purpose=purpose,
+            when_busy="reject",
+            metadata=inputs.metadata(metadata),
+        )
+        return await self._send(with_secrets(command, secrets), model, limits)
 
     async def _send(
         self, command: commands.Send, model: Model | str | None, limits: Limits | None

@@ -1,4 +1,4 @@
-"""The first example of each page, run as it is written but without Ray."""
+"""Examples from the pages, run as they are written but without Ray."""
 
 import ast
 import re
@@ -8,10 +8,11 @@ from pathlib import Path
 from unittest.mock import AsyncMock, Mock
 
 import pytest
+from fastapi.testclient import TestClient
 
 import rayagent
 from rayagent import Agent, Model
-from rayagent.testing import ScriptedModel, call
+from rayagent.testing import ScriptedModel, call, say
 from tests.models.support import ask
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -30,6 +31,11 @@ PAGES = {
         [call("run_code", code='sum(each["cents"] for each in orders("Ada"))'), "16.50"],
         "1650",
     ),
+    "agents": (
+        [call("order_page", order_id=7), "Card 4242424242421234."],
+        "Please do not send passwords here.\nCard …1234.",
+    ),
+    "handoffs": ([call("transfer_to_billing"), "Once only."], "billing: Once only."),
     "forks": (["Rise.", "Knead."], "Knead.\nRise."),
     "typed-output": (['{"team": "web", "urgency": 9}', '{"team": "web", "urgency": 5}'], "5"),
 }
@@ -46,8 +52,10 @@ def scripted(tmp_path, monkeypatch):
     assert scripted.rejected == []
 
 
-async def run(page, **names):
-    source = re.search(r"```python\n(.*?)```", (DOCS / f"{page}.md").read_text(), re.DOTALL)[1]
+async def run(page, number=0, **names):
+    source = re.findall(r"```python\n(.*?)```", (DOCS / f"{page}.md").read_text(), re.DOTALL)[
+        number
+    ]
     if running := eval(compile(source, page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names):
         await running
     return names
@@ -85,3 +93,52 @@ async def test_the_credentials():
 
 async def test_the_test(tmp_path):
     (await run("testing"))["test_the_sum_reaches_the_model"](tmp_path)
+
+
+def results(scripted):
+    return [each["content"] for each in scripted.requests[-1].messages if each["role"] == "tool"]
+
+
+async def test_the_triage_of_the_agents_sdk(scripted, capsys):
+    scripted.add(call("transfer_to_seats"), call("update_seat", seat="12A"))
+    scripted.add(call("transfer_to_triage"), call("transfer_to_faq"))
+    scripted.add(call("baggage_rules", question="How much?"), "Done, and 23 kg.")
+    await run("porting")
+    assert capsys.readouterr().out == "Done, and 23 kg.\n"
+    assert results(scripted)[1::3] == [
+        "Booking LX7 now has seat 12A.",
+        "One bag of 23 kg in economy.",
+    ]
+
+
+async def test_the_bank_of_pydantic_ai(scripted):
+    scripted.add(call("balance", with_pending=True), "42.01.")
+    await run("porting", 1)
+    assert results(scripted) == ["4201"]
+
+
+async def test_the_tool_that_works_locally_and_on_ray(scripted):
+    scripted.add(call("count_visit"), "Welcome.", call("count_visit"), "Welcome back.")
+    for _ in range(2):
+        await run("local-and-ray")
+    assert results(scripted) == ["1", "2"]
+
+
+async def test_fastapi(scripted):
+    scripted.add("Hello.")
+    with TestClient((await run("applications"))["app"]) as client:
+        assert client.post("/chats/c42", params={"text": "Hi"}).json() == "Hello."
+
+
+async def test_flask(scripted):
+    scripted.add(say("Hello there, you.", delay=0.05))
+    names = await run("applications", 1, __name__="shop")
+    with names["runtime"], names["app"].test_client() as client:
+        assert client.post("/chats/c42", data={"text": "Hi"}).text == "Hello there, you."
+        assert client.get("/chats/c42").json == ["Hi", "Hello there, you."]
+
+
+async def test_the_notebook(scripted, capsys):
+    scripted.add("Hello.")
+    await run("applications", 2)
+    assert capsys.readouterr().out == "Hello.\n"

@@ -113,8 +113,12 @@ def _id(given: object) -> str | None:
 
 
 def _comparable(turn: inputs.Input) -> list[str]:
-    text, images = inputs.content(turn)
-    return [text, *(image.url or sha256(image.data).hexdigest() for image in images)]
+    text, images, documents = inputs.content(turn)
+    return [
+        text,
+        *(image.url or sha256(image.data).hexdigest() for image in images),
+        *(f"{each.name} {sha256(each.data).hexdigest()}" for each in documents),
+    ]
 
 
 def _comparable_context(context: Mapping[str, object]) -> dict[str, str]:

@@ -10,6 +10,7 @@ from rayagent.cli.batch import batch
 from rayagent.cli.chat import chat
 from rayagent.cli.demo import demo
 from rayagent.cli.doctor import doctor
+from rayagent.cli.env_file import WithEnvFile
 from rayagent.cli.run import run
 from rayagent.cli.serve import serve
 from rayagent.cli.terminal import errors_reported
@@ -18,7 +19,7 @@ app = typer.Typer(
     name="rayagent", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
 )
 for command in (demo, run, chat, batch, serve, doctor):
-    app.command()(command)
+    app.command(cls=WithEnvFile)(command)
 app.add_typer(sessions.app, name="sessions")
 
 

@@ -1,44 +1,26 @@
 """A runtime or client on a thread of its own. The main thread keeps input() and Ctrl-C."""
 
 import asyncio
-import threading
-from collections.abc import Coroutine, Iterator
-from concurrent.futures import Future
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any, TypeVar
 
 from rayagent.agent import Agent
 from rayagent.blocking import ONE_SHOT
 from rayagent.cli.terminal import progress
 from rayagent.client import Client
 from rayagent.errors import NotFound
+from rayagent.loop_thread import LoopThread
 from rayagent.runtime import Runtime
 
-T = TypeVar("T")
 
-
-class Background:
+class Background(LoopThread):
     def __init__(self, runtime: Runtime | Client) -> None:
+        super().__init__("rayagent.cli")
         self.runtime = runtime
-        self._loop = asyncio.new_event_loop()
-        self._stopping = asyncio.Event()
-        self._thread = threading.Thread(target=self._run, name="rayagent.cli", daemon=True)
-        self._thread.start()
-
-    def start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
-        return asyncio.run_coroutine_threadsafe(work, self._loop)
-
-    def wait(self, work: Coroutine[Any, Any, T]) -> T:
-        return self.start(work).result()
 
     def stop(self) -> None:
         self.wait(self.runtime.close())
-        self._loop.call_soon_threadsafe(self._stopping.set)
-        self._thread.join()
-
-    def _run(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(self._stopping.wait())
+        super().stop()
 
 
 @contextmanager

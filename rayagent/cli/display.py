@@ -1,8 +1,9 @@
 """A turn as it happens: its text on standard output, and all else on standard error."""
 
-from rayagent.cli.terminal import as_json, err, inert, note, one_line
+from rayagent.cli.terminal import as_json, err, note, one_line
 from rayagent.core.api import events
 from rayagent.core.api.schemas import TurnState
+from rayagent.core.text import inert
 
 _OUTCOMES = {
     "ok": ("✓", "dim"),
@@ -46,6 +47,8 @@ class Display:
                 mark, style = _OUTCOMES.get(event.outcome, ("…", "dim"))
                 outcome = "" if event.outcome == "ok" else f" ({event.outcome})"
                 self._note(one_line(f"{mark} {event.tool}{outcome}: {event.output}"), style)
+            case events.AgentChanged():
+                self._note(one_line(f"{event.agent} takes over."), "cyan")
             case events.ContextCompacted():
                 self._note(f"Summarized {event.messages} older messages.")
             case events.SessionRecovered():

@@ -8,7 +8,8 @@ import typer
 from rich.text import Text
 
 from rayagent.cli import options
-from rayagent.cli.terminal import as_json, inert, out
+from rayagent.cli.terminal import as_json, out
+from rayagent.core.text import inert
 from rayagent.errors import RayAgentError
 
 if TYPE_CHECKING:
@@ -65,7 +66,15 @@ async def _findings(target: str | None, url: str, local: bool) -> AsyncIterator[
         agents = load_agents(target) if target else []
     except RayAgentError as error:
         yield Finding("failed", "target", error.message)
-    models = (model for agent in agents for model in (agent.model, agent.summary_model) if model)
+    from rayagent.agent import models_of, team_of
+
+    models = (
+        model
+        for agent in agents
+        for each in team_of(agent)
+        for model in (*models_of(each), each.summary_model)
+        if model
+    )
     for model in dict.fromkeys(models):
         yield await check_model(model)
     if not local:

@@ -27,6 +27,8 @@ def report(turn: TurnState) -> None:
         complain(f"{turn.error.message} ({turn.error.code})")
     elif turn.status == "cancelled":
         note("The turn was cancelled.", "yellow")
+    elif turn.stop_reason == "blocked":
+        note("The agent's before_turn blocked this input.", "yellow")
     elif turn.status == "completed" and turn.stop_reason not in ("answer", "final_tool"):
         note(f"The turn stopped early: {turn.stop_reason}.", "yellow")
 

@@ -8,7 +8,8 @@ import typer
 
 from rayagent.cli import options
 from rayagent.cli.terminal import as_json, note, reserve_stdout
-from rayagent.core.api.inputs import content, identifier
+from rayagent.core.api.inputs import Part, content, identifier
+from rayagent.core.documents import Document
 from rayagent.core.images import Image
 from rayagent.errors import Conflict, InvalidInput
 
@@ -27,6 +28,10 @@ def run(
         list[str] | None,
         typer.Option("--image", metavar="FILE|URL", help="A picture to send. May be repeated."),
     ] = None,
+    files: Annotated[
+        list[str] | None,
+        typer.Option("--file", metavar="FILE", help="A document to send. May be repeated."),
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Send one input to an agent and stream its answer. Ctrl-C cancels the turn."""
@@ -37,7 +42,8 @@ def run(
     # First, because the agent's file may print as it is imported.
     json_output = reserve_stdout() if json else None
     agent = choose(target, url, store, model, local)
-    parts: list[str | Image] = [options.text_or_stdin(input), *map(_read_image, images or ())]
+    parts: list[Part] = [options.text_or_stdin(input), *map(_read_image, images or ())]
+    parts += map(_read_document, files or ())
     # Refused now, and not after Ray has started.
     content(parts)
     chosen_id = secrets.token_hex(4) if session_id is None else identifier(session_id, "session id")
@@ -67,3 +73,10 @@ def _read_image(source: str) -> Image:
         raise InvalidInput(f"The image {source} cannot be read: {error.strerror}.") from None
     except InvalidInput as error:
         raise InvalidInput(f"{source}: {error.message}") from None
+
+
+def _read_document(source: str) -> Document:
+    try:
+        return Document(Path(source).read_bytes(), name=Path(source).name)
+    except OSError as error:
+        raise InvalidInput(f"The file {source} cannot be read: {error.strerror}.") from None

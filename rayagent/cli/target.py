@@ -1,6 +1,5 @@
 """From a TARGET on the command line to the agents that it defines."""
 
-import copy
 import sys
 import sysconfig
 import traceback
@@ -11,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 import rayagent
-from rayagent.agent import Agent
+from rayagent.agent import Agent, models_of, team_of
 from rayagent.errors import ConfigError, RayAgentError
 from rayagent.models.model import Model, on_server_of
 from rayagent.tools.text import describe
@@ -25,7 +24,7 @@ _NOT_THE_USERS = (
 
 
 def load_agents(target: str) -> list[Agent]:
-    """The agent that the target names, or without a name all that its module holds."""
+    """The agent that the target names, or else all in its module that are not only handoffs."""
     source, name = target.rsplit(":", 1) if ":" in target else (target, "")
     variables = vars(import_source(source))
     agents = {key: value for key, value in variables.items() if isinstance(value, Agent)}
@@ -34,7 +33,12 @@ def load_agents(target: str) -> list[Agent]:
             f"{source} defines no agent. Add one at its top level: agent = Agent(name, model=...)."
         )
     if not name:
-        return list(dict.fromkeys(agents.values()))
+        teams = {each: team_of(each) for each in agents.values()}
+        return [
+            each
+            for each, team in teams.items()
+            if all(other in team for other in teams if each in teams[other])
+        ]
     if found := agents.get(name) or {each.name: each for each in agents.values()}.get(name):
         return [found]
     raise ConfigError(f"{source} has no agent {name!r}. It has {', '.join(agents)}.")
@@ -55,15 +59,14 @@ def load_agent(target: str, name: str | None = None) -> Agent:
 
 
 def with_model(agent: Agent, name: str | None) -> Agent:
-    """A copy on another model. A bare name is a model on the agent's own server."""
-    if name is None:
-        return agent
-    changed = copy.copy(agent)
-    named = Model(name)
-    if named.is_bare:
-        named = on_server_of(agent.model, replace(agent.model, name=name))
-    changed.model = named
-    return changed
+    """Puts it and its handoffs on another model. A bare name is one on each agent's own server."""
+    for each in team_of(agent) if name is not None else ():
+        named = Model(str(name))
+        if named.is_bare:
+            prices = each.model.prices if name == each.model.name else None
+            named = on_server_of(each.model, replace(each.model, name=named.name, prices=prices))
+        each.fallback_models, each.model = tuple(models_of(each)[1:]), named
+    return agent
 
 
 def import_source(source: str) -> ModuleType:
@@ -73,7 +76,9 @@ def import_source(source: str) -> ModuleType:
     if not is_file and not all(part.isidentifier() for part in source.split(".")):
         raise ConfigError(f"{source!r} is neither a Python file nor a module. {_FORMS}")
     # Last on the path, as on Ray's workers, so that a user's email.py hides nothing that we need.
-    sys.path.append(str(Path(source).resolve().parent if is_file else Path.cwd()))
+    if is_file:
+        sys.path += map(str, (Path(source).resolve().parent, _root_of(Path(source).resolve())))
+    sys.path.append(str(Path.cwd()))
     try:
         return _import_file(Path(source).resolve()) if is_file else import_module(source)
     except (Exception, SystemExit) as error:
@@ -82,11 +87,23 @@ def import_source(source: str) -> ModuleType:
         raise ConfigError(f"{source} cannot be loaded. {_explain(error)}") from None
 
 
+def _root_of(path: Path) -> Path:
+    """The folder that holds the file or, if it is in a package, the outermost package."""
+    return next(
+        each
+        for each in path.parents
+        if not (each.name.isidentifier() and (each / "__init__.py").is_file())
+    )
+
+
 def _import_file(path: Path) -> ModuleType:
-    """By its stem if that leads to it, so that Ray's workers import it for themselves."""
-    reachable = "." not in path.stem and path.stem != "__main__"
-    if reachable and (found := find_spec(path.stem)) and Path(found.origin or "").resolve() == path:
-        return import_module(path.stem)
+    """By a name that leads to it, if any does, so that Ray's workers import it for themselves."""
+    for root in (_root_of(path), path.parent) if "." not in path.stem else ():
+        top, *rest = path.relative_to(root).with_suffix("").parts
+        expected = root / top / "__init__.py" if rest else path
+        found = find_spec(top) if top != "__main__" else None
+        if found and Path(found.origin or "").resolve() == expected:
+            return import_module(".".join([top, *rest]).removesuffix(".__init__"))
 
     # No worker could import it, so its code has to travel, as a script's does.
     from ray import cloudpickle

@@ -2,9 +2,7 @@
 
 import json
 import os
-import re
 import sys
-import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TextIO
@@ -12,25 +10,11 @@ from typing import TextIO
 from rich.console import Console
 from rich.text import Text
 
+from rayagent.core.text import UNUSUAL, inert
 from rayagent.errors import RayAgentError
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
-
-_UNUSUAL = re.compile(r"[^\t\n -~]")
-_UNSEEN = ("Cc", "Cf", "Cs", "Zl", "Zp")
-_JOINERS = "\u200c\u200d"
-"""Emoji and several scripts need these, and they move nothing."""
-
-
-def inert(text: str) -> str:
-    """Prose, with control, direction and invisible characters spelled out as escapes."""
-
-    def spell(match: re.Match[str]) -> str:
-        unseen = unicodedata.category(match[0]) in _UNSEEN and match[0] not in _JOINERS
-        return ascii(match[0])[1:-1] if unseen else match[0]
-
-    return _UNUSUAL.sub(spell, text.replace("\r\n", "\n"))
 
 
 def one_line(text: str, width: int = 160) -> str:
@@ -40,7 +24,7 @@ def one_line(text: str, width: int = 160) -> str:
 
 def as_json(value: object) -> str:
     """Exact and on one line, with nothing in it that a terminal would hide or obey."""
-    return _UNUSUAL.sub(
+    return UNUSUAL.sub(
         lambda match: match[0] if match[0].isprintable() else json.dumps(match[0])[1:-1],
         json.dumps(value, ensure_ascii=False),
     )

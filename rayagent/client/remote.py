@@ -44,9 +44,15 @@ class Remote:
         return str(answer["id"]) if isinstance(command, commands.Send | commands.Schedule) else ""
 
     async def fork(
-        self, source: Address, turn_id: str | None, target: Address, metadata: dict[str, Any]
+        self,
+        source: Address,
+        turn_id: str | None,
+        target: Address,
+        metadata: dict[str, Any],
+        before: str | None,
     ) -> None:
         body = {"id": target.session, "turn": turn_id, "metadata": metadata}
+        body |= {"before": before} if before else {}  # Release 0.1.0 refuses the field.
         await self._ask("POST", routes.of_session(source, "fork"), json=body)
 
     async def status(self, address: Address) -> SessionStatus:

@@ -12,6 +12,7 @@ from rayagent.core import commands
 from rayagent.core.api import inputs
 from rayagent.core.commands import Address
 from rayagent.core.digests import digest
+from rayagent.core.documents import Document
 from rayagent.core.images import Image
 
 _BYTES = "application/octet-stream"
@@ -42,16 +43,18 @@ def request_for(address: Address, command: commands.Command) -> Request:
     match command:
         case commands.Send(purpose="compact"):
             return post("compact", request_id=command.request_id)
-        case commands.Send(purpose="regenerate"):
-            return post("regenerate", **_turn_options(command))
+        case commands.Send(purpose="regenerate" | "retry"):
+            return post(command.purpose, **_turn_options(command))
         case commands.Send():
             return post(
                 "turns",
-                input=[command.text, *_images(command.images)],
+                input=[command.text, *_images(command.images), *map(_document, command.documents)],
                 when_busy=command.when_busy,
                 context=command.context,
                 **_turn_options(command),
             )
+        case commands.Import(messages, metadata):
+            return post("messages", messages=messages, metadata=metadata)
         case commands.Cancel():
             return post("turns", command.turn, "cancel")
         case commands.Decide(call, approve, by, reason):
@@ -105,6 +108,10 @@ def _images(images: Iterable[Image]) -> list[dict[str, str]]:
         {"data": b64encode(each.data).decode(), "url": each.url, "media_type": each.media_type}
         for each in images
     ]
+
+
+def _document(document: Document) -> dict[str, str]:
+    return {"name": document.name, "data": b64encode(document.data).decode()}
 
 
 def _segment(name: str) -> str:

@@ -14,7 +14,7 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rayagent.agent import Agent
+from rayagent.agent import Agent, tools_of_team
 from rayagent.cluster import ray_internals, starting
 from rayagent.cluster.resources import demand, describe, some_node_has
 from rayagent.core.messages import UserMessage
@@ -159,7 +159,7 @@ async def _store_problem(store: Store, key: str, token: bytes) -> str:
 
 
 def _check_resources(agents: Sequence[Agent]) -> Iterator[Finding]:
-    for tool in dict.fromkeys(tool for agent in agents for tool in agent.tools):
+    for tool in dict.fromkeys(tool for agent in agents for tool in tools_of_team(agent)):
         stated = {"num_cpus": tool.num_cpus, "num_gpus": tool.num_gpus, "resources": tool.resources}
         if not (needed := demand(stated)):
             continue

@@ -3,9 +3,10 @@
 Check each of these before raising the upper bound on Ray's version in pyproject.toml.
 """
 
+from collections.abc import Callable
 from typing import Any
 
-from ray._private import ray_constants, services, worker
+from ray._private import ray_constants, ray_logging, services, worker
 from ray._private.state import state
 
 
@@ -26,6 +27,11 @@ def running_cluster_address() -> str | None:
 def silence_the_raylet() -> None:
     """Its remarks go to standard output whatever `log_to_driver` says."""
     worker._worker_logs_enabled = False
+
+
+def on_worker_output(show: Callable[[dict[str, Any]], None]) -> None:
+    """After `ray.init(log_to_driver=True)`. Each batch has `lines`, and names its actor or task."""
+    ray_logging.global_worker_stdstream_dispatcher.add_handler("ray_print_logs", show)
 
 
 def stay_on_this_machine() -> None:

@@ -35,7 +35,7 @@ class Replicas:
         self._tasks = Tasks()
 
     async def run(self, work: ToolWork, emit: Emit) -> Any:
-        tool = f"replica-{work.context.agent}-{work.tool}"
+        tool = f"replica-{work.agent}-{work.tool}"
         slots = Slots(tool, work.needs.replicas, tuple(demand(work.needs.options)))
         asking: asyncio.Task[None] | None = None
         index, deaths = -1, 0

@@ -3,14 +3,17 @@
 import asyncio
 import logging
 import os
+import sys
 import threading
 import warnings
 from concurrent.futures import Future
+from typing import Any
 
 import ray
 from ray.exceptions import AuthenticationError
 
 from rayagent.cluster import ray_internals
+from rayagent.core.text import inert
 from rayagent.errors import ConfigError
 
 IDLE_WORKER_VARIABLE = "RAY_idle_worker_killing_time_threshold_ms"
@@ -27,6 +30,7 @@ _PRIVATE_RAY = {
 
 _lock = threading.Lock()
 _private_session = ""
+_RUN_USERS_CODE = {"call", "ReplicaActor", "SessionsActor", "SharedWorkerActor"}
 
 
 async def ensure_ray() -> None:
@@ -65,8 +69,9 @@ def connect() -> None:
                 os.environ.setdefault(name, value)
             ray_internals.stay_on_this_machine()
             ray.init(
-                "local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False
+                "local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=True
             )
+            ray_internals.on_worker_output(_show)
             _private_session = cluster_id()
         except AuthenticationError as error:
             raise ConfigError(
@@ -78,6 +83,12 @@ def connect() -> None:
                 f"The Ray cluster at {address} does not answer. Start it, or set RAY_ADDRESS=local "
                 "to run a private Ray."
             ) from error
+
+
+def _show(output: dict[str, Any]) -> None:
+    """What tools and hooks print or log. Standard output is left to the application."""
+    if (output.get("actor_name") or output.get("task_name")) in _RUN_USERS_CODE:
+        sys.stderr.write("".join(f"{inert(line)}\n" for line in output["lines"]))
 
 
 def cluster_id() -> str:

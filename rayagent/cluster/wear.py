@@ -25,7 +25,7 @@ class Wear:
             return
         # A tool's first call brings its imports and its setup, which a new worker would need too.
         # Memory cannot be told apart by call, so nothing counts while such a call is running.
-        is_first = (tool := (work.context.agent, work.tool)) not in self._tools
+        is_first = (tool := (work.agent, work.tool)) not in self._tools
         self._first_calls += is_first
         try:
             yield

@@ -1,13 +1,14 @@
 """What runs inside a worker process: a task for one call, or an actor for many."""
 
 import asyncio
+import math
 import os
 import pickle
 import threading
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -17,28 +18,32 @@ from ray.exceptions import RayActorError
 
 from rayagent.cluster import ray_internals
 from rayagent.cluster.actors import collect_less_often, exit_now
+from rayagent.cluster.closing import Closer
 from rayagent.cluster.wear import Wear
 from rayagent.concurrency import SilenceTimer, Tasks
 from rayagent.execution.chunks import ChunkCache
-from rayagent.execution.work import Emit, ModelWork, Signal, Work, perform
+from rayagent.execution.work import Emit, ModelWork, Signal, ToolWork, Work, perform
 from rayagent.placement.interfaces import DIRECTORY
 from rayagent.placement.supervisors import Ticket
 from rayagent.rpc import Server, batching
 
 if TYPE_CHECKING:
     from rayagent.execution.registry import AgentRegistry
+    from rayagent.storage.store import Store
 
 
 _LOOK_EVERY = 1.0
 _ENDED_WITHIN = 5.0
+_TASK_WORKER_CLOSES_AFTER = 60.0
 _NEARLY_OVER = 0.002
 """A call that ends within this time of a signal needs no message for it."""
 
 
 class WorkerProcess:
-    def __init__(self, deployment: str) -> None:
+    def __init__(self, deployment: str, close_after: float = math.inf) -> None:
         self._deployment = deployment
         self._registry: AgentRegistry | None = None
+        self.closer = Closer(deployment, close_after)
         self._actors: dict[str, Any] = {}
         self._is_warm = False
         self._chunks = ChunkCache()
@@ -48,8 +53,13 @@ class WorkerProcess:
         if self._registry is None:
             directory = await asyncio.to_thread(ray.get_actor, DIRECTORY, self._deployment)
             deployment = await directory.deployment.options(max_task_retries=-1).remote()
+            self._store: Store = deployment.store
             self._registry = self._registry or deployment.load_registry()
         return self._registry
+
+    async def store(self) -> "Store":
+        await self.registry()
+        return self._store
 
     async def warm_up(self) -> None:
         """Pay now for the imports and certificates that the first call would wait for."""
@@ -65,7 +75,9 @@ class WorkerProcess:
         if isinstance(work, ModelWork) and work.chunks:
             whole = self._chunks.restore(work)
             return whole and await perform(whole, emit, self)
-        with self.wear.watching(work):
+        with self.wear.watching(work), ExitStack() as during_the_call:
+            if isinstance(work, ToolWork) and (await self.registry()).agents[work.agent].lifespan:
+                during_the_call.enter_context(self.closer.in_use((await self.registry()).lifespans))
             return await perform(work, emit, self)
 
     async def ping(self) -> None:
@@ -99,6 +111,7 @@ class SharedWorker(WorkerProcess):
         super().__init__(deployment)
         self._end_after, self._calls = end_after, 0
         self._ending: SilenceTimer | None = None
+        self._tasks = Tasks()
         self._expect_more()
 
     async def keep_warm(self) -> bool:
@@ -130,7 +143,13 @@ class SharedWorker(WorkerProcess):
 
     def _expect_more(self) -> None:
         if self._end_after and not self._calls:
-            self._ending = SilenceTimer(self._end_after, exit_now)
+            self._ending = SilenceTimer(self._end_after, lambda: self._tasks.start(self._end()))
+
+    async def _end(self) -> None:
+        ending = self._ending
+        await self.closer.close()
+        if not self._calls and self._ending is ending:  # Or it has been used in the meantime.
+            exit_now()
 
 
 class SharedWorkerActor(Server):
@@ -157,8 +176,8 @@ class Replica(WorkerProcess):
 
     async def ping(self) -> None:
         """A caller asks before each call, and looks for another replica if this one is gone."""
-        if self._is_drained and not self._calls:
-            exit_now()
+        if self._is_drained:
+            await self._end_if_unused_for(0)
         self._used_at = time.monotonic()
 
     async def _watch(self) -> None:
@@ -168,8 +187,16 @@ class Replica(WorkerProcess):
             self._is_drained = node in await asyncio.to_thread(ray_internals.draining_nodes)
             # Even on a drained node, the last result needs a moment to reach its caller.
             wait = max(0 if self._is_drained else self._idle_timeout, 2 * _LOOK_EVERY)
-            if not self._calls and time.monotonic() - self._used_at > wait:
-                exit_now()
+            await self._end_if_unused_for(wait)
+
+    async def _end_if_unused_for(self, seconds: float) -> None:
+        def is_unused() -> bool:
+            return not self._calls and time.monotonic() - self._used_at >= seconds
+
+        if is_unused():
+            await self.closer.close()
+        if is_unused():  # A call may have come while that took its time.
+            exit_now()
 
 
 class ReplicaActor(Server):
@@ -186,7 +213,7 @@ def call(deployment: str, caller: str, number: int, pickled_work: bytes) -> byte
 
     A streaming generator would do the same at several times the cost of a whole task.
     """
-    process, signals = _process(deployment), deque[Signal]()
+    process, work, signals = _process(deployment), pickle.loads(pickled_work), deque[Signal]()
     pace, urgent, over = batching.Pace(), threading.Event(), threading.Event()
 
     def emit(signal: Signal) -> None:
@@ -196,7 +223,7 @@ def call(deployment: str, caller: str, number: int, pickled_work: bytes) -> byte
 
     async def run() -> Any:
         try:
-            return await process.perform(pickle.loads(pickled_work), emit)
+            return await process.perform(work, emit)
         finally:
             over.set()
             urgent.set()
@@ -216,6 +243,11 @@ def call(deployment: str, caller: str, number: int, pickled_work: bytes) -> byte
         # task stays open, and its caller kills the worker.
         outcome.cancel()
         over.wait()
+        # Ray ends a worker whose task has had a GPU.
+        if process.wear.is_spent or (
+            isinstance(work, ToolWork) and "num_gpus" in work.needs.options
+        ):
+            asyncio.run_coroutine_threadsafe(process.closer.close(), _loop()).result()
         if process.wear.is_spent:
             _end_after_this_task()
 
@@ -241,7 +273,7 @@ def _take(signals: deque[Signal]) -> list[Signal]:
 
 @cache
 def _process(deployment: str) -> WorkerProcess:
-    return WorkerProcess(deployment)
+    return WorkerProcess(deployment, _TASK_WORKER_CLOSES_AFTER)
 
 
 @cache

@@ -4,13 +4,14 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from rayagent.core.api.schemas import FinalStatus, ForkPoint, Pending, Source
+from rayagent.core.documents import Document
 from rayagent.core.images import Image
 from rayagent.core.messages import ModelMessage, Usage
 from rayagent.core.results import ToolResult
 from rayagent.core.unknown_writes import UnknownWrite
 
 WhenBusy = Literal["queue", "steer", "interrupt", "reject"]
-Purpose = Literal["answer", "compact", "regenerate"]
+Purpose = Literal["answer", "compact", "regenerate", "retry"]
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Send(WithSecrets):
     by: str | None = None
     variant: str = ""
     """If set, this repeats only a request with the same one, and conflicts with any other."""
+    documents: tuple[Document, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,6 +147,7 @@ class ForkSnapshot:
     """The path, blob and size of each."""
     history: tuple[str, ...]
     """Blobs that each hold a page of the full conversation."""
+    active_agent: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,6 +156,26 @@ class Fork:
     origin: int
     """The new session's `State.origin` when its blobs were copied. Their names begin with it."""
     metadata: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Rewind:
+    """Go back to before a message, as a fork does, but in the same session."""
+
+    fork_snapshot: ForkSnapshot
+    since: tuple[int, int]
+    """The position of the first milestone that no longer counts."""
+    request_id: str
+    """That of the message, which can then be used again with other content."""
+    inputs: int
+    """How many the session had. If it has had more since, nothing is done."""
+
+
+@dataclass(frozen=True, slots=True)
+class Import:
+    messages: list[dict[str, Any]]
+    """In the format of OpenAI's Chat Completions."""
+    metadata: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -210,7 +233,7 @@ class SubAgentReport:
     ending: DelegationResult | None = None
 
 
-Opening = Send | Schedule | PutFile | Fork
+Opening = Send | Schedule | PutFile | Fork | Import
 """The commands that create a session if it does not exist."""
 
 Control = Decide | Respond | Settle | Cancel | CancelCall | Unschedule | Delete
@@ -228,6 +251,7 @@ Command = (
     | DeleteFile
     | Delete
     | Resume
+    | Rewind
     | SubAgentTask
     | SubAgentReport
 )

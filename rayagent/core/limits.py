@@ -1,5 +1,6 @@
 """The budgets of a turn."""
 
+import math
 from typing import Any
 
 from pydantic import (
@@ -53,13 +54,16 @@ class Limits(Settings):
     server_tool_attempts: PositiveInt = 2
     truncation_attempts: PositiveInt = 3
     output_attempts: PositiveInt = 3
-    """How many answers may fail the agent's `output_type`."""
+    """How many answers may fail the agent's `output_type`, or be sent back by `after_reply`."""
 
     turn_timeout: PositiveFloat = 600
     """Working time only: not time queued, down, or waiting for a person or a resource."""
     max_steps: PositiveInt = 100
     max_tool_calls: NonNegativeInt | None = None
     max_turn_tokens: PositiveInt | None = None
+    max_cost: PositiveFloat | None = None
+    """Dollars, with those of sub-agents. Every model that the turn can use needs a price."""
+    max_handoffs: NonNegativeInt = 5
     max_crashes: PositiveInt = 5
     compact_at_tokens: PositiveInt | None = None
 
@@ -85,3 +89,18 @@ def overload_timeout(limits: Limits) -> float:
     stated = limits.model_fields_set
     counts_alone = "transient_attempts" in stated and "overload_timeout" not in stated
     return 0 if counts_alone else limits.overload_timeout
+
+
+def stricter(ours: Limits, theirs: Limits) -> Limits:
+    """Each limit that either states, and the lower one where both do."""
+
+    def size(name: str, limits: Limits) -> float:
+        value = getattr(limits, name)
+        return math.inf if value is None or (name == "first_token_timeout" and not value) else value
+
+    lower = {
+        name: getattr(theirs, name)
+        for name in theirs.model_fields_set
+        if name not in ours.model_fields_set or size(name, theirs) < size(name, ours)
+    }
+    return ours.model_copy(update=lower)

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 from rayagent.core.api.schemas import FinalStatus, Pending, PendingKind, Source, TurnError
 from rayagent.core.claims import ClaimId
 from rayagent.core.commands import Address, DelegationResult, ForkSnapshot, Purpose, Secret
-from rayagent.core.messages import ImageRef, Outcome, ToolCall, Usage
+from rayagent.core.messages import DocumentRef, ImageRef, ModelMessage, Outcome, ToolCall, Usage
 from rayagent.core.repairs import Repair
 from rayagent.core.replies import Capacity
 from rayagent.core.results import Effect, ToolLocation
@@ -33,6 +33,31 @@ class SessionOpened:
 @dataclass(frozen=True, slots=True)
 class Forked:
     fork_snapshot: ForkSnapshot
+
+
+@dataclass(frozen=True, slots=True)
+class Imported:
+    """The conversation begins with messages that were exchanged elsewhere."""
+
+    digest: str
+    messages: tuple[ModelMessage, ...]
+    """A user's has all of its documents among its images."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rewound:
+    """The conversation goes back to what it was. Files, timers and unknown writes stay."""
+
+    since: tuple[int, int]
+    """The position from which messages are dropped."""
+    request: str
+    """The digest of the request id that is free again."""
+    messages: tuple[ModelMessage, ...]
+    context: dict[str, str]
+    notices: tuple[str, ...]
+    active_agent: str
+    unheard: tuple[str, ...]
+    """The unknown writes of which the user had not yet been warned."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +112,7 @@ class InputAccepted:
     secrets: tuple[Secret, ...] = ()
     by: str | None = None
     """Who sent it, if a `Grant` said so."""
+    documents: tuple[DocumentRef, ...] = ()
 
     @property
     def carried_over(self) -> "InputAccepted":
@@ -105,6 +131,30 @@ class TurnStarted:
     turn: str
     model: str
     version: str | None = None
+    unchecked: bool = False
+    """Its input stays out of the conversation until `before_turn` has passed it."""
+
+
+@dataclass(frozen=True, slots=True)
+class InputPassed:
+    turn: str
+
+
+@dataclass(frozen=True, slots=True)
+class Instructed:
+    """The active agent's instructions have been computed for this turn."""
+
+    turn: str
+    text: str | None = None
+    """None if they are the same as the last time."""
+
+
+@dataclass(frozen=True, slots=True)
+class HandedOff:
+    """Another agent takes over, once the other calls of this step have ended."""
+
+    turn: str
+    agent: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,6 +214,7 @@ class TurnEnded:
     usage: Usage = field(default_factory=Usage)
     model: str | None = None
     version: str | None = None
+    active_agent: str | None = None
 
 
 # The model
@@ -183,6 +234,7 @@ class AttemptStarted:
     cut: int = 0
     """If set, the attempt asks for a summary of this many leading messages."""
     provider: str = ""
+    model: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -218,6 +270,8 @@ class AttemptFailed:
     """It was a probe (see `Trials.is_probe`), and the provider accepted it."""
     server_error: bool = False
     """It was refused with a 5xx, so the repair holds for this step only."""
+    fallback: str = ""
+    """The name of the model that takes over for the rest of the turn."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -490,6 +544,9 @@ class FileDeleted:
 
 TurnMilestone = (
     Steered
+    | InputPassed
+    | Instructed
+    | HandedOff
     | Noted
     | WrapUpBegan
     | TurnParked
@@ -523,6 +580,8 @@ Milestone = (
     | CallMilestone
     | SessionOpened
     | Forked
+    | Imported
+    | Rewound
     | Acquired
     | Released
     | SessionDeleted
@@ -553,6 +612,11 @@ class Position(NamedTuple):
     def turn_id(self) -> str:
         """A turn is named after the position of its input, so it is found without an index."""
         return f"t{self.entry}-{self.offset}"
+
+    @property
+    def message_id(self) -> str:
+        """For a message of the model's or of a tool's. A user's has the id of its input."""
+        return f"m{self.entry}-{self.offset}"
 
     @classmethod
     def of_turn(cls, turn_id: str) -> "Position | None":

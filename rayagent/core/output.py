@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 
+from rayagent.core.documents import Document
 from rayagent.core.images import Image
-from rayagent.core.messages import ImageRef
+from rayagent.core.messages import DocumentRef, ImageRef
 from rayagent.core.milestones import FileWritten
 from rayagent.core.results import INLINE_BYTES, ToolResult
 from rayagent.core.state import State
@@ -25,6 +26,7 @@ class Output:
     files: tuple[FileWritten, ...] = ()
     blobs: dict[str, bytes] = field(default_factory=dict)
     structured: bool = False
+    documents: tuple[DocumentRef, ...] = ()
 
 
 def blob_name(state: State, data: bytes) -> str:
@@ -32,7 +34,9 @@ def blob_name(state: State, data: bytes) -> str:
     return f"{state.origin}-{sha256(data).hexdigest()[:32]}"
 
 
-def attach(state: State, text: str, images: tuple[Image, ...]) -> Output:
+def attach(
+    state: State, text: str, images: tuple[Image, ...], documents: tuple[Document, ...] = ()
+) -> Output:
     refs = tuple(
         ImageRef(url=each.url)
         if each.url
@@ -40,7 +44,14 @@ def attach(state: State, text: str, images: tuple[Image, ...]) -> Output:
         for each in images
     )
     blobs = {ref.blob: each.data for ref, each in zip(refs, images, strict=True) if ref.blob}
-    return Output(text, refs, blobs=blobs)
+    attached = tuple(
+        DocumentRef(
+            blob_name(state, each.data), each.media_type, name=each.name, size=len(each.data)
+        )
+        for each in documents
+    )
+    blobs |= {ref.blob: each.data for ref, each in zip(attached, documents, strict=True)}
+    return Output(text, refs, blobs=blobs, documents=attached)
 
 
 def fit(state: State, call_id: str, result: ToolResult) -> Output:

@@ -6,9 +6,9 @@ A message keeps its content and is only marked, since another model may well acc
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
-from rayagent.core.messages import AssistantMessage, ModelMessage, ToolMessage
+from rayagent.core.messages import AssistantMessage, DocumentRef, ModelMessage, ToolMessage
 
-_IMAGE_NOTE = "\n[An image is left out here, because the model's provider refused it.]"
+_REFUSED = "is left out here, because the model's provider refused it"
 _MESSAGE_NOTE = "[A message is left out here, because the model's provider refused it.]"
 _RESULT_NOTE = (
     "[This call has ended%s, but its output is left out, because the model's provider refused it. "
@@ -93,22 +93,25 @@ def as_sent(message: ModelMessage, *models: str) -> ModelMessage:
     if isinstance(message, AssistantMessage) or not message.refused_images:
         return message
     positions = {position for model, position in message.refused_images if model in models}
-    return _without_images_at(message, positions, _IMAGE_NOTE)
+    return _without_images_at(message, positions, _REFUSED)
 
 
-def without_images(message: ModelMessage, blobs: set[str], note: str) -> ModelMessage:
+def without_images(message: ModelMessage, blobs: set[str]) -> ModelMessage:
     images = () if isinstance(message, AssistantMessage) else message.images
     positions = [at for at, image in enumerate(images) if image.blob in blobs]
-    return _without_images_at(message, positions, note)
+    return _without_images_at(message, positions, "is no longer available")
 
 
-def _without_images_at(
-    message: ModelMessage, positions: Collection[int], note: str
-) -> ModelMessage:
+def _without_images_at(message: ModelMessage, positions: Collection[int], why: str) -> ModelMessage:
     if isinstance(message, AssistantMessage) or not positions:
         return message
     kept = tuple(image for at, image in enumerate(message.images) if at not in positions)
-    return replace(message, text=message.text + note * len(positions), images=kept)
+    notes = (
+        f"\n[{'A document' if isinstance(each, DocumentRef) else 'An image'} {why}.]"
+        for at, each in enumerate(message.images)
+        if at in positions
+    )
+    return replace(message, text=message.text + "".join(notes), images=kept)
 
 
 def _as_note(message: ModelMessage) -> ModelMessage:

@@ -50,6 +50,8 @@ class Prompt:
     stall_timeout: float = 240
     blobs: dict[str, bytes] = field(default_factory=dict)
     """The bytes of each stored image in `messages`."""
+    output_schema: dict[str, Any] | None = None
+    """What the provider is to make the answer fit."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """What the rules know of a tool, and what a call to it gives back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from rayagent.core.images import Image
@@ -57,6 +57,14 @@ class ToolResult:
         failed, while a write has still been made.
         """
         return self.status in ("ok", "ambiguous" if effect == "read" else "discarded")
+
+
+@dataclass(frozen=True, slots=True)
+class ResultWithFiles(ToolResult):
+    """A class apart, since write supervisors pass plain results between releases."""
+
+    files: dict[str, bytes | None] = field(default_factory=dict)
+    """By path, what the tool wrote. None is for a file that it deleted."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -71,6 +71,8 @@ class CallState:
     """The call whose script made this one."""
     written: str = ""
     """The arguments as the model wrote them."""
+    agent: str = ""
+    """The one that had taken over when the call was made, if one had."""
     approved: bool = False
     running: bool = False
     started_at: float = 0
@@ -141,6 +143,15 @@ class Turn:
     earlier_messages: int = 0
     """How many of the live context's messages came before this turn's input."""
 
+    unchecked: bool = False
+    """Its input waits for `before_turn`."""
+    instructed: list[str] = field(default_factory=list)
+    """The agents whose instructions have been computed in this turn."""
+    handoffs: int = 0
+    next_agent: str | None = None
+    """Who takes over when the step's calls have ended."""
+    fallbacks: int = 0
+    """How many of the active agent's models have been given up."""
     worked: float = 0
     working_since: float | None = None
     usage: Usage = field(default_factory=Usage)
@@ -222,6 +233,16 @@ class State:
     deletion: m.SessionDeleted | None = None
     """The tombstone, until all before it has been erased."""
     forked_from: ForkPoint | None = None
+    imported: str = ""
+    """The digest of the messages with which it began."""
+    dropped: list[tuple[m.Position, m.Position]] = field(default_factory=list)
+    """From where and until where the journal has messages that a rewind has dropped."""
+    active_agent: str = ""
+    """The one that has taken over the conversation. Empty for the session's own."""
+    instructions: dict[str, str] = field(default_factory=dict)
+    """The last that were computed, for each value of `active_agent`."""
+    failed: m.InputAccepted | None = None
+    """The input of the last turn, if that failed and can be tried again."""
     delegation: Delegation | None = None
     children: list[Address] = field(default_factory=list)
 

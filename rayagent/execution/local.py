@@ -11,11 +11,14 @@ from rayagent.execution.registry import AgentRegistry
 from rayagent.execution.supervisor import WriteSupervisor
 from rayagent.execution.work import Emit, ModelWork, ToolWork, Work, perform
 from rayagent.models.model import Model, served_as
+from rayagent.storage.store import Store
 
 
 class LocalCalls:
-    def __init__(self, registry: AgentRegistry, new_ticket: Callable[[], str]) -> None:
-        self._registry = registry
+    def __init__(
+        self, registry: AgentRegistry, store: Store, new_ticket: Callable[[], str]
+    ) -> None:
+        self._registry, self._store = registry, store
         self._gates: dict[str, asyncio.Semaphore] = {}
         self._catalog = Catalog()
         self.supervisor = WriteSupervisor(self.run, new_ticket)
@@ -34,6 +37,9 @@ class LocalCalls:
 
     async def registry(self) -> AgentRegistry:
         return self._registry
+
+    async def store(self) -> Store:
+        return self._store
 
     async def begin(self, ticket: str) -> bool:
         return await self.supervisor.begin(ticket)

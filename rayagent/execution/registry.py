@@ -1,68 +1,67 @@
 """The agents that a runtime serves, with the credentials it was given."""
 
-import json
 import logging
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
-from rayagent.agent import Agent, AgentTool
+from rayagent.agent import Agent, AgentTool, models_of, only_reads, team_of
 from rayagent.core.digests import digest
-from rayagent.core.json_schemas import with_items
 from rayagent.core.limits import Limits
+from rayagent.core.messages import Usage
 from rayagent.core.milestones import InputAccepted
-from rayagent.core.replies import Capacity
-from rayagent.core.results import ToolSpec
-from rayagent.core.rules.context import ModelSpec, Policy
-from rayagent.core.text import text_tokens
 from rayagent.errors import ConfigError, Conflict, NotFound
-from rayagent.models import sampling
+from rayagent.execution.lifespans import Lifespans
+from rayagent.execution.resolving import ResolvedAgent, Team
+from rayagent.models import prices, sampling
 from rayagent.models.credentials import Credentials
-from rayagent.models.model import Model, credentials_of, on_server_of, provider_of, with_credentials
+from rayagent.models.model import (
+    Model,
+    credentials_of,
+    on_server_of,
+    provider_of,
+    served_as,
+    tuned_like,
+    with_credentials,
+)
 from rayagent.models.providers import PROVIDER_VARIABLES
-from rayagent.tools import answers
-from rayagent.tools.builtin.workspace import read_file
-from rayagent.tools.definition import Tool
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True)
-class ResolvedAgent:
-    """An agent as it applies to one turn."""
-
-    agent: Agent
-    policy: Policy
-    tools: Mapping[str, Tool[..., Any]]
-    model: Model
-    summary_model: Model
-    key_id: str = ""
-    """Names the credentials of a model that came with the input, if they are not at hand."""
-    problem: ConfigError | None = None
-    """Why the model that came with the input cannot be used here."""
-
-
 class AgentRegistry:
-    def __init__(self, agents: Iterable[Agent], environ: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        agents: Iterable[Agent],
+        environ: Mapping[str, str],
+        listed_prices: Mapping[str, prices.PriceList] | None = None,
+    ) -> None:
         self.agents: dict[str, Agent] = {}
         self.public = {self._register(agent): agent for agent in agents}
-        """Those that take input. The others are here only as their sub-agents."""
+        """Those that take input. The others are here only as their sub-agents or handoffs."""
+        self.lifespans = Lifespans()
         self._environ = {name: environ[name] for name in PROVIDER_VARIABLES if name in environ}
-        self._resolved = {
-            name: self._resolve(agent, agent.model, agent.limits)
-            for name, agent in self.agents.items()
-        }
+        self._resolved = {name: self._resolve_team(agent) for name, agent in self.agents.items()}
         self._keys = dict(self._named_credentials())
+        # Looked up once and sent along, so that no actor has to load the price data.
+        self._listed_prices = listed_prices or {}
+        self._listed_prices = {
+            served_as(each): self._listed(each) for each in self.models if not each.prices
+        }
+        for name in self.agents:
+            self.check_prices(name, InputAccepted())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return AgentRegistry, (list(self.public.values()), self._environ)
+        return AgentRegistry, (list(self.public.values()), self._environ, self._listed_prices)
 
     @property
     def models(self) -> list[Model]:
         return [
             model
-            for resolved in self._resolved.values()
+            for team in self._resolved.values()
+            for resolved in team[""]
             for model in (resolved.model, resolved.summary_model)
         ]
 
@@ -76,28 +75,61 @@ class AgentRegistry:
                 logger.warning(text, model.name, " or ".join(unused))
 
     def resolve(
-        self, agent: str, accepted: InputAccepted | None = None, shared: Credentials | None = None
+        self,
+        agent: str,
+        accepted: InputAccepted | None = None,
+        shared: Credentials | None = None,
+        *,
+        active: str = "",
+        fallbacks: int = 0,
     ) -> ResolvedAgent:
-        """`shared` is what the `key_id` of the input's model stands for, once that is fetched."""
+        """`shared` is what the `key_id` of the input's model stands for, once that is fetched.
+
+        `active` and `fallbacks` come from a session's state, and may be from before a deploy.
+        """
         if agent not in self._resolved:
             served = ", ".join(map(repr, self.agents))
             raise NotFound(f"There is no agent {agent!r} here. This runtime serves {served}.")
-        usual = self._resolved[agent]
+        choices = self._resolved[agent].get(active) or self._resolved[agent][""]
+        usual = choices[fallbacks := min(fallbacks, len(choices) - 1)]
         if accepted is None or not (accepted.model or accepted.limits):
             return usual
-        limits = usual.agent.limits.model_copy(update=accepted.limits)
+        team, policy = usual.team, usual.policy
+        limits = team.own.limits.model_copy(update=accepted.limits)
         if accepted.model is None:
-            return self._resolve(usual.agent, usual.model, limits)
+            return team.resolve(policy.active_agent, usual.model, limits, policy.next_model)
         try:
-            return self._resolve_on(usual.agent, accepted.model, limits, shared)
+            return self._resolve_on(usual, accepted.model, limits, shared)
         except ConfigError as problem:
             return replace(usual, problem=problem)
+
+    def cost_of(self, model: Model, usage: Usage) -> float | None:
+        return prices.cost_of(usage, ((0, model.prices),) if model.prices else self._listed(model))
+
+    def check_prices(self, agent: str, accepted: InputAccepted) -> None:
+        """Raises if a turn with these settings has a `max_cost` that it could not count towards."""
+        steps = self._steps(agent, accepted)
+        if not any(each.policy.limits.max_cost for each in steps):
+            return
+        seen = {agent}
+        for step in steps:
+            for model in (step.model, step.summary_model):
+                if self.cost_of(model, Usage()) is None:
+                    raise ConfigError(
+                        f"The agent {agent!r} has a max_cost, and no price is known for the model "
+                        f"{model.name!r}. Give it one: Model(..., prices=Prices(input=, output=)).",
+                        code="no_price",
+                    )
+            for tool in step.agent.tools:
+                if isinstance(tool, AgentTool) and tool.agent.name not in seen:
+                    seen.add(tool.agent.name)
+                    steps += self._steps(tool.agent.name, None)
 
     def check_is_public(self, agent: str) -> None:
         if agent in self.agents and agent not in self.public:
             raise Conflict(
-                f"{agent!r} is only a sub-agent here. To send it input, serve it too, as in "
-                "Runtime(parent, child).",
+                f"{agent!r} is only a sub-agent or a handoff here. To send it input, serve it too, "
+                "as in Runtime(parent, child).",
                 code="sub_agent",
             )
 
@@ -110,7 +142,7 @@ class AgentRegistry:
             # Two closures look alike and may hold two tenants' tokens, so code gets a new name.
             stored["key_id"] = next(known, secrets.token_hex(8) if given.has_code else _name(given))
         usual = self.resolve(agent)
-        self._resolve_on(usual.agent, stored, usual.policy.limits, given)
+        self._resolve_on(usual, stored, usual.policy.limits, given)
         return stored
 
     def has_credentials(self, key_id: str) -> bool:
@@ -118,12 +150,15 @@ class AgentRegistry:
 
     def _named_credentials(self) -> Iterator[tuple[str, Credentials]]:
         """Those of the agents' models, under names that are the same after a restart."""
-        for name, resolved in self._resolved.items():
+        for name, team in self._resolved.items():
+            resolved, *fallbacks = team[""]
             models = (
                 resolved.agent.model,
                 resolved.model,
                 resolved.agent.summary_model,
                 resolved.summary_model,
+                *resolved.agent.fallback_models,
+                *(each.model for each in fallbacks),
             )
             for index, model in enumerate(models):
                 if model and (given := credentials_of(model)) != Credentials():
@@ -138,59 +173,68 @@ class AgentRegistry:
             for tool in agent.tools:
                 if isinstance(tool, AgentTool):
                     self._register(tool.agent)
+                    if tool.effect == "read" and not only_reads(tool.agent):
+                        raise ConfigError(
+                            f"{tool.agent.name!r} got a handoff that writes after it had become a "
+                            "tool. Add its handoffs first."
+                        )
+            for other in team_of(agent):
+                self._register(other)
         elif self.agents[agent.name] is not agent:
             raise ConfigError(f"Two agents are named {agent.name!r}. Rename one.")
         return agent.name
 
+    def _resolve_team(self, own: Agent) -> dict[str, list[ResolvedAgent]]:
+        """For each agent that can be active, one for each of its models."""
+        team = Team(own, self._environ, frozenset(self.agents), self.lifespans)
+
+        def on_each_model(active: str, agent: Agent) -> Iterator[ResolvedAgent]:
+            models = models_of(agent)
+            for model, following in zip_longest(models, models[1:]):
+                next_model = following.resolved(self._environ).name if following else ""
+                yield team.resolve(active, model, own.limits, next_model)
+
+        return {active: list(on_each_model(active, each)) for active, each in team.members.items()}
+
     def _resolve_on(
-        self, agent: Agent, stored: dict[str, Any], limits: Limits, shared: Credentials | None
+        self,
+        usual: ResolvedAgent,
+        stored: dict[str, Any],
+        limits: Limits,
+        shared: Credentials | None,
     ) -> ResolvedAgent:
-        settings = dict(stored)
+        """A turn's own model answers all of it, unless it is the agent's with other settings."""
+        settings, team, active = dict(stored), usual.team, usual.policy.active_agent
         key_id = settings.pop("key_id", "")
         model, given = Model.from_json(settings), shared or self._keys.get(key_id)
         if key_id:
             # Until the credentials are fetched, their name stands in for a key.
             model = with_credentials(model, given or Credentials(key_id))
         if model.is_bare:
-            model = on_server_of(agent.model, model)
-        resolved = self._resolve(agent, model, limits)
+            model = on_server_of(team.own.model, model)
+        first, located = self.resolve(team.own.name), model.resolved(self._environ)
+        is_same = served_as(located) == served_as(first.model)
+        if is_same and not model.prices:
+            model = replace(model, prices=first.model.prices)
+        if is_same and credentials_of(located) == credentials_of(first.model):
+            model = model if usual is first else tuned_like(usual.model, first.model, model)
+            return team.resolve(active, model, limits, usual.policy.next_model)
+        resolved = team.resolve(active, model, limits, next_model="")
         return resolved if given else replace(resolved, key_id=key_id)
 
-    def _resolve(self, agent: Agent, model: Model, limits: Limits) -> ResolvedAgent:
-        model = model.resolved(self._environ, has_tools=bool(agent.tools))
-        summary_model = (agent.summary_model or model).resolved(self._environ, has_tools=False)
-        tools: dict[str, Tool[..., Any]] = {tool.name: tool for tool in (*agent.tools, read_file)}
-        schemas = json.dumps([asdict(tool.spec.schema) for tool in tools.values() if agent.tools])
-        instructions = answers.instructions(agent.instructions, agent.output_type)
-        policy = Policy(
-            version=agent.version,
-            instructions=instructions,
-            tools={name: _offered(tool.spec) for name, tool in tools.items()},
-            fixed_tokens=text_tokens(instructions + schemas),
-            limits=limits,
-            on_unknown=agent.on_unknown,
-            model=_spec(model),
-            summary_model=_spec(summary_model),
-            served=frozenset(self.agents),
-            has_tools=bool(agent.tools),
-            typed=agent.output_type is not None,
-        )
-        return ResolvedAgent(agent, policy, tools, model, summary_model)
+    def _steps(self, agent: str, accepted: InputAccepted | None) -> list[ResolvedAgent]:
+        """With every agent and every model that such a turn can come to."""
+        return [
+            self.resolve(agent, accepted, active=active, fallbacks=index)
+            for active, choices in self._resolved[agent].items()
+            for index in range(len(choices))
+        ]
+
+    def _listed(self, model: Model) -> prices.PriceList:
+        if (known := self._listed_prices.get(served_as(model))) is not None:
+            return known
+        return prices.listed(model.name, provider_of(model), model.base_url or "")
 
 
 def _name(credentials: Credentials, *place: object) -> str:
     return digest("api key", *credentials.values, *place)[:12]
-
-
-def _spec(model: Model) -> ModelSpec:
-    stated = Capacity(model.context_window, model.max_output_tokens)
-    # A server that nobody knows counts as the provider whose protocol it speaks.
-    provider = provider_of(model) or ("anthropic" if model.protocol == "messages" else "openai")
-    text_calls = model.tool_calls == "text"
-    return ModelSpec(
-        model.name, model.identity, stated, provider, text_calls, bool(model.server_tools)
-    )
-
-
-def _offered(spec: ToolSpec) -> ToolSpec:
-    return replace(spec, schema=replace(spec.schema, parameters=with_items(spec.schema.parameters)))

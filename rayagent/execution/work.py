@@ -2,8 +2,8 @@
 
 import pickle
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import lru_cache
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from rayagent.core.replies import Delta, Prompt, Reply
@@ -11,10 +11,13 @@ from rayagent.core.results import ToolResult
 from rayagent.models.credentials import Credentials
 from rayagent.models.model import Model, with_credentials
 from rayagent.tools.context import ToolContext
+from rayagent.tools.files import Files
 from rayagent.tools.running import run_tool, run_verify
 
 if TYPE_CHECKING:
+    from rayagent.core.milestones import FileWritten
     from rayagent.execution.registry import AgentRegistry
+    from rayagent.storage.store import Store
 
 
 class Chunk(NamedTuple):
@@ -60,6 +63,13 @@ class ToolWork:
     ticket: str = ""
     verify: bool = False
     """Ask the tool's `verify` function instead."""
+    files: "dict[str, FileWritten]" = field(default_factory=dict)
+    """The session's, if the tool takes a context."""
+
+    @property
+    def agent(self) -> str:
+        """Whose tool it is."""
+        return self.context.active_agent or self.context.agent
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +110,8 @@ class Worker(Protocol):
 
     async def registry(self) -> "AgentRegistry": ...
 
+    async def store(self) -> "Store": ...
+
     async def begin(self, ticket: str) -> bool:
         """Ask the ticket's supervisor. After a no, the tool must not be entered."""
 
@@ -122,10 +134,16 @@ async def perform(work: Work, emit: Emit, worker: Worker) -> Reply | ToolResult 
             await worker.registry()  # Loading it makes the application's modules importable.
             model = with_credentials(model, unpickled(work.pickled_credentials))
         return await call_model(model, work.prompt, emit)
-    tool = (await worker.registry()).resolve(work.context.agent).tools[work.tool]
+    registry = await worker.registry()
+    resolved = registry.resolve(work.agent)
+    tool, with_deps = (
+        resolved.tools[work.tool],
+        partial(registry.lifespans.with_deps, resolved.agent),
+    )
+    context = replace(work.context, files=Files(work.files, partial(_blob, worker, work.context)))
     if work.verify:
         emit(Began())
-        return await run_verify(tool, work.arguments, work.context)
+        return await run_verify(tool, work.arguments, context, with_deps)
 
     async def begin() -> bool:
         if work.ticket and not await worker.begin(work.ticket):
@@ -136,4 +154,15 @@ async def perform(work: Work, emit: Emit, worker: Worker) -> Reply | ToolResult 
     def report(text: str) -> None:
         emit(Delta("progress", text))
 
-    return await run_tool(tool, work.arguments, work.context, report, begin)
+    return await run_tool(tool, work.arguments, context, report, begin, with_deps)
+
+
+async def _blob(worker: Worker, context: ToolContext, name: str) -> bytes | None:
+    # Only here, since most workers never touch the store.
+    from rayagent.core.commands import Address
+    from rayagent.storage.journal import Journal
+    from rayagent.storage.layout import session_prefix
+    from rayagent.storage.retrying import persist
+
+    address = Address(context.agent, context.session_id, context.tenant or "")
+    return await persist(partial(Journal(await worker.store(), session_prefix(address)).blob, name))

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from rayagent.errors import ConfigError
-from rayagent.mcp import bridge, schemas
+from rayagent.mcp import bridge
 from rayagent.mcp.results import as_text, is_true
 from rayagent.mcp.server import Server, Unreachable
+from rayagent.tools import own_schemas
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +77,7 @@ def _tool(entry: dict[str, Any]) -> dict[str, Any]:
             schema = json.loads(schema)
     if schema is True:
         schema = {}
-    if not (isinstance(schema, dict) and schemas.takes_object(schema)):
+    if not (isinstance(schema, dict) and own_schemas.takes_object(schema)):
         raise ValueError("its inputSchema does not describe an object of named arguments")
     tool: dict[str, Any] = {}
     hints = entry["annotations"] if isinstance(entry.get("annotations"), dict) else {}

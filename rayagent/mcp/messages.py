@@ -14,7 +14,8 @@ from typing import Any
 from mcp_types import PARSE_ERROR
 
 from rayagent.core.text import valid_utf8
-from rayagent.mcp import results, schemas
+from rayagent.mcp import results
+from rayagent.tools import own_schemas
 
 LISTED = "rayagent/listed"
 """The key in a page's `_meta` under which its tools are kept as the server wrote them."""
@@ -113,7 +114,7 @@ def _page(result: dict[str, Any]) -> dict[str, Any]:
     return {
         # From these schemas the library learns which arguments must be sent as headers.
         "tools": [
-            {"name": tool["name"], "inputSchema": schemas.repaired(tool.get("inputSchema"))}
+            {"name": tool["name"], "inputSchema": own_schemas.repaired(tool.get("inputSchema"))}
             for tool in listed
             if isinstance(tool, dict) and isinstance(tool.get("name"), str)
         ],

@@ -7,19 +7,17 @@ from functools import partial
 from typing import Any, Unpack
 
 from rayagent.core.digests import digest
-from rayagent.core.replies import ToolSchema
-from rayagent.core.results import ToolResult, ToolSpec
+from rayagent.core.results import ToolResult
 from rayagent.errors import ConfigError
-from rayagent.mcp import bridge, results, schemas
+from rayagent.mcp import bridge, results
 from rayagent.mcp.server import Server, Unreachable
 from rayagent.tools.context import ToolContext
-from rayagent.tools.definition import Tool
+from rayagent.tools.from_schema import SchemaTool
 from rayagent.tools.options import ToolOptions
 from rayagent.tools.repairs import Schema
-from rayagent.tools.signatures import Parameter
 
 
-class MCPTool(Tool[..., Any]):
+class MCPTool(SchemaTool):
     """Plain data, so equal definitions pickle alike. Its connection belongs to the process."""
 
     def __init__(
@@ -32,14 +30,9 @@ class MCPTool(Tool[..., Any]):
     ) -> None:
         self.server = server
         self.remote_name = remote_name
-        self.input_schema = schemas.repaired(schema)
-        self.outline = schemas.outline(self.input_schema)
-        super().__init__(_runs_elsewhere, **options)
+        super().__init__(_runs_elsewhere, schema, **options)
         signature = digest(remote_name, signed_schema, self.effect)[:16]
         self.spec = replace(self.spec, signature=signature)
-
-    def violations(self, arguments: dict[str, Any]) -> list[str]:
-        return schemas.violations(self.input_schema, arguments)
 
     async def run_remotely(
         self, arguments: dict[str, Any], context: ToolContext, begin: Callable[[], Awaitable[bool]]
@@ -60,22 +53,7 @@ class MCPTool(Tool[..., Any]):
         )
         return await asyncio.wrap_future(bridge.submit(call))
 
-    def _describe(self, notes: dict[str, str]) -> ToolSpec:
-        return ToolSpec(
-            schema=ToolSchema(self.name, self.description, schemas.offered(self.input_schema)),
-            effect=self.effect,
-            parallel=self.parallel,
-            final=self.final,
-            runs_on=self.runs_on,
-            background_after=self.background_after,
-            signature="",  # `__init__` sets it, so that the tool need not keep a second schema.
-            claims=bool(self.once_per),
-        )
-
     def _mistakes(self) -> Iterator[str]:
-        # These are what `verify` may ask for.
-        names = self.outline["properties"]
-        self.parameters = tuple(Parameter(name, Any, None, {}) for name in names)
         yield from super()._mistakes()
         if self.client or self.setup:
             yield "client= and setup= have no use with a tool that an MCP server runs."

@@ -2,11 +2,14 @@
 
 import base64
 import hashlib
+import html
 import re
 from dataclasses import replace
 
+from rayagent.core.documents import TEXT
 from rayagent.core.messages import (
     AssistantMessage,
+    DocumentRef,
     ImageRef,
     ModelMessage,
     ToolCall,
@@ -37,7 +40,7 @@ def sendable(model: Model, prompt: Prompt, valid_id: re.Pattern[str]) -> list[Mo
             call_id = ids.of_result(message.call_id)
             messages.append(ToolMessage(call_id, message.text, message.images, message.failed))
         elif isinstance(message, UserMessage):
-            _append_user(messages, message)
+            _append_user(messages, _with_text_documents(message, prompt))
         else:
             own = message.author == identity
             if message.calls or (message.native and not own):
@@ -45,6 +48,8 @@ def sendable(model: Model, prompt: Prompt, valid_id: re.Pattern[str]) -> list[Mo
                 message = replace(message, calls=calls, native=message.native if own else None)
             if message.calls or message.text.strip() or _resumable(model, message):
                 messages.append(message)
+    if messages and isinstance(messages[0], AssistantMessage):  # An imported greeting.
+        messages.insert(0, UserMessage("[The conversation begins.]"))
     last = messages[-1] if messages else None
     if isinstance(last, AssistantMessage) and not _resumable(model, last):
         messages.append(UserMessage("Continue."))
@@ -68,6 +73,22 @@ def image_url(image: ImageRef, prompt: Prompt) -> str:
 def _resumable(model: Model, message: AssistantMessage) -> bool:
     """Whether it may be a paused reply, which goes back as it is, with or without text."""
     return model.protocol == "messages" and message.native is not None
+
+
+def _with_text_documents(message: UserMessage, prompt: Prompt) -> UserMessage:
+    """As part of the text, which is the one form that every server takes."""
+    texts = [
+        one for one in message.images if isinstance(one, DocumentRef) and one.media_type == TEXT
+    ]
+    if not texts:
+        return message
+    quoted = (
+        f'<document name="{html.escape(each.name)}">\n'
+        f"{prompt.blobs[each.blob].decode('utf-8-sig')}\n</document>"
+        for each in texts
+    )
+    others = tuple(each for each in message.images if each not in texts)
+    return UserMessage("\n\n".join([message.text, *quoted]), others)
 
 
 def _append_user(messages: list[ModelMessage], message: UserMessage) -> None:

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from rayagent.errors import ConfigError
 from rayagent.models import clouds, credentials, names, providers
 from rayagent.models.credentials import Credentials, FetchKey
+from rayagent.models.prices import Prices
 from rayagent.models.providers import Protocol
 
 if TYPE_CHECKING:
@@ -71,6 +72,8 @@ class Model:
     """A PEM file, or `(certificate, key)`, or `(certificate, key, password)`."""
     tool_calls: ToolCalls = "native"
     """With `text`, tools are described in the prompt, and calls are read from the reply's text."""
+    prices: Prices | None = None
+    """Those that genai-prices lists for the provider's model, unless given."""
 
     _prefix: str = field(default="", repr=False)
     """The one that `resolved` took off the name."""
@@ -79,6 +82,12 @@ class Model:
     """`resolved` chose the protocol, and Chat works only for a request without tools."""
 
     def __post_init__(self) -> None:
+        if isinstance(self.name, list | tuple):
+            raise ConfigError(
+                "model= takes one model. Give the others as Agent(..., fallback_models=[...])."
+            )
+        if not isinstance(self.prices, Prices | None):
+            raise ConfigError("prices must be a Prices(input=..., output=...).")
         if not isinstance(self.name, str) or not self.name.strip() or not self.name.isprintable():
             raise ConfigError('A model needs a name, such as Model("openai:gpt-6.2-sol").')
         for setting in ("max_output_tokens", "context_window", "max_concurrency", "top_k"):
@@ -162,7 +171,7 @@ class Model:
     def to_json(self) -> dict[str, Any]:
         """The settings that were given, without the secret ones."""
         return {
-            setting.name: list(value) if isinstance(value, tuple) else value
+            setting.name: _as_json(value)
             for setting in fields(self)
             if setting.name in _STORED
             and (value := getattr(self, setting.name)) not in (setting.default, {})
@@ -172,7 +181,8 @@ class Model:
     def from_json(cls, data: Mapping[str, Any]) -> "Model":
         if unknown := data.keys() - {*_STORED, *_SECRET}:
             raise ConfigError(f"A model has no setting {', '.join(sorted(unknown))}.")
-        return cls(**{"name": "", **data})
+        prices = Prices(**data["prices"]) if data.get("prices") else None
+        return cls(**{"name": "", **data, "prices": prices})
 
 
 _STORED = {each.name for each in fields(Model) if each.name[0] != "_"} - {*_SECRET}
@@ -215,6 +225,24 @@ def on_server_of(server: Model, model: Model) -> Model:
         tool_calls="text" if "text" in (model.tool_calls, server.tool_calls) else "native",
     )
     return with_credentials(placed, credentials_of(model).over(credentials_of(server)))
+
+
+def tuned_like(model: Model, usual: Model, tuned: Model) -> Model:
+    """With the sampling and the lower output limit by which `tuned` differs from `usual`."""
+    changes = {
+        name: getattr(tuned, name)
+        for name in SAMPLING
+        if getattr(tuned, name) != getattr(usual, name)
+    }
+    if (limit := tuned.max_output_tokens) and limit != usual.max_output_tokens:
+        changes["max_output_tokens"] = min(limit, model.max_output_tokens or limit)
+    return replace(model, **changes)
+
+
+def _as_json(value: object) -> object:
+    if isinstance(value, Prices):
+        return dict(vars(value))
+    return list(value) if isinstance(value, tuple) else value
 
 
 def _check_number(setting: str, value: object, least: float, most: float) -> None:

@@ -14,7 +14,10 @@ _SCHEMA = re.compile(
     r"schema|function_?declarations|\btools(\[|\.)\d|invalid (function|tool) (name|param)|grammar",
     re.IGNORECASE,
 )
-_IMAGE = re.compile(r"image|\bvision\b|multi-?modal|media[ _]type|download", re.IGNORECASE)
+_IMAGE = re.compile(
+    r"image|\bvision\b|multi-?modal|media[ _]type|download|\bpdf\b|file_data|content\[\]\.type",
+    re.IGNORECASE,
+)
 _LINK = re.compile(r"download|fetch|retriev|(?<!image_)\burl\b|invalid_image_url", re.IGNORECASE)
 _FILTERED = re.compile(
     r"content[ _-]?(filter|management|policy|exists risk)|usage polic|moderation|flagged"

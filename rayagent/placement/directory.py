@@ -50,6 +50,7 @@ _TICK = 1.0
 _LINGER_TICKS = 5
 """With no client and no work for this many, the deployment leaves the cluster."""
 _ASK_SUPERVISOR_WITHIN = 5.0
+_WORKERS_CLOSE_WITHIN = 15.0
 
 
 @dataclass(eq=False, slots=True)
@@ -82,6 +83,8 @@ class Directory(DirectoryCalls):
         self._draining = self._hand_over = False
         self._clients: list[_Client] = []
         self._rebuilt = asyncio.Event()
+        self._drained = asyncio.Event()
+        self._delays: list[asyncio.Event] = []
         self._tasks, self._recoveries = Tasks(), Tasks()
         self._to_recover: dict[Address, bool] = {}
         """For each recovery under way, whether another was asked for since it began."""
@@ -121,8 +124,23 @@ class Directory(DirectoryCalls):
             self._draining = False
             with suppress(RayAgentError):
                 await self._lease.give_up()
+            self._drained.set()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_WORKERS_CLOSE_WITHIN):
+                    while self._delays:
+                        await self._delays[0].wait()
         finally:  # A closed pool serves nobody, so it must not outlast a caller who gives up.
             self._tasks.keep_running(self._remove_actors)
+
+    async def delay_shut_down(self, emit: Callable[[None], None]) -> None:
+        self._delays.append(over := asyncio.Event())
+        try:
+            await self._drained.wait()
+            emit(None)
+            await asyncio.Event().wait()
+        finally:
+            self._delays.remove(over)
+            over.set()
 
     async def place(self, address: Address) -> str:
         await self._rebuilt.wait()

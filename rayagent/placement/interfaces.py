@@ -104,6 +104,9 @@ class DirectoryCalls(Protocol):
 
     async def leave(self, client: str, hand_over: bool) -> None: ...
 
+    async def delay_shut_down(self, emit: Callable[[None], None]) -> None:
+        """Signal when the deployment is ending. That waits a while for this to be cancelled."""
+
     async def place(self, address: Address) -> str:
         """The actor that keeps a place for the session. Waits for one, up to `max_wait`.
 

@@ -17,7 +17,7 @@ from rayagent.session.feed import Cursor, Page
 from rayagent.session.host import Host, Presence
 from rayagent.session.hosting import NotHere
 from rayagent.session.posting import store_for
-from rayagent.session.scaling import Scaling
+from rayagent.session.scaling import Scaling, places_per_actor
 from rayagent.storage.markers import Marker
 
 Report = tuple[Literal["all", "here", "idle", "busy", "gone"], tuple[Address, ...], str]
@@ -70,6 +70,12 @@ class SessionActor:
     async def admit(self, address: Address) -> None:
         if self._drained:
             raise Closing
+        # A session that had just gone can be admitted again by a request that was on its way. The
+        # directory may by then have given its place to another, and must take that back.
+        is_full = len(self._host.sessions) >= places_per_actor(self._scaling)
+        if is_full and not self._host.has(address):
+            self._report(address, "gone")
+            raise NotHere
         self._host.admit(address)
 
     async def evict(self, address: Address) -> bool:
@@ -87,6 +93,8 @@ class SessionActor:
     async def drain(self) -> None:
         self._drained = True
         await self._host.drain(self._scaling.drain_timeout)
+        if self._deps.executor:
+            await self._deps.executor.registry.lifespans.close()
 
     # For clients, and for other sessions
 

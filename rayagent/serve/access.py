@@ -9,7 +9,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 
 from starlette.requests import HTTPConnection
 
-from rayagent.agent import Agent, AgentTool
+from rayagent.agent import Agent, AgentTool, tools_of_team
 from rayagent.errors import ConfigError, InvalidInput
 from rayagent.serve.failures import Refused
 from rayagent.serve.grants import Authorize, Hook
@@ -93,7 +93,7 @@ class Access:
 
 def _needing_approval(agents: Iterable[Agent]) -> Iterator[str]:
     for agent in agents:
-        for tool in agent.tools:
+        for tool in tools_of_team(agent):
             if tool.approval or (agent.approve_writes and tool.effect != "read"):
                 yield tool.name
             if isinstance(tool, AgentTool):

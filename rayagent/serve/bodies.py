@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, crea
 from rayagent.core.api import inputs
 from rayagent.core.api.schemas import File, Message, SessionStatus, Timer
 from rayagent.core.commands import WhenBusy
+from rayagent.core.documents import Document
 from rayagent.core.images import Image
 from rayagent.core.limits import Limits
 from rayagent.errors import InvalidInput
@@ -35,11 +36,24 @@ class ImageInput(Body):
     media_type: str = ""
 
     def decoded(self) -> Image:
-        try:
-            data = b64decode(self.data, validate=True)
-        except ValueError:
-            raise InvalidInput("An image's data must be base64, with no prefix.") from None
-        return Image(data, self.media_type, self.url)
+        return Image(_bytes(self.data, "An image"), self.media_type, self.url)
+
+
+class DocumentInput(Body):
+    name: str
+    """Its path in the session's workspace."""
+    data: str
+    """In base64."""
+
+    def decoded(self) -> Document:
+        return Document(_bytes(self.data, "A document"), name=self.name)
+
+
+def _bytes(encoded: str, what: str) -> bytes:
+    try:
+        return b64decode(encoded, validate=True)
+    except ValueError:
+        raise InvalidInput(f"{what}'s data must be base64, with no prefix.") from None
 
 
 _LIMITS: dict[str, Any] = {
@@ -66,7 +80,7 @@ class TurnOptions(WithSecrets):
 
 
 class NewTurn(TurnOptions):
-    input: str | Annotated[list[str | ImageInput], Field(max_length=_MAX_PARTS)]
+    input: str | Annotated[list[str | ImageInput | DocumentInput], Field(max_length=_MAX_PARTS)]
     when_busy: WhenBusy = "queue"
     context: dict[str, Any] | None = None
     """Short facts for the model, such as a page's title."""
@@ -82,8 +96,16 @@ class NewFork(Body):
     """Of the new session."""
     turn: str | None = None
     """The turn at whose end it branches off. The last that ended, unless given."""
+    before: str | None = None
+    """In place of `turn`: the id of a turn or of a message, before which it branches off."""
     metadata: dict[str, Any] | None = None
     """Added to that of the source."""
+
+
+class ImportedMessages(Body):
+    messages: list[dict[str, Any]]
+    """In the format of OpenAI's Chat Completions."""
+    metadata: dict[str, Any] | None = None
 
 
 class NewTimer(Body):
@@ -123,7 +145,9 @@ class AgentInfo(BaseModel):
     model: str
     version: str | None
     tools: list[str]
-    takes_input: bool = Field(description="False if it is served only as another's sub-agent.")
+    takes_input: bool = Field(
+        description="False if it is served only as another's sub-agent or handoff."
+    )
 
 
 class Page(BaseModel):

@@ -28,6 +28,8 @@ _ACTIONS: dict[type, Action] = {
     commands.Send: "send",
     commands.Cancel: "send",
     commands.Resume: "send",
+    commands.Rewind: "send",
+    commands.Import: "send",
     commands.Schedule: "send",
     commands.Unschedule: "send",
     commands.PutFile: "send",
@@ -84,6 +86,9 @@ class Caller(Queries):
 
     async def submit(self, address: Address, command: Command) -> str:
         command = _granted(command, await self.require(address, _ACTIONS[type(command)]))
+        if isinstance(command, commands.Import):
+            # It states what tools returned and what the model said, and passes no guard.
+            await self.require(address, "settle")
         if isinstance(command, commands.Delete):
             try:
                 return await self._service.submit(address, replace(command, only_if_settled=True))
@@ -94,11 +99,16 @@ class Caller(Queries):
         return await self._service.submit(address, command)
 
     async def fork(
-        self, source: Address, turn_id: str | None, target: Address, metadata: dict[str, Any]
+        self,
+        source: Address,
+        turn_id: str | None,
+        target: Address,
+        metadata: dict[str, Any],
+        before: str | None,
     ) -> None:
         await self.require(source, "read")
         grant = await self.require(target, "send")
-        await self._service.fork(source, turn_id, target, _overridden(metadata, grant))
+        await self._service.fork(source, turn_id, target, _overridden(metadata, grant), before)
 
     def with_model(self, agent: str, command: commands.Send, model: Model | str) -> commands.Send:
         return self._service.with_model(agent, command, model)
@@ -139,7 +149,7 @@ class Caller(Queries):
 
 def _granted(command: Command, grant: Grant) -> Command:
     """The hook's word counts above the caller's."""
-    if isinstance(command, commands.Send | commands.Schedule | commands.PutFile):
+    if isinstance(command, commands.Send | commands.Schedule | commands.PutFile | commands.Import):
         command = replace(command, metadata=_overridden(command.metadata, grant))
     if isinstance(command, _Signed) and grant.by is not None:
         command = replace(command, by=grant.by)

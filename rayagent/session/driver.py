@@ -17,8 +17,9 @@ from rayagent.core.limits import Limits
 from rayagent.core.replies import Delta
 from rayagent.core.rules import handling, ownership, requests, turns
 from rayagent.core.rules.context import RuleContext
+from rayagent.core.state import CallState
 from rayagent.errors import RayAgentError, Unavailable
-from rayagent.execution.registry import ResolvedAgent
+from rayagent.execution.resolving import ResolvedAgent
 from rayagent.session import jobs
 from rayagent.session.committer import Committer
 from rayagent.session.dependencies import Dependencies, Executor
@@ -55,7 +56,8 @@ class Driver:
         self._committing = self._spawn(self._committer.run())
         self._jobs: dict[turns.Job, asyncio.Task[None]] = {}
         self._deadline_timer: asyncio.TimerHandle | None = None
-        self._resolved: tuple[str, ResolvedAgent] | None = None
+        self._resolved: tuple[object, ResolvedAgent] | None = None
+        self._unstored_blobs = 0
         self._leaving = False
         self._key_ids = loaded.state.key_ids
         self._arriving_keys = Counter[str]()
@@ -230,15 +232,23 @@ class Driver:
 
     @property
     def resolved(self) -> ResolvedAgent:
-        current = self.state.current_input
-        if current is None:
-            return self.executor.registry.resolve(self.address.agent)
-        if self._resolved is None or self._resolved[0] != current.id:
-            self._resolved = (
-                current.id,
-                self.executor.registry.resolve(self.address.agent, current.accepted),
+        state, current = self.state, self.state.current_input
+        fallbacks = state.turn.fallbacks if state.turn else 0
+        key = current and current.id, state.active_agent, fallbacks
+        if self._resolved is None or self._resolved[0] != key:
+            resolved = self.executor.registry.resolve(
+                self.address.agent,
+                current.accepted if current else None,
+                active=state.active_agent,
+                fallbacks=fallbacks,
             )
+            self._resolved = key, resolved
         return self._resolved[1]
+
+    def resolved_for(self, call: CallState) -> ResolvedAgent:
+        if call.agent == self.state.active_agent:
+            return self.resolved
+        return self.executor.registry.resolve(self.address.agent, active=call.agent)
 
     @property
     def rule_context(self) -> RuleContext:
@@ -282,6 +292,10 @@ class Driver:
         await self.stored()  # It may still be on its way.
         return await persist(partial(self.journal.blob, name))
 
+    async def blobs_stored(self) -> None:
+        if self._unstored_blobs:
+            await self.stored()
+
     async def post(self, address: Address, message: Command) -> None:
         await self.stored()  # A message may only tell of what is already stored.
         await persist(partial(self.deps.post, address, message))
@@ -311,8 +325,14 @@ class Driver:
             apply(self.state, self._committer.add(milestone, at, blobs))
             if isinstance(milestone, m.AttemptStarted):
                 self.streamed = []
-            elif isinstance(milestone, m.Compacted | m.SessionDeleted):
+            elif isinstance(milestone, m.Compacted | m.Rewound | m.SessionDeleted):
                 self.images = {}
+        if blobs:
+            self._unstored_blobs += 1
+            self.when_stored(self._note_stored_blobs)
+
+    def _note_stored_blobs(self) -> None:
+        self._unstored_blobs -= 1
 
     def _acquire(self) -> None:
         self._append(ownership.acquire(self.state, self._owner))

@@ -125,7 +125,7 @@ class Feed:
 def text_size(item: m.Record | Live) -> int:
     """Near enough to its size, since nothing else in a milestone grows as its text does."""
     said = item.delta if isinstance(item, Live) else item.milestone
-    return len(getattr(said, "text", ""))
+    return len(getattr(said, "text", None) or "")
 
 
 def _merged(page: Page) -> Page:

@@ -100,7 +100,7 @@ class Local(InProcess):
         *,
         sweep: bool,
     ) -> None:
-        self._calls = LocalCalls(registry, random_token)
+        self._calls, self._lifespans = LocalCalls(registry, store, random_token), registry.lifespans
         deps = Dependencies(
             store, random_token(), Executor(registry, self._calls), observer=observer
         )
@@ -109,6 +109,7 @@ class Local(InProcess):
     async def close(self, hand_over: bool = False) -> None:
         await super().close()
         self._calls.supervisor.close()
+        await self._lifespans.close()
 
 
 def store_only(store: Store) -> InProcess:

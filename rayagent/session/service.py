@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from rayagent.core.commands import Address, Command, Delete, Opening, Send, WithSecrets
+from rayagent.core.milestones import InputAccepted
 from rayagent.errors import ConfigError, Conflict, JournalError, Unavailable
 from rayagent.execution.registry import AgentRegistry
 from rayagent.models.model import Model, credentials_of
@@ -46,6 +47,10 @@ class Service(Queries):
     async def submit(self, address: Address, command: Command) -> str:
         if isinstance(command, Opening):
             self.registry.check_is_public(address.agent)
+        is_served = address.agent in self.registry.agents
+        if isinstance(command, Send) and (command.model or command.limits) and is_served:
+            settings = InputAccepted(model=command.model, limits=command.limits)
+            self.registry.check_prices(address.agent, settings)
         if isinstance(command, WithSecrets) and command.secrets and not self.registry.agents:
             raise ConfigError(
                 "Secrets are never stored, so a runtime with no agent cannot pass them on. Give "
@@ -56,10 +61,15 @@ class Service(Queries):
         return receipt
 
     async def fork(
-        self, source: Address, turn_id: str | None, target: Address, metadata: dict[str, Any]
+        self,
+        source: Address,
+        turn_id: str | None,
+        target: Address,
+        metadata: dict[str, Any],
+        before: str | None,
     ) -> None:
         self.registry.check_is_public(target.agent)
-        if command := await forking.prepare(self.store, source, turn_id, target, metadata):
+        if command := await forking.prepare(self.store, source, turn_id, target, metadata, before):
             await self.submit(target, command)
 
     async def _submit(self, address: Address, command: Command) -> str:

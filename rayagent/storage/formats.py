@@ -5,6 +5,7 @@ format is above its own. After a rollback, only the sessions that used something
 """
 
 from rayagent.core import milestones as m
+from rayagent.core.messages import DocumentRef, UserMessage
 
 FORMAT = 2
 """The highest format that this release reads."""
@@ -35,12 +36,17 @@ MILESTONES: dict[str, tuple[type, int]] = {
     "FileDeleted": (m.FileDeleted, 1),
     "FileWritten": (m.FileWritten, 1),
     "Forked": (m.Forked, 1),
+    "HandedOff": (m.HandedOff, 2),
+    "Imported": (m.Imported, 2),
     "InputAccepted": (m.InputAccepted, 1),
+    "InputPassed": (m.InputPassed, 2),
+    "Instructed": (m.Instructed, 2),
     "LetterDelivered": (m.MessageDelivered, 1),
     "ModelDescribed": (m.ModelDescribed, 1),
     "ModelReplied": (m.ModelReplied, 1),
     "Noted": (m.Noted, 1),
     "Released": (m.Released, 1),
+    "Rewound": (m.Rewound, 2),
     "ScriptCalled": (m.ScriptCalled, 1),
     "SecretsGiven": (m.SecretsGiven, 2),
     "SessionDeleted": (m.SessionDeleted, 1),
@@ -72,5 +78,20 @@ Every other field is stored under its own name.
 
 def format_of(tag: str, milestone: m.Milestone) -> int:
     """The lowest format that can read it."""
-    waits_for_secrets = isinstance(milestone, m.CallHeld) and milestone.pending.kind == "secrets"
-    return 2 if waits_for_secrets else MILESTONES[tag][1]
+    return 2 if _has_a_field_of_format_2(milestone) else MILESTONES[tag][1]
+
+
+def _has_a_field_of_format_2(milestone: m.Milestone) -> bool:
+    """Only those count that format 1 would refuse, or would do harm by ignoring."""
+    match milestone:
+        case m.CallHeld():
+            return milestone.pending.kind == "secrets"
+        case m.InputAccepted():
+            return milestone.purpose == "retry" or bool(milestone.documents)
+        case m.TurnStarted():
+            return milestone.unchecked
+        case m.Forked(inherited):
+            asked = (each for each in inherited.messages if isinstance(each, UserMessage))
+            attached = (one for each in asked for one in each.images)
+            return bool(inherited.active_agent) or DocumentRef in map(type, attached)
+    return False

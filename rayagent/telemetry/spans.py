@@ -36,7 +36,7 @@ class SessionSpans:
     def __init__(self, address: Address, with_content: bool) -> None:
         self._address, self._with_content = address, with_content
         self._turn: Span | None = None
-        self._turn_id = self._model = ""
+        self._turn_id = ""
         self._provider = "rayagent"
         """That of the latest attempt. Until there is one, the agent is all that is at work."""
         self._calls: dict[str, Span] = {}
@@ -51,15 +51,12 @@ class SessionSpans:
                 self._inputs.pop(fact.input, None)
             case m.TurnStarted():
                 self._end_turn(at, {})  # One that a background call opened, with no turn at work.
-                self._model = fact.model
                 said = self._message("input", self._inputs.pop(fact.turn, ""))
                 self._turn_span(fact.turn, at).set_attributes(said)
             case m.AttemptStarted():
-                # A summary may be by another model, and a woken session has not named its own.
-                model = "" if fact.cut else self._model
-                named = {"gen_ai.request.model": model} if model else {}
+                named = {"gen_ai.request.model": fact.model}
                 self._provider = _PROVIDER_NAMES.get(fact.provider, fact.provider)
-                self._begin(_MODEL, fact.turn, at, "chat", model, named)
+                self._begin(_MODEL, fact.turn, at, "chat", fact.model, named)
                 self._turn_span(fact.turn, at).set_attribute(_PROVIDER, self._provider)
             case m.ModelReplied():
                 replied = {
@@ -160,7 +157,9 @@ def _finish(span: Span | None, at: int | None, attributes: dict[str, Any], error
 
 
 def _tokens(usage: Usage) -> dict[str, Any]:
+    written = usage.cache_write_tokens
     return {
+        **({"gen_ai.usage.cache_creation.input_tokens": written} if written else {}),
         "gen_ai.usage.input_tokens": usage.input_tokens,
         "gen_ai.usage.output_tokens": usage.output_tokens,
         "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,

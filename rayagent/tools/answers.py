@@ -3,10 +3,12 @@
 import json
 import re
 from collections.abc import Iterator
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic_core import from_json
 
+from rayagent.core.output_types import parse, schema_of
 from rayagent.core.text import REASONING_TAGS
 from rayagent.tools.repairs import spell
 from rayagent.tools.text import describe, shorten
@@ -15,20 +17,21 @@ _FENCED = re.compile(r"^```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE | re.MUL
 _THOUGHT_START = re.compile(rf"\s*<({REASONING_TAGS})>", re.IGNORECASE)
 _THOUGHT_END = re.compile(rf"</({REASONING_TAGS})>", re.IGNORECASE)
 _MAX_LISTED = 8
+_BRACKETS = {"array": ("[", "]"), "object": ("{", "}")}
 
 
-def instructions(given: str, output_type: type[BaseModel] | None) -> str:
+def instructions(given: str, output_type: Any) -> str:
     if output_type is None:
         return given
-    schema = json.dumps(output_type.model_json_schema(), ensure_ascii=False, separators=(",", ":"))
+    schema = json.dumps(schema_of(output_type), ensure_ascii=False, separators=(",", ":"))
     return f"{given}\n\nYour final answer is JSON alone, and fits this schema: {schema}".lstrip()
 
 
-def check(output_type: type[BaseModel], answer: str) -> tuple[str | None, str]:
+def check(output_type: Any, answer: str) -> tuple[str | None, str]:
     """The answer's JSON, or else what to tell the model. Never raises, whatever validators do."""
     try:
         text = next(filter(_is_json, _candidates(output_type, answer)), answer)
-        output_type.model_validate_json(text)
+        parse(output_type, text)
     except ValidationError as error:
         problems = [f"{spell(e['loc']) or 'it'}: {e['msg']}" for e in error.errors()[:_MAX_LISTED]]
     except BaseException as error:
@@ -40,7 +43,7 @@ def check(output_type: type[BaseModel], answer: str) -> tuple[str | None, str]:
     return None, f"The answer does not fit the schema ({listed})."
 
 
-def _candidates(output_type: type[BaseModel], answer: str) -> Iterator[str]:
+def _candidates(output_type: Any, answer: str) -> Iterator[str]:
     """Where the JSON may be. The whole comes first, since its strings can hold tags and fences."""
     yield answer
     if fenced := _FENCED.fullmatch(answer.strip()):
@@ -54,8 +57,11 @@ def _candidates(output_type: type[BaseModel], answer: str) -> Iterator[str]:
     if fenced := _FENCED.search(answer):
         yield fenced[1]
     # From the first bracket to the last, so that neither a fragment nor one of two is taken.
-    opening, closing = "[]" if output_type.model_json_schema().get("type") == "array" else "{}"
-    if opening in answer:
+    schema = schema_of(output_type)
+    kinds = {each.get("type", "object") for each in schema.get("anyOf", [schema])}
+    pairs = [pair for kind, pair in _BRACKETS.items() if kind in kinds and pair[0] in answer]
+    if pairs:
+        opening, closing = min(pairs, key=lambda pair: answer.index(pair[0]))
         yield answer[answer.index(opening) : answer.rfind(closing) + 1]
 
 

@@ -4,10 +4,16 @@ import logging
 import traceback
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Never
+from typing import Any, Generic, Never
+
+from typing_extensions import TypeVar
 
 from rayagent.core.redaction import redact
+from rayagent.core.text import inert
 from rayagent.errors import RayAgentError
+from rayagent.tools.files import Files
+
+Deps = TypeVar("Deps", default=Any)
 
 
 class Secrets(dict[str, str]):
@@ -34,13 +40,18 @@ class Secrets(dict[str, str]):
 
 
 @dataclass
-class ToolContext:
-    """A tool gets this through a parameter of this type, which the model never sees."""
+class ToolContext(Generic[Deps]):
+    """A tool gets this through a parameter of this type, which the model never sees.
+
+    Hooks get one too. `ToolContext[Database]` gives `deps` that type.
+    """
 
     agent: str
+    """The session's own."""
     session_id: str
     turn_id: str
     call_id: str
+    """Empty for a hook that is not about a call."""
     idempotency_key: str
     """The same for every attempt of this call. Pass it to services that accept one."""
     metadata: dict[str, Any]
@@ -50,6 +61,11 @@ class ToolContext:
     tenant: str | None = field(default=None, kw_only=True)
     secrets: Mapping[str, str] = field(default_factory=dict, kw_only=True, repr=False)
     """What the application sent with the turn and its answers. They are never stored."""
+    deps: Deps = field(default=None, kw_only=True, repr=False)  # type: ignore[assignment]
+    """The value of the agent's `lifespan`, or of its `deps` function."""
+    files: Files = field(default_factory=Files, kw_only=True, repr=False, compare=False)
+    active_agent: str | None = field(default=None, kw_only=True)
+    """The agent that has taken over the conversation, if one has."""
     _report: Callable[[str], None] | None = field(
         default=None, kw_only=True, repr=False, compare=False
     )
@@ -68,8 +84,11 @@ def without_secrets(context: ToolContext, text: str) -> str:
 def log_failure(
     logger: logging.Logger, level: int, what: str, error: BaseException, context: ToolContext
 ) -> None:
-    if not context.secrets:
+    if not logger.isEnabledFor(level):
+        return
+    # A traceback often quotes a request or a model's arguments, and a log is often a terminal.
+    trace = "".join(traceback.format_exception(error))
+    if context.secrets or inert(trace) != trace:
+        logger.log(level, "%s\n%s", what, inert(without_secrets(context, trace)))
+    else:
         logger.log(level, "%s", what, exc_info=error)
-    elif logger.isEnabledFor(level):
-        trace = "".join(traceback.format_exception(error))
-        logger.log(level, "%s\n%s", what, without_secrets(context, trace))

@@ -7,6 +7,7 @@ import re
 import secrets
 import sys
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from functools import cached_property, partial, update_wrapper
 from types import MethodType
 from typing import Any, Generic, ParamSpec, SupportsIndex, TypeVar, Unpack, overload
@@ -70,7 +71,7 @@ class Tool(Generic[P, R]):
         self.setup_id = secrets.token_hex(8) if self.setup else ""
 
         mistakes = list(option_mistakes(options))
-        self.parameters = signatures.read_parameters(function, mistakes)
+        self.parameters = self._read_parameters(mistakes)
         mistakes += self._mistakes()
         if mistakes:
             listed = "".join(f"\n  - {mistake}" for mistake in mistakes)
@@ -83,10 +84,22 @@ class Tool(Generic[P, R]):
     @staticmethod
     def of(candidate: Callable[..., Any]) -> "Tool[..., Any]":
         """A tool as it is, or a plain function as a write."""
-        made = candidate if isinstance(candidate, Tool) else Tool(candidate)
+        made = candidate if isinstance(candidate, Tool) else tool(candidate)
         if signatures.needs_instance(made.function):
             raise ConfigError(f"The tool {made.name!r} is a method. Take it from an instance.")
         return made
+
+    @staticmethod
+    def from_schema(
+        function: Callable[..., Any], *, parameters: dict[str, Any], **options: Unpack[ToolOptions]
+    ) -> "Tool[..., Any]":
+        """A tool whose arguments are checked against a JSON schema, and passed by name as JSON.
+
+        A parameter of the type `ToolContext` gets the context, as usual.
+        """
+        from rayagent.tools.from_schema import from_schema
+
+        return from_schema(function, parameters, **options)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -105,7 +118,8 @@ class Tool(Generic[P, R]):
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         # The decorator took the function's place in its module, so a pickler would not find the
         # function there, and would copy it with every global that it uses.
-        return self.__qualname__ if self._is_importable() else super().__reduce_ex__(protocol)
+        by_name = is_importable(self, self.__module__, self.__qualname__)
+        return self.__qualname__ if by_name else super().__reduce_ex__(protocol)
 
     def __getstate__(self) -> dict[str, Any]:
         cached = ("arguments_model", "_argument_types")
@@ -119,13 +133,21 @@ class Tool(Generic[P, R]):
     def _argument_types(self) -> dict[str, Any]:
         return signatures.argument_types(self.arguments_model)
 
-    def _describe(self, notes: dict[str, str]) -> ToolSpec:
-        parameters = signatures.json_schema(self.arguments_model)
-        # Taken before the notes go in, so that editing a docstring voids no approval.
-        approved = json.dumps([parameters, self.effect, self.runs_on], sort_keys=True)
+    def _read_parameters(self, mistakes: list[str]) -> tuple[signatures.Parameter, ...]:
+        return signatures.read_parameters(self.function, mistakes)
+
+    def _schemas(self, notes: dict[str, str]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The model's, and one without the docstring, so that editing that voids no approval."""
+        plain = signatures.json_schema(self.arguments_model)
+        parameters = deepcopy(plain)
         for name, schema in parameters["properties"].items():
             if texts := [each for each in (schema.get("description"), notes.get(name)) if each]:
                 schema["description"] = "\n".join(dict.fromkeys(texts))
+        return parameters, plain
+
+    def _describe(self, notes: dict[str, str]) -> ToolSpec:
+        parameters, plain = self._schemas(notes)
+        approved = json.dumps([plain, self.effect, self.runs_on], sort_keys=True)
         return ToolSpec(
             schema=ToolSchema(self.name, self.description, parameters),
             effect=self.effect,
@@ -159,25 +181,36 @@ class Tool(Generic[P, R]):
                         "parameters, by name."
                     )
 
-    def _is_importable(self) -> bool:
-        # A module that was registered to travel by value is one that workers cannot import.
-        pickler = sys.modules.get("ray.cloudpickle")
-        by_value = {"__main__", *(pickler.list_registry_pickle_by_value() if pickler else ())}
-        if any(f"{self.__module__}.".startswith(f"{module}.") for module in by_value):
-            return False
-        found: object = sys.modules.get(self.__module__)
-        for name in self.__qualname__.split("."):
-            found = getattr(found, name, None)
-        return found is self
+
+def is_importable(value: object, module: str, qualname: str) -> bool:
+    """Whether a worker would find the value under that name."""
+    # A module that was registered to travel by value is one that workers cannot import.
+    pickler = sys.modules.get("ray.cloudpickle")
+    by_value = {"__main__", *(pickler.list_registry_pickle_by_value() if pickler else ())}
+    if any(f"{module}.".startswith(f"{each}.") for each in by_value):
+        return False
+    found: object = sys.modules.get(module)
+    for name in qualname.split("."):
+        found = getattr(found, name, None)
+    return found is value
 
 
 @overload
-def tool(function: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Tool[P, R]: ...
+def tool(  # type: ignore[overload-overlap]
+    function: Callable[P, R], /, **options: Unpack[ToolOptions]
+) -> Tool[P, R]: ...
 @overload
 def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
-def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]) -> Any:
+@overload
+def tool(function: object, /, **options: Unpack[ToolOptions]) -> Tool[..., Any]: ...
+def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     """Offer a sync or async function to a model. Its signature and docstring describe it.
 
-    Use it bare, which declares a write, or with any of `ToolOptions`.
+    Use it bare, which declares a write, or with any of `ToolOptions`. It also takes a tool of
+    Pydantic AI or of OpenAI's Agents SDK, as in `tool(their_tool, effect="read")`.
     """
-    return partial(Tool, **options) if function is None else Tool(function, **options)
+    from rayagent.tools.foreign import adapted
+
+    if function is None:
+        return partial(tool, **options)
+    return adapted(function, options) or Tool(function, **options)

@@ -1,4 +1,4 @@
-"""The application's say in a call. A hook that fails is taken to have given the cautious answer."""
+"""Calling the application's hooks. One that fails is taken to have given the cautious answer."""
 
 import logging
 from collections.abc import Callable
@@ -10,8 +10,8 @@ from typing import Any
 from rayagent.core.api.schemas import Call
 from rayagent.core.results import ToolResult
 from rayagent.core.text import valid_utf8
+from rayagent.errors import ModelRetry
 from rayagent.tools.context import ToolContext, log_failure, without_secrets
-from rayagent.tools.definition import Tool
 from rayagent.tools.output import to_result
 from rayagent.tools.running import call_user, comes_from_outside
 from rayagent.tools.text import describe
@@ -20,16 +20,14 @@ logger = logging.getLogger(__name__)
 
 
 async def needs_approval(
-    tool: Tool[..., Any], context: ToolContext, arguments: dict[str, Any]
+    rule: Callable[..., Any], tool: str, context: ToolContext, arguments: dict[str, Any]
 ) -> bool:
-    if not callable(tool.approval):
-        return tool.approval
     try:
-        return bool(await call_user(tool.approval, context, deepcopy(arguments)))
+        return bool(await call_user(rule, context, deepcopy(arguments)))
     except BaseException as error:
         if comes_from_outside(error):
             raise
-        what = f"The approval rule of {tool.name} raised, so a person decides."
+        what = f"The approval rule of {tool} raised, so a person decides."
         log_failure(logger, logging.ERROR, what, error, context)
         return True
 
@@ -71,3 +69,51 @@ def withheld(what_the_hook_did: str) -> ToolResult:
     """The hook may be what redacts the output, so its failure must not let the output through."""
     text = f"The tool did run, but its output is withheld: a hook {what_the_hook_did}."
     return ToolResult(text, "discarded")
+
+
+class HookFailed(Exception):
+    """Its text names only the kind of error, since it is stored and the user may see it."""
+
+
+async def objection_to_input(
+    before_turn: Callable[..., Any], context: ToolContext, text: str
+) -> str:
+    """Why the turn may not run, in words for the user. Empty if it may."""
+    try:
+        verdict = await _ask("before_turn", before_turn, context, text)
+    except HookFailed:
+        return "This message could not be checked, so it was not answered. Please try again."
+    if verdict is False:
+        return "This message is not allowed here."
+    return without_secrets(context, valid_utf8(verdict)) if isinstance(verdict, str) else ""
+
+
+async def passed_reply(after_reply: Callable[..., Any], context: ToolContext, text: str) -> str:
+    """The text to show and store. Raises `ModelRetry` or `HookFailed` if there is none."""
+    try:
+        replacement = await _ask("after_reply", after_reply, context, text)
+    except ModelRetry as retry:
+        raise ModelRetry(without_secrets(context, valid_utf8(str(retry)))) from None
+    if replacement is None:
+        return text
+    return to_result(replacement, redact=partial(without_secrets, context)).text
+
+
+async def instructions(compute: Callable[..., Any], context: ToolContext) -> str:
+    try:
+        text = await _ask("The instructions function", compute, context)
+    except HookFailed as failure:
+        raise HookFailed(f"raised {failure}") from None
+    if not isinstance(text, str):
+        raise HookFailed(f"returned a {type(text).__name__}, and must return a string")
+    return without_secrets(context, valid_utf8(text))
+
+
+async def _ask(name: str, hook: Callable[..., Any], context: ToolContext, *args: Any) -> Any:
+    try:
+        return await call_user(hook, context, *args)
+    except BaseException as error:
+        if comes_from_outside(error) or (name == "after_reply" and isinstance(error, ModelRetry)):
+            raise
+        log_failure(logger, logging.ERROR, f"{name} raised.", error, context)
+        raise HookFailed(type(error).__name__) from None

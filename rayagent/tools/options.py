@@ -94,7 +94,7 @@ def _are_resources(value: Any) -> bool:
     )
 
 
-def _takes(count: int, function: Any) -> bool:
+def takes(count: int, function: Any) -> bool:
     try:
         inspect.signature(function).bind(*[None] * count)
     except TypeError:
@@ -117,7 +117,7 @@ _TEXT = _optional(lambda value: isinstance(value, str), "a string")
 _RULES: dict[str, _Rule] = {
     "effect": (lambda value: value in get_args(Effect), "'read', 'idempotent' or 'write'"),
     "approval": (
-        lambda value: isinstance(value, bool) or _takes(2, value),
+        lambda value: isinstance(value, bool) or takes(2, value),
         "True, False or a function of (ctx, arguments)",
     ),
     "timeout": _optional(lambda value: _is_amount(value) and value > 0, "seconds above zero"),
@@ -135,7 +135,7 @@ _RULES: dict[str, _Rule] = {
     "num_gpus": _AMOUNT,
     "resources": _optional(_are_resources, "a dict of custom resources and their amounts"),
     "runtime_env": _optional(lambda value: isinstance(value, dict), "a dict"),
-    "setup": _optional(lambda value: _takes(0, value), "a function without parameters"),
+    "setup": _optional(lambda value: takes(0, value), "a function without parameters"),
     "thread_safe": _optional(*_FLAG),
     "replicas": _optional(lambda value: type(value) is int and value > 0, "a count above zero"),
     "client": _FLAG,

@@ -6,15 +6,16 @@ import logging
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
-from rayagent.core.results import ToolResult
+from rayagent.core.results import ResultWithFiles, ToolResult
 from rayagent.core.text import valid_utf8
 from rayagent.tools.arguments import typed_arguments
 from rayagent.tools.context import ToolContext, log_failure, without_secrets
 from rayagent.tools.definition import Tool
+from rayagent.tools.files import changes_in
 from rayagent.tools.output import to_result
 from rayagent.tools.signatures import asks_for_context
 from rayagent.tools.text import describe
@@ -23,6 +24,8 @@ from rayagent.tools.uncertainty import exception_is_uncertain
 from rayagent.tools.warm import is_thread_safe, line_for, warm_up
 
 logger = logging.getLogger(__name__)
+
+WithDeps = Callable[[ToolContext], Awaitable[ToolContext]]
 
 
 @runtime_checkable
@@ -40,6 +43,7 @@ async def run_tool(
     context: ToolContext,
     report: Callable[[str], None],
     begin: Callable[[], Awaitable[bool]],
+    with_deps: WithDeps | None = None,
 ) -> ToolResult | None:
     """Run the tool once. `begin` is asked just before it starts; if that says no, return None.
 
@@ -48,6 +52,13 @@ async def run_tool(
     if isinstance(tool, Remote):
         with _on_this_loop(report) as progress:
             return await tool.run_remotely(arguments, replace(context, _report=progress), begin)
+    try:
+        context = await with_deps(context) if with_deps else context
+    except BaseException as error:
+        raised = _absorb(tool, error, context)
+        return ToolResult(
+            f"The tool did not run: the agent's lifespan or deps raised {raised}", "error"
+        )
     async with AsyncExitStack() as until_done:
         try:
             state, thread = await until_done.enter_async_context(_set_up(tool, tool.function))
@@ -74,12 +85,16 @@ async def run_tool(
 
 
 async def run_verify(
-    tool: Tool[..., Any], arguments: dict[str, Any], context: ToolContext
+    tool: Tool[..., Any],
+    arguments: dict[str, Any],
+    context: ToolContext,
+    with_deps: WithDeps | None = None,
 ) -> ToolResult | None:
     """The call's result if the tool's `verify` finds its effect. None proves nothing."""
     if tool.verify is None:
         return None
     try:
+        context = await with_deps(context) if with_deps else context
         async with _set_up(tool, tool.verify) as (state, thread):
             values = _named_by(
                 tool.verify, tool, typed_arguments(tool, arguments), replace(context, state=state)
@@ -134,6 +149,10 @@ async def _convert(tool: Tool[..., Any], value: Any, context: ToolContext) -> To
     convert = partial(to_result, value, trim=tool.trim, failures=tool.failures, redact=redact)
     # What an async tool returns may be shared with other tasks, so it is read on their loop.
     result: ToolResult = convert() if tool.is_async else await call(convert)
+    if files := changes_in(context.files, redact):
+        return ResultWithFiles(
+            *(getattr(result, each.name) for each in fields(result)), files=files
+        )  # type: ignore[misc]
     return result
 
 
@@ -156,7 +175,7 @@ def _absorb(tool: Tool[..., Any], error: BaseException, context: ToolContext) ->
     """Log and describe an exception of the user's code. One from outside is raised again."""
     if comes_from_outside(error):
         raise error
-    log_failure(logger, logging.INFO, f"The tool {tool.name} raised.", error, context)
+    log_failure(logger, logging.WARNING, f"The tool {tool.name} raised.", error, context)
     return describe(error, partial(without_secrets, context))
 
 

@@ -19,6 +19,10 @@ from rayagent.tools.foreign_contexts import foreign_context_in
 from rayagent.tools.repairs import DECIMAL
 
 _EMPTY = inspect.Parameter.empty
+_WRAPPERS = {
+    "RunContext": " Or leave it as it is, and give the agent pydantic_ai.Tool(function).",
+    "RunContextWrapper": " Or leave it as it is, and decorate it with agents.function_tool.",
+}
 
 
 @dataclass(frozen=True)
@@ -33,10 +37,13 @@ class Parameter:
 
     @property
     def is_context(self) -> bool:
-        wraps = get_origin(self.annotation) in (Annotated, Union, UnionType)
-        return self.annotation is ToolContext or (
-            wraps and ToolContext in get_args(self.annotation)
-        )
+        return is_context(self.annotation)
+
+
+def is_context(annotation: Any) -> bool:
+    if get_origin(annotation) in (Annotated, Union, UnionType):
+        return any(map(is_context, get_args(annotation)))
+    return (get_origin(annotation) or annotation) is ToolContext
 
 
 def read_parameters(function: Callable[..., Any], mistakes: list[str]) -> tuple[Parameter, ...]:
@@ -147,7 +154,8 @@ def _read_parameter(declared: inspect.Parameter, source: Callable[..., Any]) -> 
     if foreign := foreign_context_in(annotation):
         raise TypeError(
             f"is a {foreign}, which rayagent does not supply and the model must not choose. "
-            "Annotate it as rayagent.ToolContext, and read ctx.metadata or ctx.secrets."
+            "Annotate it as rayagent.ToolContext, and read ctx.deps, ctx.metadata or ctx.secrets."
+            + _WRAPPERS.get(foreign, "")
         )
     parameter = Parameter(declared.name, annotation, declared.default, names_behind(annotation))
     try:

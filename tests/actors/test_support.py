@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from rayagent import Runtime, ToolContext
-from rayagent.testing import call, say
+from rayagent.testing import call, http_error, say
 
 
 @pytest.fixture
@@ -34,8 +34,10 @@ def refunds(tmp_path):
     return read
 
 
-def context(key):
-    return ToolContext("support", "s", "turn", "call", key, {})
+@pytest.fixture
+def context(agent):
+    with agent.lifespan() as pool:
+        yield lambda key: ToolContext("support", "s", "turn", "call", key, {}, deps=pool)
 
 
 async def tool_results(session):
@@ -80,15 +82,28 @@ async def test_a_refund_whose_reply_is_lost_is_found_by_its_key(
     assert refunds() == [(7, 1000)]
 
 
-def test_one_key_pays_once(refund, refunds):
+def test_one_key_pays_once(refund, refunds, context):
     assert refund.verify(context("key")) is None
     assert refund(context("key"), 7, 4200, "Broken") == refund(context("key"), 7, 4200, "Broken")
     assert refunds() == [(7, 4200)]
 
 
-def test_racing_refunds_never_exceed_what_was_paid(refund, refunds):
+def test_racing_refunds_never_exceed_what_was_paid(refund, refunds, context):
     with ThreadPoolExecutor(8) as pool:
         attempts = [pool.submit(refund, context(f"key-{n}"), 7, 2000, "Late") for n in range(8)]
     refusals = [str(each.exception()) for each in attempts if each.exception()]
     assert refusals == ["Only 200 cents of order 7 can still be refunded."] * 6
     assert refunds() == [(7, 2000)] * 2
+
+
+async def test_the_desk_knows_its_customer_guards_falls_back_and_hands_off(session, model):
+    model.add(http_error(404, "No such model."), call("transfer_to_shipping"))
+    model.add(call("order", order_id=8), "It has shipped.")
+    blocked = await (await session.send("My card is 4242 4242 4242 4242.")).wait()
+    turn = await session.send("Where are my cups?", metadata={"customer": "customer1@example.com"})
+    state = await turn.wait()
+
+    assert (blocked.stop_reason, state.active_agent) == ("blocked", "shipping")
+    assert "customer1@example.com" in model.requests[0].messages[0]["content"]
+    assert [each.json["model"] for each in model.requests[:2]] == ["scripted", "gpt-6-luna"]
+    assert "Six cups" in model.requests[-1].messages[-1]["content"]

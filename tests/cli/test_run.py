@@ -1,10 +1,11 @@
 import json
 import re
+import subprocess
 import threading
 
 from rayagent import TurnState
 from rayagent.testing import call, cut, http_error, say, server_tool_timeout, stall
-from tests.cli.shell import HOSTILE, assert_inert, suggested
+from tests.cli.shell import EXECUTABLE, HOSTILE, assert_inert, suggested
 
 IMPORTED = "desk.py is being imported\n"
 PNG = b"\x89PNG\r\n\x1a\n"
@@ -91,3 +92,35 @@ def test_run_resumes_no_other_session(shell, model):
     abandoned.process.wait()
     assert shell.run("run", "desk.py", "Second").stdout.endswith("Done.\n")
     assert shell.events("abandoned", "session.recovered") == []
+
+
+def test_a_file_in_a_package_with_an_env_file_and_a_document(shell, model):
+    (package := shell.folder / "shop").mkdir()
+    (package / "__init__.py").touch()
+    (package / "tools.py").write_text("def fail():\n    raise ValueError('\\x1b[2J')\n")
+    (package / "agent.py").write_text(
+        "import os\nfrom rayagent import Agent\nfrom .tools import fail\n"
+        "other = Agent('other', model='openai:scripted')\n"
+        "agent = Agent('shop', model='openai:scripted', instructions=os.environ['TONE'], "
+        "tools=[fail], handoffs=[other])\n"
+    )
+    variables = (
+        '\ufeffexport TONE="Be brief."\r\nRAYAGENT_STORE=kept # a comment\r\nRAYAGENT_LOCAL=0'
+    )
+    (shell.folder / ".env").write_text(variables)
+    (shell.folder / "a.csv").write_text("a,b")
+    model.add(call("fail"), "Done.")
+    command = [EXECUTABLE, "run", "shop/agent.py", "Go.", "--env-file", ".env", "--file", "a.csv"]
+    done = subprocess.run(command, cwd=shell.folder, env=shell.environment, capture_output=True)
+
+    instructions, asked = (each["content"] for each in model.requests[0].messages)
+    assert (done.stdout, instructions) == (b"Done.\n", "Be brief.")
+    assert "\na,b\n" in asked and (shell.folder / "kept/sessions/shop").is_dir()
+    assert b'tools.py", line 2' in done.stderr and b"\x1b[2J" not in done.stderr
+
+
+def test_a_bad_env_file_is_named_without_its_contents(shell):
+    (shell.folder / ".env").write_text("A=1\n\nKEY sk-1234\n")
+    message = shell.refusal("sessions", "list", "--env-file", ".env")
+    assert "Line 3 of .env" in message and "sk-1234" not in message
+    assert "cannot be read" in shell.refusal("run", "desk.py", "Hi", "--env-file", "none")

@@ -70,7 +70,7 @@ async def test_a_send_whose_answer_is_lost_is_one_turn(api):
 
 @pytest.mark.parametrize("broken", [True, False], ids=["lost", "ended neatly"])
 async def test_a_stream_that_is_cut_anywhere(api, client, broken):
-    lengths = itertools.cycle([700, 333, 30, 450] if broken else [700, 333, 450])
+    lengths = itertools.cycle([1000, 333, 30, 450] if broken else [1000, 333, 450])
 
     def spoil(line, answer):
         if "/events" not in line:

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from rayagent import tool
+from rayagent.core.commands import Address
 from rayagent.serve.access import Access
 from rayagent.testing import call, http_error, say, server_tool_timeout
 from tests.protocols.support import PNG, session_of, told, until_text
@@ -166,10 +167,37 @@ async def test_regenerating_the_last_answer(api, chat):
     assert shown(await chat("regenerate")) == ["Better"]
     assert told(api) == [("user", "1"), ("assistant", "One"), ("user", "2")]
 
-    question, answer = first["messages"]
+    answer = first["messages"][-1]
     assert "Only the last" in (await chat("regenerate", messageId=answer["id"]))["error"]
-    edited = await chat("sendMessage", text="3", messageId=question["id"])
-    assert "cannot be edited" in edited["error"]
+
+
+@either_version
+async def test_a_message_can_be_edited_again_and_again(api, chat):
+    api.script.add("One", call("refund", cents=1), "Uno", "Eins", "Besser", "Zwei")
+    question = (await chat("sendMessage", text="1"))["messages"][0]["id"]
+    await chat("sendMessage", text="Refund")
+    assert shown(await chat("sendMessage", text="uno", messageId=question)) == ["Uno"]
+    assert shown(await chat("sendMessage", text="1", messageId=question)) == ["Eins"]
+    assert shown(await chat("regenerate")) == ["Besser"]
+    await chat("sendMessage", text="2")
+
+    assert told(api) == [("user", "1"), ("assistant", "Besser"), ("user", "2")]
+    session, pages, after = Address("shop", "s"), [], None
+    while not pages or after:
+        page, after = await api.service.messages(session, after, limit=1)
+        pages += page
+    assert [each.content for each in pages] == ["1", "Besser", "2", "Zwei"]
+
+
+async def test_an_edit_that_is_sent_twice_is_one_turn(api):
+    def send(text, **more):
+        message = {"id": "m1", "role": "user", "parts": [{"type": "text", "text": text}]}
+        return api.http.post(PATH, json={"id": "s", "messages": [message], **more})
+
+    await send("One")
+    await asyncio.gather(*(send("Uno", messageId="m1") for _ in range(2)))
+    assert (await send("Uno", messageId="m1")).status_code == 200
+    assert [each.messages[-1]["content"] for each in api.script.requests] == ["One", "Uno"]
 
 
 async def test_a_regenerated_turn_has_the_trusted_metadata(tmp_path, node):

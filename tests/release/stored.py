@@ -4,7 +4,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import get_args
 
-from rayagent import Image, OutcomeUnknown, ToolContext, tool
+from rayagent import Agent, Image, OutcomeUnknown, Prices, ToolContext, tool
 from rayagent.core.claims import ClaimRecord
 from rayagent.core.milestones import Milestone
 from tests.release.describing import class_name, classes_within, stored_text
@@ -12,6 +12,7 @@ from tests.release.describing import class_name, classes_within, stored_text
 STORE = Path(__file__).with_name("store")
 REPAIRS_STORE = STORE.with_name("repairs-store")
 FORMAT_2_STORE = STORE.with_name("format-2-store")
+OPEN_AGENT_STORE = STORE.with_name("open-agent-store")
 CONTENTS = STORE.with_name("store-contents.json")
 MILESTONES = STORE.with_name("store-milestones.txt")
 
@@ -57,3 +58,15 @@ async def contents(runtime):
             ],
         }
     return found
+
+
+def triage(scripted):
+    model = scripted.model(prices=Prices(input=3, output=15))
+    billing = Agent("billing", model=model, instructions=lambda _: "Bill.", tools=[refund])
+    return Agent(
+        "triage",
+        model=model,
+        fallback_models=["spare"],
+        handoffs=[billing],
+        before_turn=lambda _, text: text != "Bad.",
+    )

@@ -13,6 +13,7 @@ from tests.release.stored import (
     CONTENTS,
     FORMAT_2_STORE,
     MILESTONES,
+    OPEN_AGENT_STORE,
     REPAIRS_STORE,
     STORE,
     close,
@@ -20,6 +21,7 @@ from tests.release.stored import (
     milestones_text,
     refund,
     transfer,
+    triage,
 )
 
 
@@ -63,7 +65,9 @@ def test_the_milestones_keep_their_names_fields_and_defaults():
     )
 
 
-@pytest.mark.parametrize(("format", "roots"), [(1, [STORE]), (2, [STORE, FORMAT_2_STORE])])
+@pytest.mark.parametrize(
+    ("format", "roots"), [(1, [STORE]), (2, [STORE, FORMAT_2_STORE, OPEN_AGENT_STORE])]
+)
 def test_the_store_holds_every_kind_of_milestone(format, roots):
     entries = [json.loads(p.read_bytes()) for root in roots for p in root.rglob("journal/*/*")]
     stored = {milestone["type"] for entry in entries for milestone in entry["milestones"]}
@@ -73,7 +77,9 @@ def test_the_store_holds_every_kind_of_milestone(format, roots):
 
 def test_every_entry_is_written_again_byte_for_byte():
     paths = [
-        p for root in (STORE, REPAIRS_STORE, FORMAT_2_STORE) for p in root.rglob("journal/*/*")
+        p
+        for root in (STORE, REPAIRS_STORE, FORMAT_2_STORE, OPEN_AGENT_STORE)
+        for p in root.rglob("journal/*/*")
     ]
     assert paths
     for path in paths:
@@ -152,3 +158,19 @@ async def test_claims_still_hold_and_a_turn_takes_its_secrets_again(tmp_path, sc
     assert "Closed order 9 with ['crm']." in new.content
     assert repeat.repeat_of and "Closed order 7" in repeat.content and len(repeat.images) == 1
     assert refused.content.startswith("Refused")
+
+
+async def test_the_agent_that_took_over_goes_on_with_what_it_had(tmp_path, scripted):
+    store = shutil.copytree(OPEN_AGENT_STORE, tmp_path / "store")
+    async with Runtime(triage(scripted), store=store, local=True) as runtime:
+        session = runtime.session("triage", "one")
+        waiting = (await session.status()).turn
+        scripted.add("Refunded.")
+        await session.approve(waiting.pending[0].call_id)
+        state = await session.turn(waiting.id).wait(timeout=60)
+        said = [each.content for each in await session.messages() if each.role == "user"]
+
+    assert (state.active_agent, said) == ("billing", ["Imported.", "Refund."])
+    assert state.usage.cost > waiting.usage.cost > 0
+    instructions, asked, *_ = (each["content"] for each in scripted.requests[0].messages)
+    assert instructions == "Bill." and "7,100" in asked

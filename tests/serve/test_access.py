@@ -51,7 +51,7 @@ async def test_the_key_guards_every_route(tmp_path, monkeypatch):
     monkeypatch.setenv("RAYAGENT_API_KEY", "sesame\n")
     async with serving(tmp_path) as api:
         routes = await every_route(api.http)
-        assert len(routes) == 26
+        assert len(routes) == 28
         for method, path in [*routes, ("GET", "/v1/later")]:
             for given in (b"", b"Bearer sesam", b"Basic sesame", b"sesame", b"Bearer s\xe9same"):
                 refused = await api.http.request(method, path, headers={"authorization": given})

@@ -82,6 +82,8 @@ CASES = [
     Case(f"DELETE {SESSION}", "delete settle"),
     Case(f"GET {SESSION}/events", "read", query="follow=false"),
     Case(f"GET {SESSION}/messages", "read"),
+    Case(f"POST {SESSION}/messages", "send settle", {"messages": [USER]}, conflicts=True),
+    Case(f"POST {SESSION}/retry", "send", session="idle", conflicts=True),
     Case(f"POST {SESSION}/fork", "read send", {"id": "fork"}, session="idle"),
     Case(f"POST {SESSION}/resume", "send"),
     Case(f"POST {SESSION}/turns", "send", {"input": "Hi"}),

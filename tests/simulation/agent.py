@@ -2,9 +2,12 @@
 
 import asyncio
 import json
+import re
+from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from unittest.mock import patch
 
 from pydantic import BaseModel
 
@@ -13,7 +16,9 @@ from rayagent import (
     Deferred,
     Limits,
     Model,
+    ModelRetry,
     OutcomeUnknown,
+    Prices,
     Tool,
     ToolContext,
     timer_tools,
@@ -21,13 +26,16 @@ from rayagent import (
     workspace_tools,
 )
 from rayagent.core.results import ToolResult
+from rayagent.execution.lifespans import Lifespans
 from rayagent.execution.registry import AgentRegistry
 from rayagent.tools.builtin.code import CallFailed, CodeTool
 from rayagent.tools.context import without_secrets
+from tests.simulation.loop import Process
 
 AGENT = "shop"
 FEATURES = ("workspace", "agents", "timers", "slow", "code", "forks", "typed", "remote", "batch")
 FEATURES += ("refusals", "text calls", "placement", "claims", "secrets", "tenants")
+FEATURES += ("guards", "instructions", "lifespan", "handoffs", "fallbacks", "files", "history")
 _LEDGER = ContextVar("ledger")
 
 
@@ -43,6 +51,7 @@ class Run:
     declined: bool = False
     tenant: str | None = None
     secret: str | None = None
+    deps_problem: str = ""
 
 
 class Ledger:
@@ -61,6 +70,8 @@ class Ledger:
         run = Run(ctx.session_id, ctx.call_id, name, order, ctx.idempotency_key, sim.now)
         run.tenant, run.secret = ctx.tenant, dict(ctx.secrets).get("token")
         self.runs.append(run)
+        if "lifespan" in sim.features and name != "ship":  # That one runs on a server.
+            run.deps_problem = ctx.deps.problem() if ctx.deps else "no deps"
         sim.note(f"runs {name}({order}) as {ctx.call_id}")
         seconds = self.fixed_seconds or sim.random.choice([0.01, 0.01, 0.1, 0.1, 0.1, 1, 1, 3, 14])
         fate = 1 if self.fixed_seconds else sim.random.random()
@@ -105,6 +116,69 @@ async def _screen(ctx, call):
 
 async def _review(ctx, call, output):
     await asyncio.sleep(0.1)
+
+
+async def _check_input(ctx, text):
+    await asyncio.sleep(0.3)
+    return "Not that." if BLOCKED.fullmatch(text) else None
+
+
+async def _check_reply(ctx, text):
+    await asyncio.sleep(0.1)
+    if text.endswith("!"):
+        raise ModelRetry("Not so loud.")
+    return None if text.startswith("{") else f"passed {re.search(r'[0-9]+', text)[0]}"
+
+
+async def _instructions(name, ctx):
+    """They depend on the time, so a second call in one turn would often give others."""
+    await asyncio.sleep(0.1)
+    return f"{name} in period {int(asyncio.get_running_loop().time() / 3)}"
+
+
+class _Pool:
+    def __init__(self):
+        self._process, self.is_open = Process.current(), True
+        self._rivals = vars(self._process).setdefault("pools", [])
+        self._rivals.append(self)
+
+    def problem(self):
+        if self._process is not Process.current() or not self.is_open:
+            return "a pool that is closed, or another process's"
+        return "one of several pools" if sum(each.is_open for each in self._rivals) > 1 else ""
+
+
+@asynccontextmanager
+async def _lifespan():
+    await asyncio.sleep(0.2)
+    yield (pool := _Pool())
+    pool.is_open = False
+
+
+class _LifespansOfEachProcess(Lifespans):
+    """Real processes each unpickle a registry. Simulated ones share it."""
+
+    def __init__(self):
+        pass
+
+    @property
+    def _open(self):
+        return vars(Process.current()).setdefault("lifespans", {})
+
+    @_open.setter
+    def _open(self, value):
+        vars(Process.current())["lifespans"] = value
+
+
+@tool(timeout=10)
+async def stamp(ctx: ToolContext, order: int) -> str:
+    await ctx.files.awrite(f"stamps/{ctx.call_id}", f"Order {order}.")
+    return await _LEDGER.get().work(ctx, "stamp", order)
+
+
+@tool(effect="read")
+async def peek(ctx: ToolContext, order: int) -> str:
+    return f"{sum([len(await ctx.files.aread(path)) for path in await ctx.files.alist()])} bytes."
 
 
 def _working(name, **options):
@@ -170,6 +244,9 @@ class Answer(BaseModel):
 
 
 RENEWS_AFTER = 20
+BLOCKED = re.compile(r"\[input\d*3\]")
+MAX_HANDOFFS = 2
+PRICES = {"simulated": Prices(input=3, output=15), "spare": Prices(input=1, output=2)}
 TOOLS = (
     _working("look", effect="read"),
     _working("save", effect="idempotent"),
@@ -189,10 +266,11 @@ _TOOLS_OF = {
         _working("renew", once_per=["order"], once_for=RENEWS_AFTER, effect="idempotent"),
     ],
     "remote": [_RemoteTool(ship, timeout=10)],
+    "files": [stamp, peek],
 }
 _TIGHT = {"max_queued": 2, "max_steps": 2, "turn_timeout": 8, "max_crashes": 2}
 _SHARED = {"max_tool_calls": 6, "max_turn_tokens": 1500, "max_parallel_agents": 2}
-WRITES = ("mail", "pay", "refund", "book", "bake", "ship")
+WRITES = ("mail", "pay", "refund", "book", "bake", "ship", "stamp")
 
 
 def needs_approval(name, order):
@@ -201,22 +279,38 @@ def needs_approval(name, order):
 
 @cache
 def registry(features=(), on_unknown="tell", hooked=False, **limits):
-    """With "agents", the shop has a buyer, which has a porter."""
-    below, tool_calls = [], "text" if "text calls" in features else "native"
-    for name in ("porter", "buyer", AGENT) if "agents" in features else (AGENT,):
-        agent = Agent(
+    """With "agents", the shop has a buyer, which has a porter. With "handoffs", a cashier."""
+    tool_calls = "text" if "text calls" in features else "native"
+    own, spare = (
+        Model(name, base_url="http://model.invalid/v1", tool_calls=tool_calls, prices=prices)
+        for name, prices in PRICES.items()
+    )
+
+    def define(name, below, without="", **more):
+        tools = [*TOOLS, *(t for each in features for t in _TOOLS_OF.get(each, ())), *below]
+        return Agent(
             name,
-            model=Model("simulated", base_url="http://model.invalid/v1", tool_calls=tool_calls),
-            instructions=name,
-            tools=[*TOOLS, *(t for each in features for t in _TOOLS_OF.get(each, ())), *below],
+            model=own,
+            fallback_models=[spare] if "fallbacks" in features else [],
+            instructions=partial(_instructions, name) if "instructions" in features else name,
+            tools=[each for each in tools if each.name != without],
             output_type=Answer if "typed" in features else None,
-            limits=Limits(**limits),
+            limits=Limits(**limits, max_handoffs=MAX_HANDOFFS),
             on_unknown=on_unknown,
-            before_tool=_screen if hooked else None,
-            after_tool=_review if hooked and features else None,
+            lifespan=_lifespan if "lifespan" in features else None,
+            **more,
         )
-        below = [agent]
-    return AgentRegistry([agent], {})
+
+    hooks = {"before_tool": _screen, "after_tool": _review if features else None} if hooked else {}
+    guards = (
+        {"before_turn": _check_input, "after_reply": _check_reply} if "guards" in features else {}
+    )
+    below = []
+    for name in ("porter", "buyer") if "agents" in features else ():
+        below = [define(name, below, **hooks)]
+    handoffs = [define("cashier", below, without="bake")] if "handoffs" in features else []
+    with patch("rayagent.execution.registry.Lifespans", _LifespansOfEachProcess):
+        return AgentRegistry([define(AGENT, below, handoffs=handoffs, **hooks, **guards)], {})
 
 
 def random_features(random):

@@ -5,8 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from rayagent import Conflict, Image, Model, NotFound, Session, Unavailable
+from rayagent import Conflict, Document, Image, Model, NotFound, Session, Unavailable
 from rayagent.core.commands import Address
+from rayagent.session import forking
 from rayagent.storage.layout import folder_name
 from tests.simulation.loop import Gone
 from tests.simulation.model import PATHS
@@ -78,6 +79,9 @@ class Client:
     def inheritance(self):
         """For a fork: the facts of its source, up to the end of the turn that it starts from."""
         source, [forked] = self.source.story, self.story.of("Forked")[:1]
+        if before := forked["heritage"]["point"].get("before"):
+            [point] = source.of("TurnStarted", turn=before) + source.of("Steered", input=before)
+            return [each for each in source.life_of(point) if each.position < point.position]
         [point] = source.of("TurnEnded", turn=forked["heritage"]["point"]["turn_id"])
         return [each for each in source.life_of(point) if each.position <= point.position]
 
@@ -103,13 +107,15 @@ class Client:
             "timers": {self.schedule: 6, self.cancel_timer: 2},
             "slow": {self.background: 4, self.cancel_call: 3},
             "forks": {self.fork: 0 if self.source else 5, self.regenerate: 4},
+            "fallbacks": {self.retry: 4},
+            "history": {self.edit: 5, self.import_messages: 1},
         }
         for feature in self._sim.features:
             weights |= weights_of.get(feature, {})
         self._active, self._alertness = True, random.choice([0, 0.15, 0.4])
         if random.random() < 0.6:
             self._readers.append(asyncio.create_task(self.follow()))
-        action = self.send
+        action = self.import_messages if "history" in self._sim.features else self.send
         while self._sim.now < end:
             asyncio.create_task(action())  # noqa: RUF006  The loop holds every task.
             await asyncio.sleep(
@@ -142,6 +148,8 @@ class Client:
                 actions = [root.answer, root.answer, self.answer, cancel, self.delete]
             case "InputAccepted" if "source" in fact:
                 actions = [partial(self.cancel, fact.turn_id)]
+            case "TurnEnded" if "fallbacks" in self._sim.features and "error" in fact:
+                actions = [root.retry]
             case "TimerSet":
                 actions = [partial(self.cancel_timer, fact["timer"])]
             case "TurnEnded" if "forks" in self._sim.features and not (self.parent or self.source):
@@ -155,6 +163,8 @@ class Client:
         text = text or f"[{self._sim.name('input')}]"
         when_busy = when_busy or random.choice(["queue", "queue", "steer", "interrupt", "reject"])
         content = [text, Image(_PICTURE + text.encode())] if text.endswith("7]") else text
+        if "files" in self._sim.features and text.endswith(("2]", "6]")):
+            content = [text, Document(text.encode(), name="upload.txt")]
         if self._sim.is_stormy and self._sim.deployment and text.endswith(("1]", "4]")):
             key = text[-2]
 
@@ -253,15 +263,50 @@ class Client:
 
         return await self._insist("regenerate", name, None, regenerate)
 
+    async def retry(self):
+        name = self._sim.name("retry")
+
+        async def retry(session):
+            return (await session.retry(request_id=name)).id
+
+        return await self._insist("retry", name, None, retry)
+
+    async def import_messages(self):
+        asked = {"id": "old", "function": {"name": "mail", "arguments": '{"order": -1}'}}
+        messages = [
+            {"role": "user", "content": f"[imported into {self.id}]"},
+            {"role": "assistant", "tool_calls": [asked]},
+            {"role": "tool", "tool_call_id": "old", "content": "Sent."},
+            {"role": "assistant", "content": "It is sent."},
+        ]
+        await self._insist("import", "", None, lambda session: session.import_messages(messages))
+
+    async def edit(self):
+        """As the AI SDK's route does it."""
+        if not (sent := self.exchanges("send")[-3:]):
+            return
+        text = self._random.choice(sent).subject
+
+        async def rewind(session):
+            backend = session._backend
+            if command := await forking.prepare_rewind(backend.store, self.address, text):
+                await backend.submit(self.address, command)
+
+        await self._ask("edit", text, None, rewind)
+        await self.send()
+
     async def fork(self):
         if not self.story.of("TurnEnded"):
             return None
         turn_id = self._random.choice([None, self._recent_turn()])
         fork = self._sim.add_client("fork", self.tenant)
         fork.source = self
+        where = (
+            self._random.choice(["turn", "before"]) if "history" in self._sim.features else "turn"
+        )
 
         async def request(session):
-            return (await session.fork(fork.id, turn=turn_id)).id
+            return (await session.fork(fork.id, **{where: turn_id})).id
 
         if await self._insist("fork", fork.id, turn_id, request):
             await fork.status()

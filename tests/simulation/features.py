@@ -8,6 +8,7 @@ from itertools import pairwise
 from tests.simulation.agent import WRITES
 from tests.simulation.batch import ROWS
 from tests.simulation.model import PATHS
+from tests.simulation.open_agent import said_by_users
 from tests.simulation.verdicts import require
 
 _FILE_CHANGES = ("workspace_write", "workspace_edit", "workspace_delete")
@@ -101,7 +102,7 @@ def _blob(sim, client, fact):
 
 def _inherited(sim, client):
     point = client.inheritance[-1]
-    then = [files for e, files in _versions(sim, client.source) if e.position < point.position]
+    then = [files for e, files in _versions(sim, client.source) if e.position <= point.position]
     return then[-1] if then else {}
 
 
@@ -221,7 +222,7 @@ def slow_results_arrive_once(client):
         require("slow", len(results) <= len(ends) <= 1, "ended twice", ends, results)
         if ends and not results:
             require("slow", _was_stopped(client, moved, ends[0]), "its result is lost", ends)
-        if results and ends[0]["outcome"] == "ok" and moved["tool"] != "export":
+        if results and ends[0]["outcome"] == "ok" and moved["tool"] not in ("export", "peek"):
             order = story.of("CallStarted", call=call)[0]["arguments"]["order"]
             is_own = re.search(rf" order {order}\.|is withheld", results[0]["text"])
             require("slow", is_own, "another's result", results)
@@ -265,15 +266,10 @@ def nothing_is_rerun(sim, client):
 
 async def history_is_inherited(client):
     if any(each.type == "Forked" for each in client.story.lives()[-1]):
-        texts = {each.turn_id: each.get("text") for each in client.source.story.of("InputAccepted")}
-        taken = [
-            texts[each.get("input") or each["turn"]]
-            for each in client.inheritance
-            if each.type in ("TurnStarted", "Steered")
-        ]
+        taken = [text for _, text in said_by_users(client.inheritance)]
         messages = await client.messages()
         inherited = [e.content for e in messages if e.role == "user" and not e.turn_id]
-        require("forks", inherited == list(filter(None, taken)), "inherits", inherited, taken)
+        require("forks", inherited == taken, "inherits", inherited, taken)
 
 
 # Typed output
@@ -286,7 +282,11 @@ def answers_are_typed(client):
         replies = story.of("ModelReplied", turn=ended["turn"])
         answers = [each.get("text", "") for each in replies if "calls" not in each]
         require("typed", len(answers) <= 3, "too many corrections", answers)
-        if ended["status"] == "completed" and ended["turn"] not in compactions:
+        if (
+            ended["status"] == "completed"
+            and ended["turn"] not in compactions
+            and ended["stop_reason"] != "blocked"
+        ):
             fits = re.fullmatch(r'\{"serial": \d+\}', ended.get("output", ""))
             require("typed", fits and fits[0] == answers[-1], "does not fit", ended)
 

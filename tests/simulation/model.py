@@ -14,6 +14,7 @@ PATHS = ("a.txt", "b.txt")
 _CALLS = {"look": 6, "save": 4, "mail": 8, "pay": 5, "refund": 3, "ask_user": 2, "export": 1}
 _CALLS |= {"workspace_write": 8, "workspace_edit": 8, "workspace_delete": 2, "workspace_read": 3}
 _CALLS |= {"book": 6, "bake": 6, "ship": 8, "timer_cancel": 2, "close": 25, "renew": 12}
+_CALLS |= {"transfer_to_cashier": 14, "transfer_to_shop": 10, "stamp": 12, "peek": 10}
 _BREEDING = {"buyer": 20, "porter": 10, "timer_set": 6, "run_code": 14}
 """Calls that lead to more of them. They stop after a while, so that a run ends."""
 _BREEDS_UNTIL = 15
@@ -34,6 +35,8 @@ _FAILURES = (
 class SimulatedModel:
     def __init__(self, sim):
         self.prompts = []
+        self.prompt_of = {}
+        """By the serial number that stands first in its reply."""
         self.refusals = 0
         self.filtered = re.compile(_FILTERED_INPUT)
         """What trips its content filter: some inputs, and some of its own replies."""
@@ -55,6 +58,7 @@ class SimulatedModel:
             self.refusals += 1
             return Reply(failure=Failure("fatal", "bad_request", "Refused.", suspicion=suspicion))
         random, serial = self._random, next(self._serials)
+        self.prompt_of[serial] = prompt
         if "refusals" in self._sim.features and self._sim.is_stormy and serial % 7 == 0:
             self.filtered = re.compile(rf"{self.filtered.pattern}|<{serial}\.0>")
         script = None if self.scripts is None else self.scripts[prompt.instructions.split()[0]]
@@ -73,6 +77,9 @@ class SimulatedModel:
             text += piece
             await asyncio.sleep(gap)
 
+        if "guards" in self._sim.features and self._sim.is_stormy and serial % 4 == 0:
+            emit(Delta("text", "!"))
+            text += "!"
         usage = Usage(30 * len(prompt.messages), pieces)
         if reason == "truncated":
             return Reply(text, finish="length", broken_call=True, usage=usage)
@@ -133,7 +140,7 @@ class SimulatedModel:
             "timer_set": {"message": text, "delay": 1},
             "run_code": {"code": json.dumps([[name, json.loads(arguments), True]])},
         }
-        way = self._random.choice([each.name for each in tools if each.name in ways])
+        way = self._random.choice([each.name for each in tools if each.name in ways] or [name])
         return call(way, **ways[way])
 
     def _some(self, offered, size):
@@ -146,6 +153,8 @@ class SimulatedModel:
         random, order = self._random, next(self._orders)
         path = PATHS[random.random() < 0.15]
         match name:
+            case "transfer_to_cashier" | "transfer_to_shop":
+                return {}
             case "buyer" | "porter":
                 return {"task": f"[task{order}]"}
             case "close" | "renew":  # Few, so that sessions meet at them.
@@ -162,7 +171,11 @@ class SimulatedModel:
                 timers = [t for each in self._sim.history.values() for t in each.of("TimerSet")]
                 return {"timer_id": timers[-1]["timer"] if timers else "none"}
             case "run_code":
-                inner = {each: weight for each, weight in offered.items() if each != name}
+                inner = {
+                    each: weight
+                    for each, weight in offered.items()
+                    if each != name and "transfer" not in each
+                }
                 lines = [
                     [each, self._arguments(each, inner), random.random() < 0.7]
                     for each in self._some(inner, random.choice([1, 2, 3]))

@@ -14,7 +14,7 @@ from tests.simulation.verdicts import Broken, require
 
 _BYTES_PER_MILESTONE = 800
 _NEW_TEXT = ("text", "kept", "output", "summary", "notice", "ending", "heritage", "arguments")
-_NEW_TEXT += ("repair",)
+_NEW_TEXT += ("repair", "messages", "notices")
 
 
 def check_all(sim):
@@ -37,7 +37,8 @@ def acknowledged_is_durable(sim, client, story):
     for life in story.lives():
         inputs = [each for each in life if each.type == "InputAccepted" and "source" not in each]
         texts = Counter(each.get("text") for each in inputs)
-        require(1, all(n == 1 for text, n in texts.items() if text), "accepted twice", texts)
+        texts.subtract(each.subject for each in client.log if each.verb == "edit")
+        require(1, all(n <= 1 for text, n in texts.items() if text), "accepted twice", texts)
 
     for cancel in client.exchanges("cancel"):
         steered = story.of("Steered", input=cancel.subject, by=cancel.answered_at)

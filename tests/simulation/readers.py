@@ -1,5 +1,6 @@
 """What a reader of events may see, however often it reconnects and to whichever runtime."""
 
+import re
 from itertools import pairwise
 
 from tests.simulation.verdicts import require
@@ -54,9 +55,14 @@ def _text_is_of_its_attempt(events):
         if event.type == "text.delta":
             require(3, streamed is not None, "text outside any attempt", event)
             streamed += event.text
-            pieces = [piece.split(".") for piece in streamed[1:-1].split("><")]
+            pieces = [piece.split(".") for piece in streamed.rstrip("!")[1:-1].split("><")]
             whole = [[pieces[0][0], str(index)] for index in range(len(pieces))]
-            require(3, pieces == whole, "text was mixed, repeated or skipped", streamed)
+            require(
+                3,
+                pieces == whole or re.fullmatch(r'passed \d+|{"serial": \d+}', streamed),
+                "text was mixed, repeated or skipped",
+                streamed,
+            )
         elif event.type == "model.started":
             streamed = ""
         elif event.type == "model.replied":

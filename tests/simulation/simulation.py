@@ -12,7 +12,15 @@ from rayagent import Scaling
 from rayagent.batches import conversation
 from rayagent.session import committer, feed, sweep
 from rayagent.storage import journal, markers
-from tests.simulation import agent, features, placement, promises, sharing, unknown_writes
+from tests.simulation import (
+    agent,
+    features,
+    open_agent,
+    placement,
+    promises,
+    sharing,
+    unknown_writes,
+)
 from tests.simulation.batch import BatchRun
 from tests.simulation.clients import Client
 from tests.simulation.deployment import ClientSite, Deployment
@@ -124,6 +132,7 @@ class Simulation:
                 promises.check_all(self)
                 features.check_all(self)
                 sharing.check_all(self)
+                open_agent.check_all(self)
                 self.placement.check()
                 if errors := logged + ["".join(format_exception(e)) for e in self.loop.errors]:
                     raise Broken(None, errors[0])
@@ -247,7 +256,8 @@ class Simulation:
                 await asyncio.sleep(5)
                 continue
             await self.settle()
-            if not features.timed_out_in_a_search(client, turn_id):
+            was_blocked = client.story.of("TurnEnded", turn=turn_id, stop_reason="blocked")
+            if not (was_blocked or features.timed_out_in_a_search(client, turn_id)):
                 break
         promises.still_answers(self, client, turn_id)
         unknown_writes.were_heard_of(self, client)

@@ -59,6 +59,9 @@ class Calls:
     async def registry(self):
         return self._sim.registry
 
+    async def store(self):
+        return self._sim.bucket
+
     async def _perform(self, work, emit):
         """In the process that asks, since a task dies with its owner."""
         sim = self._sim

@@ -11,13 +11,18 @@ import pytest
 from rayagent.batches.rows import Row
 from rayagent.core import milestones as m
 from rayagent.core.fold import conversation
+from rayagent.core.fold import turns as turn_fold
 from rayagent.core.rules import (
+    attempts,
     background,
     calls,
     claims,
     duplicate_writes,
     endings,
+    files,
     forks,
+    guards,
+    handoffs,
     refusals,
     requests,
     sub_agents,
@@ -25,7 +30,8 @@ from rayagent.core.rules import (
     turns,
 )
 from rayagent.errors import Unavailable
-from rayagent.execution import supervisor
+from rayagent.execution import lifespans, supervisor
+from rayagent.execution.registry import AgentRegistry
 from rayagent.placement import keys, policy, router
 from rayagent.placement.nodes import NodeWatch
 from rayagent.placement.policy import sizing
@@ -37,6 +43,7 @@ from rayagent.session.committer import Committer
 from rayagent.session.driver import Driver
 from rayagent.session.host import Host
 from rayagent.session.jobs import claims as claim_jobs
+from rayagent.session.jobs import guards as guard_jobs
 from rayagent.session.jobs import models, scripts, steps
 from rayagent.session.sweep import Lease
 from rayagent.storage import claims as stored_claims
@@ -358,6 +365,74 @@ def store_what_a_tool_says_of_its_secret(patch):
 @breaks("secrets", "secrets")
 def run_a_call_whose_secrets_are_lost(patch):
     patch(steps, "is_held_for_secrets", lambda *_: False)
+
+
+@breaks("guards", "guards")
+def take_a_steer_in_unchecked(patch):
+    patch(guards, "steer_to_check", lambda _: None)
+
+
+@breaks("guards", "guards")
+def store_a_reply_that_was_not_passed(patch):
+    async def pass_it(session, reply):
+        return reply
+
+    patch(guard_jobs, "passed", pass_it)
+
+
+@breaks("instructions", "instructions")
+def store_unchanged_instructions(patch):
+    patch(guards, "instructed", lambda ctx, text: m.Instructed(ctx.turn.id, text))
+
+
+@breaks("lifespan", "lifespan")
+def enter_the_lifespan_for_each_call(patch):
+    patch(lifespans._Open, "is_usable", False)
+
+
+@breaks("handoffs", "handoffs")
+def forget_the_handoff_when_the_turn_ends(patch):
+    def end_and_forget(state, ended, end=turn_fold.end):
+        end(state, ended)
+        state.active_agent = state.active_agent if state.turn else ""
+
+    patch(turn_fold, "end", end_and_forget)
+
+
+@breaks("handoffs", "handoffs")
+def hand_off_without_a_limit(patch):
+    patch(handoffs, "hand_off", lambda state, _, agent: m.HandedOff(state.turn.id, agent))
+
+
+@breaks("fallbacks", "fallbacks")
+def use_up_every_attempt_before_falling_back(patch):
+    patch(attempts, "_is_failing", lambda *_: False)
+
+
+@breaks("cost", "fallbacks")
+def price_every_call_as_the_first_model(patch):
+    def cost_of(self, model, usage, cost_of=AgentRegistry.cost_of):
+        return cost_of(self, self.models[0], usage)
+
+    patch(AgentRegistry, "cost_of", cost_of)
+
+
+@breaks("files", "files")
+def let_a_read_run_ahead_of_its_files(patch):
+    patch(Driver, "blobs_stored", do_nothing)
+
+
+@breaks("files", "files")
+def drop_what_a_tool_wrote(patch):
+    patch(files, "changed_by_a_tool", lambda *_: ([], {}))
+
+
+@breaks("history", "history")
+def keep_the_messages_after_an_edit(patch):
+    def rewind_to_now(state, command, rewind=forks.rewind):
+        return [replace(each, messages=tuple(state.messages)) for each in rewind(state, command)]
+
+    patch(forks, "rewind", rewind_to_now)
 
 
 @breaks("batch", "batch")

@@ -13,11 +13,11 @@ from tests.simulation.faults import KINDS
 
 _REQUESTS = ("send", "cancel", "approval", "result", "settlement", "delete", "compact", "wait")
 _REQUESTS += ("put_file", "delete_file", "file", "schedule", "cancel_timer")
-_REQUESTS += ("background", "cancel_call", "fork", "regenerate")
+_REQUESTS += ("background", "cancel_call", "fork", "regenerate", "retry", "import", "edit")
 _OUTCOMES = ("ok", "error", "denied", "cancelled", "unknown", "background")
 _RARE_MILESTONES = ("Steered", "Released", "Compacted", "CallInterrupted", "FileWritten")
 _RARE_MILESTONES += ("FileDeleted", "TimerFired", "CallDeferred", "CallHalted", "ScriptCalled")
-_RARE_MILESTONES += ("ErrandStopped", "DoubtShared")
+_RARE_MILESTONES += ("ErrandStopped", "DoubtShared", "HandedOff", "Rewound", "InputPassed")
 
 
 def test_the_promises_hold_on_500_seeds():

@@ -400,8 +400,8 @@ async def test_an_input_refused_with_no_reason_costs_only_its_own_turn(start, re
 @pytest.mark.parametrize("error", [FILTERED, http_error(400, "No images."), http_error(400)])
 async def test_nothing_is_lost_when_no_repair_helps(start, error):
     rig = await start(respond=refusing(b"Wrong", error), instructions="Wrong instructions.")
-    for _ in range(2):
-        assert (await rig.ask(["Keep this.", PICTURE])).error.code == "bad_request"
+    for text in ("Keep this.", "And this."):
+        assert (await rig.ask([text, PICTURE])).error.code == "bad_request"
     await rig.restart(instructions="Right instructions.")
     assert (await rig.ask()).output == "Fine."
     assert b"left out" not in rig.requests[-1].body

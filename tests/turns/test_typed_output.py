@@ -1,8 +1,11 @@
+from dataclasses import dataclass
+from typing import Literal
+
 import pytest
-from pydantic import BaseModel, RootModel, field_validator
+from pydantic import BaseModel, Field, RootModel, field_validator
 
 from rayagent import Agent, ConfigError, Conflict, Limits, tool
-from rayagent.testing import cut, stall
+from rayagent.testing import cut, http_error, stall
 from rayagent.tools import answers
 
 
@@ -84,10 +87,74 @@ async def test_a_crash_does_not_refill_the_budget(start):
 @pytest.mark.parametrize(
     "definition",
     [
-        {"output_type": dict},
+        {"output_type": [Verdict, int]},
+        {"output_type": type("Opaque", (), {})},
         {"output_type": Verdict, "tools": [tool(lambda: "", name="end", final=True)]},
     ],
 )
 def test_an_unusable_output_type_is_refused(definition):
     with pytest.raises(ConfigError, match="output_type"):
         Agent("judge", model="ollama:any", **definition)
+
+
+@dataclass
+class Question:
+    text: str
+
+
+@pytest.mark.parametrize(
+    ("output_type", "reply", "value"),
+    [
+        (list[str], 'Here: ["a", "b"]', ["a", "b"]),
+        (int, "7", 7),
+        (dict[str, int], '{"a": 1}', {"a": 1}),
+        (list[int] | Question, 'So {"text": "[1]?"}', Question("[1]?")),
+        (Literal["yes", "no"], '"no"', "no"),
+        (str, "Plain.", "Plain."),
+    ],
+)
+async def test_any_type_that_pydantic_validates(start, output_type, reply, value):
+    rig = await start(*["null"] * (output_type is not str), reply, output_type=output_type)
+    assert (await rig.ask()).output_as(output_type) == value
+    assert "response_format" not in rig.requests[0].json
+
+
+@pytest.mark.parametrize(
+    ("protocol", "path"),
+    [
+        ("chat", ("response_format", "json_schema")),
+        ("responses", ("text", "format")),
+        ("messages", ("output_config", "format")),
+    ],
+)
+async def test_the_provider_is_asked_to_enforce_an_object(start, protocol, path):
+    class Rated(BaseModel):
+        stars: int = Field(3, le=5)
+
+    rig = await start(
+        '{"stars": 6}', '{"stars": 5}', output_type=Rated, model={"protocol": protocol}
+    )
+    assert (await rig.ask()).output_as(Rated).stars == 5
+    assert rig.requests[0].json[path[0]][path[1]]["schema"] == {
+        "type": "object",
+        "properties": {"stars": {"type": "integer"}},
+        "required": ["stars"],
+        "additionalProperties": False,
+    }
+
+
+async def test_a_server_that_refuses_a_schema_is_not_sent_it_again(start):
+    def respond(request):
+        return http_error(400) if "response_format" in request.json else '{"score": 1}'
+
+    rig = await start(respond=respond, output_type=Verdict)
+    for _ in range(2):
+        assert (await rig.ask()).status == "completed"
+        await rig.restart()
+    assert ["response_format" in each.json for each in rig.requests] == [True, True, False, False]
+
+
+async def test_an_unknown_server_keeps_its_tools_and_gets_no_schema(start):
+    rig = await start('{"score": 1}', output_type=Verdict, tools=[tool(lambda: "", name="look")])
+    await rig.ask()
+    assert "response_format" not in rig.requests[0].json

@@ -8,8 +8,9 @@ from pathlib import Path
 from rayagent.agent import Agent
 from rayagent.cli.demo.shop import Bank, look_up_order, refund
 from rayagent.cli.display import Display
-from rayagent.cli.terminal import inert, out, progress
+from rayagent.cli.terminal import out, progress
 from rayagent.core.api import events
+from rayagent.core.text import inert
 from rayagent.errors import RayAgentError
 from rayagent.handles import Session
 from rayagent.runtime import Runtime

@@ -2,11 +2,12 @@
 
 import typer
 
+from rayagent.cli.env_file import WithEnvFile
 from rayagent.cli.sessions import answering, managing
 
 app = typer.Typer(no_args_is_help=True, help="Read, answer and delete stored sessions.")
-app.command("list")(managing.list_sessions)
+app.command("list", cls=WithEnvFile)(managing.list_sessions)
 for command in (managing.show, managing.export, managing.delete):
-    app.command()(command)
+    app.command(cls=WithEnvFile)(command)
 for answer in (answering.approve, answering.deny, answering.respond, answering.settle):
-    app.command(rich_help_panel="Answers to waiting calls")(answer)
+    app.command(cls=WithEnvFile, rich_help_panel="Answers to waiting calls")(answer)

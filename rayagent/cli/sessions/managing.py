@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from rayagent.cli import options
-from rayagent.cli.terminal import as_json, inert, note
+from rayagent.cli.terminal import as_json, note
+from rayagent.core.text import inert
 from rayagent.errors import JournalError
 
 

@@ -5,8 +5,9 @@ from textwrap import indent
 from rich.table import Table
 from rich.text import Text
 
-from rayagent.cli.terminal import as_json, inert, one_line, out
+from rayagent.cli.terminal import as_json, one_line, out
 from rayagent.core.api.schemas import Message, SessionStatus
+from rayagent.core.text import inert
 
 _ROLE_STYLES = {"user": "bold green", "assistant": "bold blue", "tool": "bold cyan"}
 
@@ -30,6 +31,7 @@ def print_table(statuses: list[SessionStatus]) -> None:
 
 def print_session(status: SessionStatus, messages: list[Message]) -> None:
     tokens = f"{status.usage.total_tokens:,} tokens"
+    tokens += "" if status.usage.cost is None else f", ${status.usage.cost:,.4f}"
     out.print(Text(f"{_id(status)} of {status.agent}: {_condition(status)}, {tokens}", "bold"))
     for message in messages:
         speaker = f"{message.tool} ({message.outcome})" if message.tool else message.role
@@ -42,6 +44,8 @@ def print_session(status: SessionStatus, messages: list[Message]) -> None:
             out.print(Text(indent(inert(message.content), "  ")))
         for image in message.images:
             out.print(Text(inert(f"  [{image.url or image.media_type}]"), "dim"))
+        for document in message.documents:
+            out.print(Text(inert(f"  [{document.name}]"), "dim"))
         for call in message.calls:
             out.print(Text(f"  → {one_line(call.tool)} {as_json(call.arguments)}", "cyan"))
     out.print()

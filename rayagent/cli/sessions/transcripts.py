@@ -43,8 +43,12 @@ async def _content(message: Message, journal: Journal) -> list[dict[str, Any]] |
     if message.calls and not message.content:
         return None
     urls = [await _url(image, journal) for image in message.images]
+    files = [
+        {"filename": one.name, "file_data": await _url(one, journal)} for one in message.documents
+    ]
     return [
         {"type": "text", "text": message.content},
+        *({"type": "file", "file": each} for each in files if each["file_data"]),
         *({"type": "image_url", "image_url": {"url": url}} for url in urls if url),
     ]
 

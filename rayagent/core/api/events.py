@@ -1,7 +1,7 @@
 """The events of a session: one view of its milestones, with live deltas between them."""
 
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field
 
@@ -9,7 +9,7 @@ from rayagent.core import milestones as m
 from rayagent.core.api.schemas import ApiSchema, Call, Pending, SessionRef, Source, TurnState
 from rayagent.core.api.views import calls_of, ended_turn, moment, reference
 from rayagent.core.commands import Purpose
-from rayagent.core.messages import ImageRef, Outcome, Usage
+from rayagent.core.messages import DocumentRef, ImageRef, Outcome, Usage
 from rayagent.core.replies import Delta
 
 
@@ -27,6 +27,7 @@ class TurnQueued(Event):
     images: tuple[ImageRef, ...]
     source: Source = "user"
     purpose: Purpose = "answer"
+    documents: tuple[DocumentRef, ...] = ()
 
 
 class TurnStarted(Event):
@@ -38,6 +39,7 @@ class TurnStarted(Event):
 class ModelStarted(Event):
     type: Literal["model.started"] = "model.started"
     purpose: Literal["reply", "summary"]
+    model: str | None = None
 
 
 class TextDelta(Event):
@@ -55,6 +57,7 @@ class ModelReplied(Event):
     text: str
     calls: list[Call]
     usage: Usage
+    model: str | None = None
 
 
 class ModelRetrying(Event):
@@ -68,6 +71,8 @@ class ModelRetrying(Event):
     """The text that stands."""
     message: str = ""
     delay: float = 0
+    fallback: str | None = None
+    """The model that makes the next attempt, if it is another."""
 
 
 class ToolStarted(Event):
@@ -127,6 +132,16 @@ class TurnWaiting(Event):
     type: Literal["turn.waiting"] = "turn.waiting"
 
 
+class AgentChanged(Event):
+    type: Literal["agent.changed"] = "agent.changed"
+    agent: str
+    """It takes over the conversation from the next step on."""
+
+
+class SessionRewound(Event):
+    type: Literal["session.rewound"] = "session.rewound"
+
+
 class ContextCompacted(Event):
     type: Literal["context.compacted"] = "context.compacted"
     messages: int
@@ -145,7 +160,7 @@ class TurnFinished(Event, TurnState):
     type: Literal["turn.finished"] = "turn.finished"
 
 
-AnyEvent = Annotated[
+EventUnion: TypeAlias = (
     TurnQueued
     | TurnStarted
     | ModelStarted
@@ -160,12 +175,14 @@ AnyEvent = Annotated[
     | InputRequired
     | InputReceived
     | TurnWaiting
+    | AgentChanged
+    | SessionRewound
     | ContextCompacted
     | SessionRecovered
     | SessionDeleted
-    | TurnFinished,
-    Field(discriminator="type"),
-]
+    | TurnFinished
+)
+AnyEvent = Annotated[EventUnion, Field(discriminator="type")]
 
 
 def delta_event(delta: Delta, turn_id: str, call_id: str, at: float, cursor: str) -> AnyEvent:
@@ -190,14 +207,24 @@ def milestone_event(record: m.Record, cursor: str) -> AnyEvent | None:
                 images=fact.images,
                 source=fact.source,
                 purpose=fact.purpose,
+                documents=fact.documents,
             )
         case m.TurnStarted():
             return TurnStarted(**head(fact.turn), model=fact.model, version=fact.version)
         case m.AttemptStarted():
-            return ModelStarted(**head(fact.turn), purpose="summary" if fact.cut else "reply")
+            return ModelStarted(
+                **head(fact.turn),
+                purpose="summary" if fact.cut else "reply",
+                model=fact.model or None,
+            )
         case m.ModelReplied():
-            calls = calls_of(fact)
-            return ModelReplied(**head(fact.turn), text=fact.text, calls=calls, usage=fact.usage)
+            return ModelReplied(
+                **head(fact.turn),
+                text=fact.text,
+                calls=calls_of(fact),
+                usage=fact.usage,
+                model=fact.author.rpartition("@")[0] or None,
+            )
         case m.AttemptFailed() if fact.next_attempt:
             return ModelRetrying(
                 **head(fact.turn),
@@ -207,6 +234,7 @@ def milestone_event(record: m.Record, cursor: str) -> AnyEvent | None:
                 text=fact.kept,
                 message=fact.message,
                 delay=fact.delay,
+                fallback=fact.fallback or None,
             )
         case m.AttemptAbandoned() if fact.next_attempt:
             return ModelRetrying(
@@ -256,6 +284,10 @@ def milestone_event(record: m.Record, cursor: str) -> AnyEvent | None:
             return InputReceived(**head(fact.turn), kind="steer", input_id=fact.input)
         case m.TurnParked() if not fact.for_children:
             return TurnWaiting(**head(fact.turn))
+        case m.HandedOff():
+            return AgentChanged(**head(fact.turn), agent=fact.agent)
+        case m.Rewound():
+            return SessionRewound(**head(""))
         case m.Compacted():
             return ContextCompacted(**head(fact.turn), messages=fact.cut, usage=fact.usage)
         case m.Acquired() if fact.crashed:

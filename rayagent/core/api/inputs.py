@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from rayagent.core.documents import Document
 from rayagent.core.images import Image
+from rayagent.core.text import encodable
 from rayagent.core.turn_context import shortened
 from rayagent.errors import InvalidInput
 
@@ -18,7 +20,8 @@ MAX_NOTE_CHARACTERS = 4096
 MAX_SECRETS = 32
 MAX_SECRET_CHARACTERS = 16 << 10
 
-Input = str | Image | Sequence[str | Image]
+Part = str | Image | Document
+Input = Part | Sequence[Part]
 
 
 def identifier(value: object, what: str) -> str:
@@ -38,21 +41,30 @@ def note(value: object, what: str) -> str | None:
     return value and encodable(value, what)
 
 
-def content(value: Input) -> tuple[str, tuple[Image, ...]]:
+class Content(NamedTuple):
+    text: str
+    images: tuple[Image, ...]
+    documents: tuple[Document, ...]
+
+
+def content(value: Input, *, may_be_empty: bool = False) -> Content:
     parts = value if isinstance(value, list | tuple) else [value]
-    if not all(isinstance(part, str | Image) for part in parts):
-        raise InvalidInput("Input is a string, an Image, or a list of those.")
+    if not all(isinstance(part, Part) for part in parts):
+        raise InvalidInput("Input is a string, an Image, a Document, or a list of those.")
     text = encodable("\n".join(part for part in parts if isinstance(part, str)), "input")
     images = tuple(part for part in parts if isinstance(part, Image))
-    if not text.strip() and not images:
-        raise InvalidInput("The input is empty. Send some text or an image.")
-    if len(text.encode()) > MAX_TEXT_BYTES or len(images) > MAX_IMAGES:
+    documents = tuple(dict.fromkeys(part for part in parts if isinstance(part, Document)))
+    if not (text.strip() or images or documents or may_be_empty):
+        raise InvalidInput("The input is empty. Send some text, an image or a document.")
+    if len(text.encode()) > MAX_TEXT_BYTES or len(images) + len(documents) > MAX_IMAGES:
         raise InvalidInput(
-            f"An input holds at most {MAX_TEXT_BYTES >> 20} MiB of text and {MAX_IMAGES} images. "
-            "Send it in parts, or give the agent a tool that reads it.",
+            f"An input holds at most {MAX_TEXT_BYTES >> 20} MiB of text, and {MAX_IMAGES} images "
+            "and documents. Send it in parts, or give the agent a tool that reads it.",
             code="too_large",
         )
-    return text, images
+    if len({each.name for each in documents}) < len(documents):
+        raise InvalidInput("Two documents of the input have the same name. Rename one.")
+    return Content(text, images, documents)
 
 
 def metadata(value: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -117,11 +129,3 @@ def _mapping(value: object, what: str) -> Mapping[str, Any]:
     if not isinstance(value, Mapping | None):
         raise InvalidInput(f"{what} is a dict, not a {type(value).__name__}.")
     return value or {}
-
-
-def encodable(text: str, what: str) -> str:
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise InvalidInput(f"The {what} is not valid Unicode. Check how it was decoded.") from None
-    return str.__str__(text)  # A plain one: an enum's class may not exist where this is going.

@@ -1,17 +1,18 @@
 """What callers see of a session. The same fields travel as JSON."""
 
 from datetime import datetime
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, overload
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
-from rayagent.core.messages import ImageRef, Outcome, Usage
+from rayagent.core import output_types
+from rayagent.core.messages import DocumentRef, ImageRef, Outcome, Usage
 from rayagent.errors import Conflict
 
 FinalStatus = Literal["completed", "failed", "cancelled"]
 PendingKind = Literal["approval", "result", "settlement", "secrets"]
 Source = Literal["user", "timer", "tool", "parent", "batch"]
-Output = TypeVar("Output", bound=BaseModel)
+Output = TypeVar("Output")
 
 
 class ApiSchema(BaseModel):
@@ -71,7 +72,10 @@ class TurnState(ApiSchema):
     retry: RetryState | None = None
     usage: Usage = Usage()
     model: str | None = None
+    """The last that was asked for a reply, which may be a fallback."""
     version: str | None = None
+    active_agent: str | None = None
+    """The agent that has taken over the conversation, if one has."""
     steered_into: str | None = None
     """The turn that took this input in, and whose state this is."""
     created_at: datetime
@@ -83,12 +87,16 @@ class TurnState(ApiSchema):
         """Whether it has ended or waits for a person."""
         return self.status not in ("queued", "running")
 
-    def output_as(self, output_type: type[Output]) -> Output:
+    @overload
+    def output_as(self, output_type: type[Output]) -> Output: ...
+    @overload
+    def output_as(self, output_type: Any) -> Any: ...
+    def output_as(self, output_type: Any) -> Any:
         """The answer of an agent that has this `output_type`."""
-        if self.stop_reason == "refusal" or self.status != "completed":
+        if self.stop_reason in ("refusal", "blocked") or self.status != "completed":
             why = self.error.message if self.error else self.stop_reason or self.status
             raise Conflict(f"Turn {self.id} has no typed answer: {why}", code="no_answer")
-        return output_type.model_validate_json(self.output)
+        return self.output if output_type is str else output_types.parse(output_type, self.output)
 
 
 class ActorInfo(ApiSchema):
@@ -106,6 +114,9 @@ class SessionRef(ApiSchema):
 
 class ForkPoint(SessionRef):
     turn_id: str
+    """The last turn that had ended there. Empty if none had."""
+    before: str | None = Field(None, exclude_if=lambda value: value is None)
+    """The message before which it branches off, if it was made that way."""
 
 
 class Timer(ApiSchema):
@@ -136,6 +147,8 @@ class SessionStatus(ApiSchema):
     parent: SessionRef | None = None
     """The session whose sub-agent this is. Its calls are answered and settled there."""
     forked_from: ForkPoint | None = None
+    active_agent: str | None = None
+    """The agent that has taken over the conversation, if one has."""
     usage: Usage = Usage()
     metadata: dict[str, Any] = {}
     """As sent with the session's first input."""
@@ -147,14 +160,17 @@ class SessionStatus(ApiSchema):
 class Message(ApiSchema):
     """One line of a session's full history."""
 
+    id: str = ""
+    """For `fork(before=)`."""
     role: Literal["user", "assistant", "tool"]
     content: str
     turn_id: str
-    """Empty for what a fork inherited."""
+    """Empty for what was imported, or inherited by a fork."""
     at: datetime
     source: Source | None = None
     """Who sent a message with the role `user`."""
     images: list[ImageRef] = []
+    documents: list[DocumentRef] = []
     calls: list[Call] = []
     call_id: str | None = None
     tool: str | None = None

@@ -22,7 +22,7 @@ def moment(at: float) -> datetime:
 
 
 def session_status(state: State, address: Address) -> SessionStatus:
-    turn = _active_turn(state.turn) if state.turn else None
+    turn = _active_turn(state, state.turn) if state.turn else None
     waiting = turn is not None and turn.status == "waiting"
     running = turn or state.queue or state.running_in_background
     # A sub-agent shares its unknown writes with its parent, and only the parent lists them.
@@ -40,6 +40,7 @@ def session_status(state: State, address: Address) -> SessionStatus:
         timers=sorted(map(timer, state.timers.values()), key=lambda each: each.due_at),
         parent=reference(state.delegation.began.parent) if state.delegation else None,
         forked_from=state.forked_from,
+        active_agent=state.active_agent or None,
         usage=state.usage,
         metadata=state.metadata,
         created_at=_moment_if(state.created_at),
@@ -50,7 +51,7 @@ def session_status(state: State, address: Address) -> SessionStatus:
 def open_turn(state: State, turn_id: str) -> TurnState | None:
     """The turn, if it is active or queued."""
     if state.turn and state.turn.id == turn_id:
-        return _active_turn(state.turn)
+        return _active_turn(state, state.turn)
     return next((_queued_turn(each) for each in state.queue if each.id == turn_id), None)
 
 
@@ -82,6 +83,7 @@ def ended_turn(ended: m.TurnEnded, at: float) -> TurnState:
         usage=ended.usage,
         model=ended.model,
         version=ended.version,
+        active_agent=ended.active_agent,
         created_at=moment(ended.created_at),
         started_at=_moment_if(ended.started_at),
         finished_at=moment(at),
@@ -119,7 +121,7 @@ def _background_call(call: CallState) -> BackgroundCall:
     )
 
 
-def _active_turn(turn: Turn) -> TurnState:
+def _active_turn(state: State, turn: Turn) -> TurnState:
     retry = None
     if due := turn.step.retry:
         retry = RetryState(
@@ -134,6 +136,7 @@ def _active_turn(turn: Turn) -> TurnState:
         usage=turn.usage,
         model=turn.model,
         version=turn.version,
+        active_agent=state.active_agent or None,
         created_at=moment(turn.input.at),
         started_at=moment(turn.started_at),
     )

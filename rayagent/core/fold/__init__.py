@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 from rayagent.core import milestones as m
 from rayagent.core.commands import ForkSnapshot
 from rayagent.core.fold import calls, conversation, secrets, sub_agents, turns
+from rayagent.core.repairs import Repair
 from rayagent.core.state import Delegation, Input, State
 
 
@@ -31,6 +32,11 @@ def _apply_to_session(state: State, record: m.Record) -> None:
             state.provider_session, state.tenant = milestone.provider_session, milestone.tenant
         case m.Forked():
             _inherit(state, milestone.fork_snapshot)
+        case m.Imported():
+            state.imported = milestone.digest
+            conversation.add_imported(state, milestone.messages)
+        case m.Rewound():
+            _rewind(state, milestone, record.position)
         case m.DelegationBegan():
             state.delegation = Delegation(milestone)
         case m.DelegationStopped():
@@ -93,5 +99,16 @@ def _inherit(state: State, fork_snapshot: ForkSnapshot) -> None:
         each.effect.call_id: replace(each) for each in fork_snapshot.unknown_writes
     }
     state.files = {each[0]: m.FileWritten(*each) for each in fork_snapshot.files}
-    for message in fork_snapshot.messages:
-        conversation.append(state, message)
+    state.active_agent = fork_snapshot.active_agent
+    conversation.replace_all(state, fork_snapshot.messages)
+
+
+def _rewind(state: State, rewound: m.Rewound, position: m.Position) -> None:
+    state.dropped.append((m.Position(*rewound.since), position))
+    state.requests.pop(rewound.request, None)
+    state.context, state.active_agent = rewound.context, rewound.active_agent
+    state.notices = list(dict.fromkeys([*rewound.notices, *state.notices]))
+    state.failed, state.last_probe, state.unseen_tokens = None, Repair(), 0
+    conversation.replace_all(state, rewound.messages)
+    for call_id in rewound.unheard:
+        state.unknown_writes[call_id].warned_after = None

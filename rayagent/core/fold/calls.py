@@ -10,13 +10,13 @@ from rayagent.core.api.schemas import UnknownEffect
 from rayagent.core.digests import digest, idempotency_key
 from rayagent.core.fold import conversation
 from rayagent.core.messages import ToolCall, ToolMessage
-from rayagent.core.state import CallState, Child, State, Turn
+from rayagent.core.state import CallState, Child, State, StepState, Turn
 from rayagent.core.unknown_writes import UnknownWrite
 
 _CLOSED_UNKNOWN_WRITES = 100
 
 
-def add(turn: Turn, call: ToolCall, check: m.Check, script: str = "") -> None:
+def add(state: State, turn: Turn, call: ToolCall, check: m.Check, script: str = "") -> None:
     turn.calls += 1
     arguments = check.arguments_of(call)
     identity = check.identity or digest(call.name, call.arguments if check.problem else arguments)
@@ -31,6 +31,7 @@ def add(turn: Turn, call: ToolCall, check: m.Check, script: str = "") -> None:
             check,
             script,
             written=call.arguments,
+            agent=state.active_agent,
         )
     )
 
@@ -73,6 +74,12 @@ def apply(state: State, milestone: m.CallMilestone, at: float) -> None:
                 state.notices.append(f"A sub-agent made a call. {write.describe()}")
         case _:
             assert_never(milestone)
+
+
+def change_agent(state: State, turn: Turn) -> None:
+    if turn.next_agent is not None:
+        state.active_agent, turn.next_agent, turn.fallbacks = turn.next_agent, None, 0
+        turn.step = StepState()
 
 
 def warn(state: State, write: UnknownWrite) -> None:
@@ -126,6 +133,7 @@ def _end(state: State, turn: Turn, ended: m.CallEnded, at: float) -> None:
     turn.parked = None
     if not turn.open_calls:
         _end_step(state, turn)
+        change_agent(state, turn)
 
 
 def _end_step(state: State, turn: Turn) -> None:

@@ -1,9 +1,11 @@
 """Changes to the queue and to the live context."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from rayagent.core import milestones as m
-from rayagent.core.messages import AssistantMessage, ModelMessage, UserMessage
+from rayagent.core.documents import split, user_message
+from rayagent.core.messages import AssistantMessage, DocumentRef, ModelMessage, UserMessage
 from rayagent.core.repairs import Repair, marked
 from rayagent.core.state import Input, State
 from rayagent.core.text import message_tokens
@@ -20,22 +22,44 @@ def enqueue(state: State, new: Input) -> None:
     state.queue.sort(key=lambda each: (not each.accepted.urgent, not each.accepted.steers))
 
 
-def admit(state: State, input_id: str) -> Input:
-    """Move an input from the queue into the conversation."""
-    admitted = next(each for each in state.queue if each.id == input_id)
-    state.queue.remove(admitted)
-    accepted = admitted.accepted
-    if accepted.purpose == "answer":
-        lead = _FROM_A_TIMER if accepted.timer else preamble(accepted.context, state.context)
-        append(state, UserMessage(lead + accepted.text, accepted.images))
-        state.context = accepted.context or state.context
-    return admitted
+def dequeue(state: State, input_id: str) -> Input:
+    found = next(each for each in state.queue if each.id == input_id)
+    state.queue.remove(found)
+    return found
+
+
+def admit(state: State, accepted: m.InputAccepted) -> None:
+    """Add an input to the conversation."""
+    if accepted.purpose != "answer":
+        return
+    if (failed := state.failed) and (failed.text, failed.images, failed.documents) == (
+        accepted.text,
+        accepted.images,
+        accepted.documents,
+    ):
+        _mark_as_resent(state, user_message(accepted.text, accepted.images, accepted.documents))
+    lead = _FROM_A_TIMER if accepted.timer else preamble(accepted.context, state.context)
+    append(state, user_message(lead + accepted.text, accepted.images, accepted.documents))
+    _store_documents(state, accepted.documents)
+    state.context = accepted.context or state.context
+
+
+def add_imported(state: State, messages: Iterable[ModelMessage]) -> None:
+    for each in messages:
+        if isinstance(each, UserMessage):
+            images, documents = split(each.images)
+            _store_documents(state, documents)
+            each = user_message(each.text, images, documents)
+        append(state, each)
+
+
+def _store_documents(state: State, documents: Iterable[DocumentRef]) -> None:
+    state.files |= {each.name: m.FileWritten(each.name, each.blob, each.size) for each in documents}
 
 
 def drop(state: State, input_id: str) -> None:
     """Remove a queued input. If it is a background call's result, the model gets it as a note."""
-    dropped = next(each for each in state.queue if each.id == input_id)
-    state.queue.remove(dropped)
+    dropped = dequeue(state, input_id)
     if dropped.accepted.call:
         state.notices.append(dropped.accepted.text)
 
@@ -43,6 +67,11 @@ def drop(state: State, input_id: str) -> None:
 def append(state: State, message: ModelMessage) -> None:
     state.messages.append(message)
     state.estimated_tokens += message_tokens(message)
+
+
+def replace_all(state: State, messages: Iterable[ModelMessage]) -> None:
+    state.messages = list(messages)
+    state.estimated_tokens = sum(map(message_tokens, state.messages))
 
 
 def take_back_answer(state: State) -> list[ModelMessage]:
@@ -76,3 +105,16 @@ def keep_repair(state: State, repair: Repair, model: str) -> None:
 
 def unsigned(message: ModelMessage) -> ModelMessage:
     return replace(message, unsigned=True) if isinstance(message, AssistantMessage) else message
+
+
+def _mark_as_resent(state: State, again: UserMessage) -> None:
+    """Only if the model made nothing of the first copy.
+
+    That stays in the list, because stored summaries and repairs refer to messages by index.
+    """
+    for index in reversed(range(len(state.messages))):
+        if not isinstance(earlier := state.messages[index], UserMessage):
+            return
+        if earlier.text.endswith(again.text) and earlier.images == again.images:
+            state.messages[index] = replace(earlier, resent=True)
+            return

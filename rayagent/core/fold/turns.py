@@ -12,19 +12,36 @@ _STOP_REASONS = {"stop": "answer", "length": "truncated", "refusal": "refusal", 
 
 
 def begin(state: State, started: m.TurnStarted, at: float) -> None:
-    earlier = len(state.messages)
-    admitted = conversation.admit(state, started.turn)
-    state.turn = Turn(admitted, started.model, started.version, at, earlier)
-    if state.turn.input.accepted.purpose == "regenerate":
+    new = conversation.dequeue(state, started.turn)
+    state.turn = Turn(
+        new, started.model, started.version, at, len(state.messages), started.unchecked
+    )
+    if not started.unchecked:
+        conversation.admit(state, new.accepted)
+    if new.accepted.purpose == "regenerate":
         state.turn.replaces = conversation.take_back_answer(state)
 
 
 def apply(state: State, turn: Turn, milestone: m.TurnMilestone, at: float) -> None:
     match milestone:
         case m.Steered():
-            steer = conversation.admit(state, milestone.input).accepted
+            conversation.admit(
+                state, steer := conversation.dequeue(state, milestone.input).accepted
+            )
             turn.input.accepted = secrets.merged(turn.input.accepted, steer.secrets)
             turn.last_results = {}
+        case m.InputPassed():
+            turn.unchecked = False
+            conversation.admit(state, turn.input.accepted)
+        case m.Instructed():
+            turn.instructed.append(state.active_agent)
+            if milestone.text is not None:
+                state.instructions[state.active_agent] = milestone.text
+        case m.HandedOff():
+            turn.handoffs += 1
+            turn.next_agent = "" if milestone.agent == state.agent else milestone.agent
+            if not turn.open_calls:
+                calls.change_agent(state, turn)
         case m.Noted():
             conversation.append(state, UserMessage(f"[{milestone.text}]"))
             state.notices = [notice for notice in state.notices if notice != milestone.text]
@@ -40,6 +57,8 @@ def apply(state: State, turn: Turn, milestone: m.TurnMilestone, at: float) -> No
         case m.AttemptStarted():
             turn.attempts += 1
             turn.attempt = Attempt(turn.attempts, milestone.cut)
+            if milestone.model and not milestone.cut:
+                turn.model = milestone.model
             if milestone.cut != turn.step.trials.cut:  # Those trials were of another request.
                 turn.step.trials = Trials(milestone.cut)
         case m.AttemptAbandoned():
@@ -63,7 +82,7 @@ def apply(state: State, turn: Turn, milestone: m.TurnMilestone, at: float) -> No
         case m.CallHeld():
             turn.pending[milestone.pending.call_id] = milestone.pending
         case m.ScriptCalled():
-            calls.add(turn, milestone.call, milestone.check, milestone.script)
+            calls.add(state, turn, milestone.call, milestone.check, milestone.script)
         case m.ChildReported():
             sub_agents.apply_report(state, turn, milestone)
         case _:
@@ -76,6 +95,8 @@ def end(state: State, ended: m.TurnEnded) -> None:
         conversation.drop(state, ended.turn)
         return
     state.turn = None
+    if not turn.unchecked:  # Or the conversation is as it was.
+        state.failed = _to_try_again(state, turn.input.accepted) if ended.error else None
     for message in turn.replaces:  # Nothing came in its place.
         conversation.append(state, message)
     if delegation := state.delegation:
@@ -89,6 +110,10 @@ def end(state: State, ended: m.TurnEnded) -> None:
         for call_id, write in state.unknown_writes.items():
             if call_id not in unheard and not state.notices:
                 calls.warn(state, write)
+
+
+def _to_try_again(state: State, failed: m.InputAccepted) -> m.InputAccepted | None:
+    return {"answer": failed, "retry": state.failed}.get(failed.purpose)
 
 
 def _close_attempt(state: State, turn: Turn, usage: Usage) -> None:
@@ -123,6 +148,9 @@ def _fail_attempt(state: State, turn: Turn, failed: m.AttemptFailed, at: float) 
     if failed.voids_signatures:
         state.messages = list(map(conversation.unsigned, state.messages))
     state.provider_session = failed.provider_session or state.provider_session
+    if failed.fallback:  # The next model starts with all of its attempts.
+        turn.fallbacks += 1
+        turn.step, state.last_probe = StepState(retry=step.retry), Repair()
 
 
 def _begin_step(state: State, turn: Turn, reply: m.ModelReplied) -> None:
@@ -138,7 +166,7 @@ def _begin_step(state: State, turn: Turn, reply: m.ModelReplied) -> None:
     turn.step, turn.text = StepState(), reply.text
     turn.replaces = turn.replaces if reply.flaw else []
     for call, check in zip(reply.calls, reply.checks, strict=True):
-        calls.add(turn, call, check)
+        calls.add(state, turn, call, check)
     if reply.flaw:
         turn.flaw, turn.flaws = reply.flaw, turn.flaws + 1
     elif not reply.calls:

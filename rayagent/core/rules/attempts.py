@@ -14,6 +14,9 @@ from rayagent.core.rules.prompts import output_limit
 
 _RETRY_PAUSE = 0.25
 _MAX_BACKOFF = 30.0
+_LONGEST_WAIT_WITH_A_FALLBACK = 10.0
+# These do not show that anything is wrong with the model's server.
+_NO_FAULT_OF_THE_SERVER = ("truncated", "context_overflow", "withheld")
 
 # The limit that counts each reason's attempts, and what else helps once they are spent.
 _BUDGETS = {
@@ -123,6 +126,9 @@ def recover(ctx: RuleContext, reply: Reply, failure: Failure) -> list[m.Mileston
     made = 1 + (turn.truncations if reason == "truncated" else turn.step.failures.get(reason, 0))
     delay = _delay(ctx, failure, made)
     advice = _why_not_again(ctx, failure, made, delay)
+    next_model = ctx.policy.next_model
+    if next_model and _is_failing(ctx, failure, delay):
+        return [_fall_back(failed, made, next_model)]
     # Some servers answer a bad image with a 500, so a transient failure gets its retries first.
     if (advice is not None or reason == "context_overflow") and (
         repaired := _after_refusal(ctx, failure, failed)
@@ -130,11 +136,32 @@ def recover(ctx: RuleContext, reply: Reply, failure: Failure) -> list[m.Mileston
         return [repaired]
     if advice is None:
         return [replace(failed, next_attempt=made + 1, delay=delay)]
+    if next_model:
+        return [_fall_back(failed, made, next_model)]
     message = f"{failure.message} {advice}".strip()
     return [
         failed,
         fail(turn, failure.code, message, reason=reason, attempts=made, model=turn.model),
     ]
+
+
+def _is_failing(ctx: RuleContext, failure: Failure, delay: float) -> bool:
+    """Whether to go to the next model though this one has attempts left.
+
+    A refused request is mended first, if it can be. Otherwise one item in it would send every later
+    turn of the session to the next model.
+    """
+    suspicion, step = failure.suspicion, ctx.turn.step
+    is_refusal = suspicion and not suspicion.server_error
+    if is_refusal or step.trials.answered or failure.reason in _NO_FAULT_OF_THE_SERVER:
+        return False
+    has_failed_before = any(each not in _NO_FAULT_OF_THE_SERVER for each in step.failures)
+    return has_failed_before or delay > _LONGEST_WAIT_WITH_A_FALLBACK
+
+
+def _fall_back(failed: m.AttemptFailed, made: int, model: str) -> m.AttemptFailed:
+    message = f"{failed.message} The next attempt goes to {model}."
+    return replace(failed, message=message, next_attempt=made + 1, fallback=model)
 
 
 def _after_refusal(

@@ -1,5 +1,7 @@
 """The budgets that end a turn, at once or after a last word from the model."""
 
+import math
+
 from rayagent.core import milestones as m
 from rayagent.core.rules.context import RuleContext
 from rayagent.core.rules.endings import fail
@@ -74,6 +76,10 @@ def _spent(ctx: RuleContext) -> tuple[str, str] | None:
         return "max_tool_calls", f"This turn has used its {limits.max_tool_calls} tool calls."
     if limits.max_turn_tokens and turn.usage.total_tokens >= limits.max_turn_tokens:
         return "max_turn_tokens", f"This turn has used its {limits.max_turn_tokens} tokens."
+    # A price can be unknown only after a deploy in the middle of the turn.
+    cost = math.inf if turn.usage.cost is None else turn.usage.cost
+    if limits.max_cost and turn.usage.total_tokens and cost >= limits.max_cost:
+        return "max_cost", "This turn has used its budget."
     if turn.failure_streak >= limits.max_tool_failures:
         return "max_tool_failures", f"{turn.failure_streak} tool calls in a row have failed."
     if turn.repeats >= limits.max_repeats + _REPEATS_AFTER_WARNING:
@@ -86,6 +92,8 @@ def _stage(ctx: RuleContext) -> tuple[str, str]:
     if turn.open_calls:
         tools = sorted({call.tool for call in turn.open_calls if call.running})
         return "tool", f"running the tool {', '.join(tools) or turn.open_calls[0].tool}"
+    if turn.unchecked:
+        return "before_turn", "checking its input"
     if turn.attempt and turn.attempt.cut:
         return "compaction", f"waiting for a summary from {ctx.policy.summary_model.name}"
     if turn.attempt and ctx.streamed():

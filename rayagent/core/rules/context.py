@@ -1,14 +1,15 @@
 """All that a rule may look at: the state, the agent's settings, the time and random tokens."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from rayagent.core.digests import digest
 from rayagent.core.limits import Limits
 from rayagent.core.replies import Capacity
 from rayagent.core.results import ToolSpec
 from rayagent.core.state import State, Turn
+from rayagent.core.text import text_tokens
 
 OnUnknown = Literal["tell", "ask", "stop"]
 
@@ -23,6 +24,8 @@ class ModelSpec:
     text_calls: bool = False
     """Whether it writes its calls as text."""
     has_server_tools: bool = False
+    enforces_schema_beside_tools: bool = False
+    """Most servers that are given a schema for the answer can then call no tool."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +34,7 @@ class Policy:
 
     version: str | None
     instructions: str
+    """Those that are fixed. Any that are computed come before them."""
     tools: Mapping[str, ToolSpec]
     fixed_tokens: int
     """The estimated tokens of the instructions and tool schemas."""
@@ -44,6 +48,21 @@ class Policy:
     """Whether the agent has any of its own."""
     typed: bool = False
     """Whether an answer must be of an output type."""
+    output_schema: dict[str, Any] | None = None
+    """That type in the form which providers can enforce, if it has one."""
+    active_agent: str = ""
+    """Whose policy this is, if the session's own agent has handed over."""
+    tools_by_agent: Mapping[str, Mapping[str, ToolSpec]] = field(default_factory=dict)
+    """For calls in the background, which may be of an agent that is no longer active."""
+    next_model: str = ""
+    """The name of the model to fall back on."""
+    checks_input: bool = False
+    computes_instructions: bool = False
+
+    @property
+    def output_key(self) -> str:
+        """As a `schema_key`, for the schema of the answer."""
+        return f" {digest(self.output_schema, self.model.identity)}"
 
     def schema_key(self, tool: str) -> str:
         """A tool that is edited, or offered to another model, is tried with its whole schema."""
@@ -83,5 +102,14 @@ class RuleContext:
 
     @property
     def context_tokens(self) -> int:
-        state = self.state
-        return state.estimated_tokens + max(state.unseen_tokens, self.policy.fixed_tokens)
+        state, fixed = self.state, self.policy.fixed_tokens + text_tokens(self._computed)
+        return state.estimated_tokens + max(state.unseen_tokens, fixed)
+
+    @property
+    def instructions(self) -> str:
+        return "\n\n".join(filter(None, (self._computed, self.policy.instructions)))
+
+    @property
+    def _computed(self) -> str:
+        stored = self.state.instructions if self.policy.computes_instructions else {}
+        return stored.get(self.state.active_agent, "")

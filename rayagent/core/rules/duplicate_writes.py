@@ -83,12 +83,12 @@ def merge(
 
 
 def _confirmed(state: State, write: UnknownWrite) -> bool:
-    """Whether a person started this turn after the warning. A timer or a tool does not count.
+    """Whether a person started this turn after the warning. A timer, tool or retry does not count.
 
-    They do for a write that was only unseen, or a daily job would be barred for good.
+    The first two do for a write that was only unseen, or a daily job would be barred for good.
     """
     asked = state.turn.input if state.turn else None
-    if asked is None or write.warned_after is None:
+    if asked is None or write.warned_after is None or asked.accepted.purpose == "retry":
         return False
     may_ask = write.only_unseen or asked.accepted.source in ("user", "parent")
     return may_ask and asked.number > write.warned_after

@@ -4,7 +4,7 @@ from typing import Any
 
 from rayagent.core import milestones as m
 from rayagent.core.api.schemas import TurnError
-from rayagent.core.state import Input, Turn
+from rayagent.core.state import Input, State, Turn
 
 
 def fail(turn: Turn, code: str, message: str, **details: Any) -> m.TurnStopping:
@@ -14,7 +14,7 @@ def fail(turn: Turn, code: str, message: str, **details: Any) -> m.TurnStopping:
     return m.TurnStopping(turn.id, "failed", "error", error)
 
 
-def end(turn: Turn) -> m.TurnEnded:
+def end(state: State, turn: Turn) -> m.TurnEnded:
     stopping = turn.stopping
     return m.TurnEnded(
         turn=turn.id,
@@ -27,6 +27,7 @@ def end(turn: Turn) -> m.TurnEnded:
         usage=turn.usage,
         model=turn.model,
         version=turn.version,
+        active_agent=state.active_agent or None,
     )
 
 

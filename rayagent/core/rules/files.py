@@ -1,46 +1,28 @@
 """A session's files. A path is only ever a key in the state: the bytes are in a blob."""
 
-import unicodedata
+from collections.abc import Mapping
 
 from rayagent.core import milestones as m
-from rayagent.core.api import inputs
 from rayagent.core.output import blob_name
+from rayagent.core.paths import check_room_for, file_content
 from rayagent.core.state import State
-from rayagent.errors import InvalidInput
-
-MAX_FILE_BYTES = 32 << 20
-MAX_FILES = 10_000
-_MAX_PATH_CHARACTERS = 512
-
-
-def canonical_path(path: object) -> str:
-    """One spelling for each file. It is safe to join to a folder, should an application do that."""
-    if isinstance(path, str) and len(path) <= _MAX_PATH_CHARACTERS:
-        names = unicodedata.normalize("NFC", path).replace("\\", "/").split("/")
-        names = [name for name in names if name not in ("", ".")]
-        if names and ".." not in names and ":" not in names[0][1:2] and path.isprintable():
-            return "/".join(names)
-    raise InvalidInput(
-        f"{str(path)[:100]!r} is not a path inside the workspace. Use up to "
-        f"{_MAX_PATH_CHARACTERS} printable characters with no '..', as in 'notes/plan.md'."
-    )
-
-
-def content(data: object) -> bytes:
-    if isinstance(data, str):
-        data = inputs.encodable(data, "file").encode()
-    if not isinstance(data, bytes | bytearray):
-        raise InvalidInput(f"A file's content is bytes or a string, not a {type(data).__name__}.")
-    if len(data) > MAX_FILE_BYTES:
-        raise InvalidInput(
-            f"A file holds at most {MAX_FILE_BYTES >> 20} MiB. Split it.", code="too_large"
-        )
-    return bytes(data)
 
 
 def write(state: State, path: str, data: bytes) -> m.FileWritten:
-    if path not in state.files and len(state.files) >= MAX_FILES:
-        raise InvalidInput(
-            f"A workspace holds at most {MAX_FILES:,} files. Delete some first.", code="too_large"
-        )
-    return m.FileWritten(path, blob_name(state, content(data)), len(data))
+    check_room_for(len(state.files) + (path not in state.files))
+    return m.FileWritten(path, blob_name(state, file_content(data)), len(data))
+
+
+def changed_by_a_tool(
+    state: State, changes: Mapping[str, bytes | None]
+) -> tuple[list[m.Milestone], dict[str, bytes]]:
+    """The milestones and blobs for what it wrote and deleted. It has run, so none is refused."""
+    milestones: list[m.Milestone] = []
+    blobs = {}
+    for path, data in changes.items():
+        if data is not None:
+            blobs[name := blob_name(state, data)] = data
+            milestones.append(m.FileWritten(path, name, len(data)))
+        elif path in state.files:
+            milestones.append(m.FileDeleted(path))
+    return milestones, blobs

@@ -1,18 +1,23 @@
 """A fork begins as a copy of what its source was at the end of a turn. No effect runs again."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from rayagent.core import milestones as m
 from rayagent.core.api.schemas import ForkPoint
 from rayagent.core.api.views import trace_turn
-from rayagent.core.commands import Address, Fork, ForkSnapshot
+from rayagent.core.commands import Address, Fork, ForkSnapshot, Rewind
+from rayagent.core.digests import digest
 from rayagent.core.fold import apply
 from rayagent.core.fold.calls import mark_unknown
 from rayagent.core.messages import AssistantMessage, ImageRef, ModelMessage
 from rayagent.core.state import State
 from rayagent.errors import Conflict, NotFound, Unavailable
 
+_Ref = TypeVar("_Ref", bound=ImageRef)
+_MAX_WRITES_TOLD = 20
 Rename = Callable[[str], str]
 """From the name of one of the source's blobs to that of the fork's copy."""
 
@@ -27,7 +32,7 @@ def branch_point(records: Sequence[m.Record], source: Address, turn_id: str | No
     wanted = trace_turn(records, turn_id)[0] if turn_id else next(reversed(ends), None)
     if wanted in ends:
         return ends[wanted]
-    inputs = [each.position.turn_id for each in records if type(each.milestone) is m.InputAccepted]
+    inputs = [each.position.turn_id for each in records if _is_input(each)]
     if not records or (turn_id and turn_id not in inputs):
         raise no_such_turn(source)
     raise Conflict(
@@ -36,14 +41,40 @@ def branch_point(records: Sequence[m.Record], source: Address, turn_id: str | No
     )
 
 
-def fork_snapshot(records: Sequence[m.Record], count: int, rename: Rename) -> ForkSnapshot:
-    state = State()
+def point_before(records: Sequence[m.Record], source: Address, message_id: str) -> int:
+    """How many of the records come before that message joined the conversation."""
+    for count, (position, _, fact) in enumerate(records):
+        match fact:
+            case m.TurnStarted(turn=its_id) | m.Steered(input=its_id) if its_id == message_id:
+                return count
+            case m.ModelReplied() | m.AttemptFailed() if position.message_id == message_id:
+                return count
+    if message_id in (each.position.turn_id for each in records if _is_input(each)):
+        raise Conflict(f"Turn {message_id} of the {source} has not started. Name an earlier one.")
+    raise no_such_message(source)
+
+
+def end_of_inheritance(records: Sequence[m.Record], source: Address) -> int:
+    for count, record in enumerate(records, 1):
+        if isinstance(record.milestone, m.Forked | m.Imported):
+            return count
+    raise no_such_message(source)
+
+
+def dropped_in(records: Sequence[m.Record]) -> list[tuple[m.Position, m.Position]]:
+    return [(m.Position(*it.since), at) for at, _, it in records if isinstance(it, m.Rewound)]
+
+
+def fork_snapshot(
+    records: Sequence[m.Record], count: int, rename: Rename, before: str | None = None
+) -> ForkSnapshot:
+    state, last_turn = State(), ""
     for record in records[:count]:
         apply(state, record)
-    ended = records[count - 1].milestone
-    assert isinstance(ended, m.TurnEnded)
+        if isinstance(ended := record.milestone, m.TurnEnded) and ended.started_at is not None:
+            last_turn = ended.turn
     then = ForkSnapshot(
-        point=ForkPoint(agent=state.agent, id=state.session, turn_id=ended.turn),
+        point=ForkPoint(agent=state.agent, id=state.session, turn_id=last_turn, before=before),
         messages=tuple(_with_images_renamed(each, rename) for each in state.messages),
         context=state.context,
         notices=(
@@ -54,6 +85,7 @@ def fork_snapshot(records: Sequence[m.Record], count: int, rename: Rename) -> Fo
         unknown_writes=(),
         files=tuple((each.path, rename(each.blob), each.size) for each in state.files.values()),
         history=(),
+        active_agent=state.active_agent,
     )
     unheard = [call for call in state.background.values() if call.check.effect != "read"]
     known = {key: (each.status, each.warned_after) for key, each in state.unknown_writes.items()}
@@ -70,10 +102,12 @@ def fork_snapshot(records: Sequence[m.Record], count: int, rename: Rename) -> Fo
         unknown_writes.append(replace(write, warned_after=None if warned_after is None else 0))
         if status != write.status:
             notices.append(f"From another branch of this conversation: {write.describe()}")
+    if before:
+        notices += _writes_that_stand(records[count:])
     return replace(then, unknown_writes=tuple(unknown_writes), notices=tuple(notices))
 
 
-def renamed(images: Sequence[ImageRef], rename: Rename) -> tuple[ImageRef, ...]:
+def renamed(images: Sequence[_Ref], rename: Rename) -> tuple[_Ref, ...]:
     return tuple(replace(each, blob=rename(each.blob)) if each.blob else each for each in images)
 
 
@@ -87,12 +121,62 @@ def begin(state: State, address: Address, command: Fork) -> list[m.Milestone]:
     return [m.Forked(command.fork_snapshot)]
 
 
-def is_repeat(state: State, source: Address, turn_id: str | None) -> bool:
+def rewind_to(records: Sequence[m.Record], request_id: str) -> Rewind | None:
+    inputs = [each for each in records if _is_input(each)]
+    key, dropped, wanted = f"{digest(request_id)}:", dropped_in(records), None
+    for position, _, fact in inputs:
+        if isinstance(fact, m.InputAccepted) and fact.request.startswith(key):
+            wanted = position
+    if wanted is None or any(since <= wanted < until for since, until in dropped):
+        return None
+    # It may never have started, so the first to start of it and all later inputs is looked for.
+    later = {each.position.turn_id for each in inputs if each.position >= wanted}
+    count = len(records)
+    for index, (_, _, fact) in enumerate(records):
+        match fact:
+            case m.TurnStarted(turn=its_id) | m.Steered(input=its_id) if its_id in later:
+                count = min(count, index)
+    then = fork_snapshot(records, count, str, wanted.turn_id)
+    since = records[count].position if count < len(records) else (records[-1].position.entry + 1, 0)
+    return Rewind(then, (since[0], since[1]), request_id, len(inputs))
+
+
+def rewind(state: State, command: Rewind) -> list[m.Milestone]:
+    if state.inputs != command.inputs or any(command.since == each[0] for each in state.dropped):
+        return []
+    if state.turn or state.queue:
+        raise Conflict(
+            f"The {state.address} is busy. Cancel its turn before editing a message.",
+            code="session_busy",
+        )
+    then = command.fork_snapshot
+    heard = {each.effect.call_id for each in then.unknown_writes if each.warned_after is not None}
+    return [
+        m.Rewound(
+            command.since,
+            digest(command.request_id),
+            then.messages,
+            then.context,
+            then.notices,
+            then.active_agent,
+            unheard=tuple(call_id for call_id in state.unknown_writes if call_id not in heard),
+        )
+    ]
+
+
+def is_repeat(state: State, source: Address, turn_id: str | None, before: str | None) -> bool:
     """Whether this session is that fork already, whatever has become of its source since."""
     point = state.forked_from
     if point is None or Address(point.agent, point.id, state.tenant) != source:
         return False
-    return turn_id in (None, point.turn_id)
+    return before == point.before and turn_id in (None, point.turn_id)
+
+
+def no_such_message(source: Address) -> NotFound:
+    return NotFound(
+        f"The {source} has no such message to fork before. Pass the id of a turn, or of a user's "
+        "or an assistant's message."
+    )
 
 
 def no_such_turn(source: Address) -> NotFound:
@@ -107,3 +191,26 @@ def _with_images_renamed(message: ModelMessage, rename: Rename) -> ModelMessage:
     if isinstance(message, AssistantMessage):
         return message
     return replace(message, images=renamed(message.images, rename))
+
+
+def _is_input(record: m.Record) -> bool:
+    return isinstance(record.milestone, m.InputAccepted)
+
+
+def _writes_that_stand(later: Sequence[m.Record]) -> list[str]:
+    """An edited message often asks for the same again, and the model no longer sees it done."""
+    started: dict[str, m.CallStarted] = {}
+    made = []
+    for _, _, fact in later:
+        match fact:
+            case m.CallStarted() if fact.ticket or fact.child:
+                started[fact.call] = fact
+            case m.CallEnded(outcome="ok") | m.BackgroundEnded(outcome="ok") if (
+                fact.call in started
+            ):
+                arguments = json.dumps(started[fact.call].arguments, ensure_ascii=False)
+                made.append(f"{fact.tool}({arguments[:200]})")
+    if len(made) > _MAX_WRITES_TOLD:
+        made[_MAX_WRITES_TOLD:] = [f"{len(made) - _MAX_WRITES_TOLD} more"]
+    told = "In another branch of this conversation these calls were made, and their effects stand"
+    return [f"{told}: {', '.join(made)}"] if made else []

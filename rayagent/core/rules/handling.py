@@ -7,7 +7,16 @@ from typing import NamedTuple, assert_never
 from rayagent.core import commands, output
 from rayagent.core import milestones as m
 from rayagent.core.limits import Limits
-from rayagent.core.rules import background, files, forks, requests, secrets, sub_agents, timers
+from rayagent.core.rules import (
+    background,
+    files,
+    forks,
+    imports,
+    requests,
+    secrets,
+    sub_agents,
+    timers,
+)
 from rayagent.core.state import State
 from rayagent.errors import Conflict
 
@@ -27,7 +36,7 @@ def handle(
     token: Callable[[], str],
 ) -> Change:
     """Raises if the command is refused. One that was handled before changes nothing."""
-    if state.delegation and isinstance(command, commands.Send):
+    if state.delegation and isinstance(command, commands.Send | commands.Rewind):
         raise Conflict(
             f"The {address} is a sub-agent. Send to the {state.delegation.began.parent}."
         )
@@ -51,7 +60,7 @@ def _handle(
 ) -> Change:
     match command:
         case commands.Send():
-            content = output.attach(state, command.text, command.images)
+            content = output.attach(state, command.text, command.images, command.documents)
             max_queued = command.limits.get("max_queued", limits.max_queued)
             sent = requests.send(state, address, command, content, max_queued)
             return Change(sent, content.blobs)
@@ -84,6 +93,10 @@ def _handle(
             return Change([m.FileDeleted(command.path)] if command.path in state.files else [])
         case commands.Fork():
             return Change(forks.begin(state, address, command))
+        case commands.Rewind():
+            return Change(forks.rewind(state, command))
+        case commands.Import():
+            return Change(*imports.begin(state, address, command))
         case commands.SubAgentTask():
             return Change(sub_agents.take_task(state, command, now))
         case commands.SubAgentReport():

@@ -30,7 +30,7 @@ def next_prompt(ctx: RuleContext) -> Prompt:
     # A provider's own tools can have effects, and a probe's reply is thrown away.
     would_act_unseen = turn.step.trials.is_probe and ctx.policy.model.has_server_tools
     return Prompt(
-        instructions=ctx.policy.instructions,
+        instructions=ctx.instructions,
         messages=messages,
         provider_session=ctx.state.provider_session,
         max_output_tokens=output_limit(ctx, ctx.policy.model, ctx.context_tokens)[0],
@@ -39,6 +39,7 @@ def next_prompt(ctx: RuleContext) -> Prompt:
         lower_effort=turn.step.lower_effort,
         first_token_timeout=ctx.limits.first_token_timeout,
         stall_timeout=ctx.limits.stall_timeout,
+        output_schema=ctx.policy.output_schema if enforces_schema(ctx) else None,
     )
 
 
@@ -51,10 +52,21 @@ def repaired_messages(ctx: RuleContext, *other_readers: str) -> list[ModelMessag
 
 def without_images(prompt: Prompt, lost: set[str]) -> Prompt:
     """A blob that has gone from the store must not fail every later request."""
-    note = "\n[An image is no longer available.]"
-    return replace(
-        prompt, messages=[repairs.without_images(m, lost, note) for m in prompt.messages]
+    return replace(prompt, messages=[repairs.without_images(m, lost) for m in prompt.messages])
+
+
+def enforces_schema(ctx: RuleContext) -> bool:
+    """Whether the next request asks the provider to make the answer fit the output type."""
+    policy, state = ctx.policy, ctx.state
+    if policy.output_schema is None or policy.model.has_server_tools:
+        return False
+    if policy.output_key in state.reduced_schemas | ctx.turn.step.trials.repair.tools:
+        return False
+    # The rest of an answer that broke off is not a whole JSON value.
+    continues = any(
+        isinstance(each, AssistantMessage) and each.partial for each in state.messages[-1:]
     )
+    return not continues and (policy.model.enforces_schema_beside_tools or not offered_tools(ctx))
 
 
 def offered_tools(ctx: RuleContext) -> tuple[ToolSchema, ...]:
@@ -101,7 +113,8 @@ def output_limit(ctx: RuleContext, model: ModelSpec, prompt_tokens: int) -> tupl
 def _with_bridges(messages: list[ModelMessage]) -> Iterator[ModelMessage]:
     """Follow each broken-off reply with a user message, as several providers demand."""
     for message, following in zip_longest(messages, messages[1:]):
-        yield message
+        if not (isinstance(message, UserMessage) and message.resent):
+            yield message
         broke_off = isinstance(message, AssistantMessage) and message.partial
         if broke_off and not isinstance(following, UserMessage):
             yield _GO_ON

@@ -65,6 +65,7 @@ def describe(ctx: RuleContext, repair: Repair) -> str:
         f"has a note in place of {_count(len(repair.messages), 'message')}": repair.messages,
         f"has a simpler schema for {', '.join(simplified)}": simplified,
         f"does not offer {', '.join(withheld)}": withheld,
+        "asks for the output type only in words": ctx.policy.output_key in repair.tools,
     }
     change = " and ".join(text for text, some in changes.items() if some)
     return f"The next attempt {change or 'is the same, in case that was a stray error'}."
@@ -148,20 +149,28 @@ def _message_groups(ctx: RuleContext, suspicion: Suspicion) -> list[tuple[int, .
 
 
 def _schema_levels(ctx: RuleContext) -> list[dict[str, int]]:
-    """Every schema simplified, and then every schema in prose."""
+    """No schema for the answer, then every tool's simplified, and then every tool's in prose."""
     policy, kept = ctx.policy, ctx.state.reduced_schemas
     keys = list(map(policy.schema_key, policy.tools)) if prompts.offered_tools(ctx) else []
-    return [
-        levels
-        for level in (json_schemas.SIMPLIFIED, json_schemas.IN_PROSE)
-        if (levels := {key: level for key in keys if kept.get(key, 0) < level})
-    ]
+    plain = _without_output_schema(ctx)
+    steps = (
+        plain | {key: level for key in keys if kept.get(key, 0) < level}
+        for level in (0, json_schemas.SIMPLIFIED, json_schemas.IN_PROSE)
+    )
+    return list(filter(None, steps))
+
+
+def _without_output_schema(ctx: RuleContext) -> dict[str, int]:
+    """It goes before any tool's schema is reduced, since the instructions have it too."""
+    key = ctx.policy.output_key
+    is_suspect = prompts.enforces_schema(ctx) or key in ctx.turn.step.trials.repair.tools
+    return {key: json_schemas.IN_PROSE} if is_suspect else {}
 
 
 def _reduced_further(ctx: RuleContext, named: Sequence[str]) -> dict[str, int]:
     """The schema levels in force, with those of the named tools, or else of all, one further."""
     in_force = ctx.turn.step.trials.repair.tools
-    levels = dict(in_force)
+    levels = in_force | _without_output_schema(ctx)
     for tool in prompts.offered_tools(ctx):
         key, level = ctx.policy.schema_key(tool.name), prompts.schema_level(ctx, tool.name)
         if tool.name in named:

@@ -9,6 +9,7 @@ from rayagent.core.api.schemas import PendingKind
 from rayagent.core.digests import digest
 from rayagent.core.messages import Outcome
 from rayagent.core.output import Output
+from rayagent.core.paths import check_room_for
 from rayagent.core.rules import background
 from rayagent.core.rules.endings import cancel_queued
 from rayagent.core.rules.outcomes import result_of
@@ -44,7 +45,7 @@ def send(
     content: Output,
     max_queued: int,
 ) -> list[m.Milestone]:
-    identity = command.purpose, content.text, repr(content.images)
+    identity = command.purpose, content.text, repr((*content.images, *content.documents))
     request = new_request(state, command.request_id, *identity, variant=command.variant)
     if request is None:
         return []
@@ -58,6 +59,16 @@ def send(
             "when_busy='queue', 'steer' or 'interrupt'.",
             code="session_busy",
         )
+    metadata = command.metadata
+    if command.purpose == "retry":
+        if state.failed is None:
+            raise Conflict(
+                f"The last turn of the {address} left no input unanswered. Send a new one.",
+                code="nothing_to_retry",
+            )
+        metadata = state.failed.metadata | metadata
+    if content.documents:
+        check_room_for(len(state.files.keys() | {each.name for each in content.documents}))
     interrupts = turn is not None and command.when_busy == "interrupt"
     # An interruption gets one extra slot, so a full queue can still be interrupted.
     if turn and len(state.queue) >= max_queued + interrupts:
@@ -74,12 +85,13 @@ def send(
         purpose=command.purpose,
         urgent=interrupts,
         steers=turn.id if turn and command.when_busy == "steer" else "",
-        metadata=command.metadata,
+        metadata=metadata,
         context=command.context,
         model=command.model,
         limits=command.limits,
         source=command.source,
         by=command.by,
+        documents=content.documents,
     )
     return [accepted, *_stop(turn, "interrupted")] if turn and interrupts else [accepted]
 

@@ -31,6 +31,7 @@ from rayagent.errors import Conflict, RayAgentError
 
 _MAX_ANSWER_CHARACTERS = 200_000
 _LAST_REPORT = 1 << 62
+_LEAST_COST = 1e-9
 
 
 def child_address(state: State, call: CallState, agent: str) -> Address:
@@ -50,6 +51,8 @@ def share_of_budgets(ctx: RuleContext, own: Limits) -> dict[str, Any]:
         share["max_turn_tokens"] = max(
             1, (limits.max_turn_tokens - turn.usage.total_tokens) // siblings
         )
+    if limits.max_cost is not None:
+        share["max_cost"] = max(_LEAST_COST, (limits.max_cost - (turn.usage.cost or 0)) / siblings)
     if limits.max_tool_calls is not None:
         share["max_tool_calls"] = max(0, (limits.max_tool_calls - turn.calls) // siblings)
     return {
@@ -115,6 +118,8 @@ def _ending(state: State, delegation: Delegation) -> DelegationResult:
     last = delegation.last_turn
     if last is None:
         return DelegationResult("cancelled", "The sub-agent was stopped before it began.")
+    if last.stop_reason == "blocked":
+        return DelegationResult("failed", f"The sub-agent did not take the task: {last.output}")
     text = last.output[:_MAX_ANSWER_CHARACTERS]
     if len(text) < len(last.output):
         text += "\n[The rest of the answer is left out.]"

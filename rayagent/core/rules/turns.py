@@ -9,7 +9,16 @@ from dataclasses import dataclass, field
 from rayagent.core import milestones as m
 from rayagent.core.output import Output
 from rayagent.core.replies import Capacity
-from rayagent.core.rules import background, budgets, calls, compaction, ownership, timers
+from rayagent.core.rules import (
+    background,
+    budgets,
+    calls,
+    compaction,
+    guards,
+    handoffs,
+    ownership,
+    timers,
+)
 from rayagent.core.rules.context import ModelSpec, RuleContext
 from rayagent.core.rules.endings import end, fail
 from rayagent.core.rules.outcomes import end_call
@@ -27,6 +36,18 @@ class LookUp(_Job):
     turn: str
     """It can end its turn, and the next one then needs a job of its own."""
     model: str
+
+
+@dataclass(frozen=True, slots=True)
+class CheckInput(_Job):
+    turn: str
+    input: str
+
+
+@dataclass(frozen=True, slots=True)
+class Instruct(_Job):
+    turn: str
+    agent: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +75,7 @@ class Deliver(_Job):
     number: int
 
 
-Job = LookUp | Ask | Run | Erase | Deliver
+Job = LookUp | CheckInput | Instruct | Ask | Run | Erase | Deliver
 
 
 def advance(ctx: RuleContext) -> list[m.Milestone]:
@@ -65,19 +86,26 @@ def advance(ctx: RuleContext) -> list[m.Milestone]:
         return apart
     if turn is None:
         return [
-            m.TurnStarted(each.id, policy.model.name, policy.version) for each in state.queue[:1]
+            m.TurnStarted(
+                each.id, policy.model.name, policy.version, guards.needs_check(ctx, each.accepted)
+            )
+            for each in state.queue[:1]
         ]
     if turn.stopping:
         return _wind_down(ctx)
     if turn.answered:
-        return [end(turn)]
+        return [end(ctx.state, turn)]
     if exhausted := budgets.exhausted(ctx):
         return [exhausted]
     if turn.flaw:
         return [budgets.correct_answer(ctx)]
     if turn.step.calls or turn.pending:
         return calls.advance(ctx)
-    if turn.attempt or _unlisted(ctx):
+    if turn.attempt:
+        return []
+    if taken_back := handoffs.take_back(ctx):
+        return taken_back
+    if _preparations(ctx):
         return []
     if described := _describe_models(ctx):
         return described
@@ -143,6 +171,17 @@ def _turn_jobs(ctx: RuleContext) -> list[Job]:
     if turn.step.calls or turn.pending:
         scripts = [turn.call(call.script) for call in turn.open_calls if call.script]
         return [_run(ctx.state, call) for call in scripts + calls.runnable(ctx)]
+    return _preparations(ctx)
+
+
+def _preparations(ctx: RuleContext) -> list[Job]:
+    """What has to be done before the next request to the model."""
+    turn = ctx.turn
+    waits = bool(turn.crashes)  # As for a call: the application's code may be what crashed.
+    if unchecked := turn.input if turn.unchecked else guards.steer_to_check(ctx):
+        return [CheckInput(turn.id, unchecked.id, after_commit=waits)]
+    if guards.needs_instructions(ctx):
+        return [Instruct(turn.id, ctx.state.active_agent, after_commit=waits)]
     return [LookUp(turn.id, model.identity) for model in _unlisted(ctx)]
 
 
@@ -156,7 +195,7 @@ def next_deadline(ctx: RuleContext) -> float | None:
     if turn.working_since is not None:
         times.append(ctx.now + ctx.time_left)
     # Even if it is past: the clock may have moved on since `advance` found it too early.
-    if turn.step.retry and not turn.attempt and not _unlisted(ctx):
+    if turn.step.retry and not turn.attempt and not _preparations(ctx):
         times.append(turn.step.retry.not_before)
     return min(times, default=None)
 
@@ -165,7 +204,7 @@ def _wind_down(ctx: RuleContext) -> list[m.Milestone]:
     turn = ctx.turn
     if turn.attempt:
         return [m.AttemptFailed(turn.id, "stopped", kept=ctx.streamed())]
-    return calls.wind_down(ctx) if turn.open_calls else [end(turn)]
+    return calls.wind_down(ctx) if turn.open_calls else [end(ctx.state, turn)]
 
 
 def _end_background_calls(ctx: RuleContext) -> list[m.Milestone]:
@@ -174,7 +213,7 @@ def _end_background_calls(ctx: RuleContext) -> list[m.Milestone]:
         if call.cancel_requested and not call.ticket:
             stopped = "Nobody waits for its job any more." if call.handle else "It was stopped."
             return end_call(ctx, call, "cancelled", Output(stopped))
-        spec = ctx.policy.tools.get(call.tool)
+        spec = ctx.policy.tools_by_agent.get(call.agent, {}).get(call.tool)
         changed = spec is None or spec.signature != call.check.signature
         if changed and not call.ticket and call.handle is None:
             return end_call(ctx, call, "error", Output("Its tool was changed or removed."))
@@ -191,7 +230,7 @@ def _at_step_boundary(ctx: RuleContext) -> list[m.Milestone]:
         message = f"The turn reached {turn.wrap_up} with no answer of its output type. Raise that."
         return [fail(turn, "invalid_output", message)]
     if turn.wrap_up:
-        return [end(turn)]
+        return [end(ctx.state, turn)]
     return budgets.warn_or_wrap_up(ctx) or [
         m.Steered(turn.id, each.id) for each in state.queue if each.accepted.steers == turn.id
     ]
@@ -207,7 +246,7 @@ def _attempt(ctx: RuleContext) -> list[m.Milestone]:
 
 def _start_attempt(ctx: RuleContext, cut: int) -> m.AttemptStarted:
     model = ctx.policy.summary_model if cut else ctx.policy.model
-    return m.AttemptStarted(ctx.turn.id, cut, model.provider)
+    return m.AttemptStarted(ctx.turn.id, cut, model.provider, model.name)
 
 
 def _compact_on_request(ctx: RuleContext) -> list[m.Milestone]:
@@ -215,7 +254,7 @@ def _compact_on_request(ctx: RuleContext) -> list[m.Milestone]:
     if turn.summary_error:
         return [fail(turn, "compaction_failed", f"The summary failed: {turn.summary_error}")]
     cut = 0 if turn.step.summarized else compaction.cut_now(ctx)
-    return [_start_attempt(ctx, cut) if cut else end(turn)]
+    return [_start_attempt(ctx, cut) if cut else end(ctx.state, turn)]
 
 
 def _underspecified(ctx: RuleContext) -> dict[ModelSpec, None]:

@@ -170,11 +170,14 @@ def _opens_another(call: CallDraft, provider_id: str, name: str, arguments: str)
 
 
 def _usage(usage: Json) -> Usage:
-    cached = as_object(usage.get("prompt_tokens_details")).get("cached_tokens")
+    details = as_object(usage.get("prompt_tokens_details"))
     reasoning = as_object(usage.get("completion_tokens_details")).get("reasoning_tokens")
     return Usage(
         input_tokens=as_count(usage.get("prompt_tokens")),
         output_tokens=as_count(usage.get("completion_tokens")),
-        cached_tokens=as_count(cached or usage.get("prompt_cache_hit_tokens")),
+        cached_tokens=as_count(
+            details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
+        ),
         reasoning_tokens=as_count(reasoning),
+        cache_write_tokens=as_count(details.get("cache_write_tokens")),
     )

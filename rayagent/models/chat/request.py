@@ -2,7 +2,7 @@
 
 import re
 
-from rayagent.core.messages import AssistantMessage, ImageRef, ToolCall, ToolMessage
+from rayagent.core.messages import AssistantMessage, DocumentRef, ImageRef, ToolCall, ToolMessage
 from rayagent.core.replies import Prompt
 from rayagent.models import names
 from rayagent.models.history import effort, image_url, sendable
@@ -43,6 +43,9 @@ def chat_request(model: Model, prompt: Prompt) -> Json:
         ] + list(model.server_tools)
         if not prompt.allow_calls:
             body["tool_choice"] = "none"
+    if schema := prompt.output_schema:
+        named = {"name": "answer", "schema": schema, "strict": True}
+        body["response_format"] = {"type": "json_schema", "json_schema": named}
     if level := effort(model, prompt):
         if host == "openrouter.ai":
             body["reasoning"] = {"effort": level}
@@ -89,9 +92,14 @@ def _messages(model: Model, prompt: Prompt) -> list[Json]:
 
 def _parts(text: str, images: tuple[ImageRef, ...], prompt: Prompt) -> list[Json]:
     parts: list[Json] = [{"type": "text", "text": text}] if text else []
-    return parts + [
-        {"type": "image_url", "image_url": {"url": image_url(image, prompt)}} for image in images
-    ]
+    return parts + [_attachment(image, prompt) for image in images]
+
+
+def _attachment(image: ImageRef, prompt: Prompt) -> Json:
+    url = image_url(image, prompt)
+    if isinstance(image, DocumentRef):
+        return {"type": "file", "file": {"filename": image.name, "file_data": url}}
+    return {"type": "image_url", "image_url": {"url": url}}
 
 
 def _assistant(message: AssistantMessage, host: str) -> Json:

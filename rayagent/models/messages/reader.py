@@ -89,6 +89,7 @@ class MessagesReader(Reader):
             output_tokens=counts.get("output_tokens", 0),
             cached_tokens=cached,
             reasoning_tokens=counts.get("thinking_tokens", 0),
+            cache_write_tokens=counts.get("cache_creation_input_tokens", 0),
         )
 
     def _open(self, index: int, start: Json) -> _Block:

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import orjson
 
-from rayagent.core.messages import AssistantMessage, ImageRef, ToolCall, ToolMessage
+from rayagent.core.messages import AssistantMessage, DocumentRef, ImageRef, ToolCall, ToolMessage
 from rayagent.core.replies import Prompt
 from rayagent.models import names
 from rayagent.models.history import effort, image_data, sendable
@@ -48,6 +48,8 @@ def messages_request(model: Model, prompt: Prompt) -> Json:
             body["tool_choice"] = {"type": "none"}
     if level := effort(model, prompt):
         body |= _thinking(model, level, prompt.max_output_tokens)
+    if schema := prompt.output_schema:
+        body.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": schema}
     return body
 
 
@@ -169,7 +171,13 @@ def _result(message: ToolMessage, prompt: Prompt) -> Json:
 
 def _content(text: str, images: tuple[ImageRef, ...], prompt: Prompt) -> list[Json]:
     blocks: list[Json] = [{"type": "text", "text": text}] if text.strip() else []
-    return blocks + [{"type": "image", "source": _source(image, prompt)} for image in images]
+    return blocks + [_attachment(image, prompt) for image in images]
+
+
+def _attachment(image: ImageRef, prompt: Prompt) -> Json:
+    if isinstance(image, DocumentRef):
+        return {"type": "document", "title": image.name, "source": _source(image, prompt)}
+    return {"type": "image", "source": _source(image, prompt)}
 
 
 def _source(image: ImageRef, prompt: Prompt) -> Json:

@@ -151,11 +151,12 @@ def _layout_entry(item: _Item) -> Json | None:
 
 
 def _usage(usage: Json) -> Usage:
-    cached = as_object(usage.get("input_tokens_details")).get("cached_tokens")
+    details = as_object(usage.get("input_tokens_details"))
     reasoning = as_object(usage.get("output_tokens_details")).get("reasoning_tokens")
     return Usage(
         input_tokens=as_count(usage.get("input_tokens")),
         output_tokens=as_count(usage.get("output_tokens")),
-        cached_tokens=as_count(cached),
+        cached_tokens=as_count(details.get("cached_tokens")),
         reasoning_tokens=as_count(reasoning),
+        cache_write_tokens=as_count(details.get("cache_write_tokens")),
     )

@@ -2,7 +2,7 @@
 
 import re
 
-from rayagent.core.messages import AssistantMessage, ImageRef, ToolCall, ToolMessage
+from rayagent.core.messages import AssistantMessage, DocumentRef, ImageRef, ToolCall, ToolMessage
 from rayagent.core.replies import Prompt
 from rayagent.models.history import effort, image_url, sendable
 from rayagent.models.layout import fill, is_opaque
@@ -39,6 +39,9 @@ def responses_request(model: Model, prompt: Prompt) -> Json:
         ] + list(model.server_tools)
         if not prompt.allow_calls:
             body["tool_choice"] = "none"
+    if schema := prompt.output_schema:
+        named = {"name": "answer", "schema": schema, "strict": True}
+        body["text"] = {"format": {"type": "json_schema", **named}}
     if level := effort(model, prompt):
         body["reasoning"] = {"effort": level}
     # OpenAI's models without reasoning refuse to be asked for it.
@@ -67,10 +70,14 @@ def _content(text: str, images: tuple[ImageRef, ...], prompt: Prompt) -> str | l
     if not images:
         return text
     parts = [{"type": "input_text", "text": text}] if text else []
-    return parts + [
-        {"type": "input_image", "image_url": image_url(image, prompt), "detail": "auto"}
-        for image in images
-    ]
+    return parts + [_attachment(image, prompt) for image in images]
+
+
+def _attachment(image: ImageRef, prompt: Prompt) -> Json:
+    url = image_url(image, prompt)
+    if isinstance(image, DocumentRef):
+        return {"type": "input_file", "filename": image.name, "file_data": url}
+    return {"type": "input_image", "image_url": url, "detail": "auto"}
 
 
 def _assistant(message: AssistantMessage) -> list[Json]:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from rayagent.core.api import inputs
+from rayagent.core.api.parts import parts_of
 from rayagent.core.api.schemas import Call, Pending
 from rayagent.core.messages import Usage
 from rayagent.core.turn_context import MAX_VALUE_CHARACTERS
@@ -20,7 +21,7 @@ from rayagent.serve.context import (
 )
 from rayagent.serve.protocols import intake
 from rayagent.serve.protocols import stream_parts as p
-from rayagent.serve.protocols.content import INSTRUCTING, IncomingMessage, parts_of
+from rayagent.serve.protocols.content import INSTRUCTING, IncomingMessage
 from rayagent.serve.protocols.ignored import reporting, unknown_tools
 from rayagent.serve.protocols.intake import Answer
 from rayagent.serve.protocols.streaming import Chunk, Dialect, as_json

@@ -11,8 +11,9 @@ from fastapi import APIRouter, Header, Request, Response
 from pydantic import BaseModel, Field
 
 from rayagent.core.api import inputs
+from rayagent.core.api.parts import parts_of
 from rayagent.core.api.schemas import Call
-from rayagent.errors import InvalidInput
+from rayagent.errors import Conflict, InvalidInput
 from rayagent.serve.bodies import Body
 from rayagent.serve.context import (
     AppStateDep,
@@ -23,12 +24,13 @@ from rayagent.serve.context import (
 )
 from rayagent.serve.protocols import intake
 from rayagent.serve.protocols import stream_parts as p
-from rayagent.serve.protocols.content import IncomingMessage, parts_of
+from rayagent.serve.protocols.content import IncomingMessage
 from rayagent.serve.protocols.ignored import reporting, unknown_tools
 from rayagent.serve.protocols.intake import Answer, Message
 from rayagent.serve.protocols.segments import Segment
 from rayagent.serve.protocols.streaming import RETRACTION, Chunk, Dialect
 from rayagent.serve.protocols.translator import translate
+from rayagent.session import forking
 
 router = APIRouter(prefix="/v1/agents/{agent}/ai-sdk", route_class=Route)
 
@@ -80,16 +82,14 @@ async def chat(
     answers = list(_answers(reply)) if reply and body.trigger == "submit-message" else []
     action = intake.first_action(unanswered, answers)
     authorized = await app_state.authorize(request, agent, chat_id, action)
-    replaced = [each.role for each in history if each.id == body.message_id]
-    if body.trigger == "submit-message" and "user" in replaced:
-        raise _history_is_fixed("A message that was sent cannot be edited.")
-
     incoming = [(each.id, IncomingMessage(each.role, parts_of(each.parts))) for each in unanswered]
     if body.system and incoming:
         incoming.insert(0, ("", IncomingMessage("system", [body.system])))
     messages = intake.new_messages(incoming, metadata=body.metadata or {}, context=body.context)
     if body.trigger == "regenerate-message":
         segment = await _regenerate(authorized, messages)
+    elif messages and messages[-1].request_id == body.message_id:
+        segment = await _edit(authorized, messages[-1])
     elif reply is None:
         segment = await intake.begin(authorized, messages)
     else:
@@ -133,15 +133,43 @@ async def _regenerate(authorized: AuthorizedRequest, messages: list[Message]) ->
     if before.updated_at is None or turn.created_at > before.updated_at:
         return segment
     if await segment.next_input() is not None:
-        raise _history_is_fixed("Only the last answer can be regenerated.")
+        raise InvalidInput(
+            "Only the last answer can be regenerated. Edit the message before it instead.",
+            code="history_fixed",
+        )
     if before.turn:
         return Segment(authorized, before.turn.id)
-    again = await authorized.session.regenerate(metadata=messages[-1].metadata)
+    try:
+        again = await authorized.session.retry(metadata=messages[-1].metadata)
+    except Conflict as refusal:
+        if refusal.code != "nothing_to_retry":
+            raise
+        if turn.stop_reason == "blocked":  # The model has never seen it.
+            return await _edit(authorized, messages[-1], even_if_same=True)
+        again = await authorized.session.regenerate(metadata=messages[-1].metadata)
     return Segment(authorized, again.id)
 
 
-def _history_is_fixed(what: str) -> InvalidInput:
-    return InvalidInput(f"{what} Send a new message, or start another chat.", code="history_fixed")
+async def _edit(
+    authorized: AuthorizedRequest, message: Message, *, even_if_same: bool = False
+) -> Segment:
+    """The client keeps its chat id, so the session itself goes back to before the message."""
+    # Prepared first. If a double click's other request gets ahead, this one then drops nothing.
+    rewind = await forking.prepare_rewind(
+        authorized.caller.store, authorized.address, message.request_id or ""
+    )
+    try:
+        segment = await intake.begin(authorized, [message])
+        if rewind is None or not (even_if_same or await segment.next_input() is not None):
+            return segment
+    except Conflict as refusal:
+        if rewind is None or refusal.code != "request_conflict":
+            raise
+    if (turn := (await authorized.session.status()).turn) and turn.status == "waiting":
+        await authorized.session.turn(turn.id).cancel()
+        await authorized.session.turn(turn.id).wait()
+    await authorized.caller.submit(authorized.address, rewind)
+    return await intake.begin(authorized, [message])
 
 
 def _answers(message: _UiMessage) -> Iterator[Answer]:

@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from fastapi import Response
 
+from rayagent.agent import tools_of_team
 from rayagent.serve.context import AuthorizedRequest
 
 logger = logging.getLogger(__name__)
@@ -23,7 +24,7 @@ _MAX_NAME_CHARACTERS = 80
 def unknown_tools(authorized: AuthorizedRequest, names: Iterable[object]) -> list[str]:
     """A request may list the client-side tools that the agent has, but cannot add to them."""
     agent = authorized.caller.registry.agents[authorized.address.agent]
-    known = [tool.name for tool in agent.tools if tool.client]
+    known = [tool.name for tool in tools_of_team(agent) if tool.client]
     return [f"tools.{name}" for name in names if name not in known]
 
 

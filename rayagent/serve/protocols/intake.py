@@ -5,13 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from rayagent.core.api.inputs import Part
 from rayagent.core.commands import WhenBusy
 from rayagent.core.limits import Limits
 from rayagent.errors import InvalidInput, NotFound
 from rayagent.models.model import Model
 from rayagent.serve.context import AuthorizedRequest
 from rayagent.serve.grants import Action
-from rayagent.serve.protocols.content import INSTRUCTING, IncomingMessage, Part, one_input
+from rayagent.serve.protocols.content import INSTRUCTING, IncomingMessage, one_input
 from rayagent.serve.protocols.segments import Segment
 
 _MAX_NEW_MESSAGES = 32

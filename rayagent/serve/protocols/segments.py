@@ -46,7 +46,7 @@ class Segment:
         """The text of the first message that was sent after this turn's, if any was."""
         later: dict[str, str] = {}
         async for event in self.session_events():
-            if event.type == "turn.queued" and (event.input or event.images):
+            if event.type == "turn.queued" and (event.input or event.images or event.documents):
                 if event.source == "user" or not only_from_users:
                     later[event.turn_id] = event.input
             elif event.type == "input.received" and event.turn_id == self.turn_id:

@@ -191,7 +191,7 @@ class _Translator:
     def _finish(self, turn: e.TurnFinished, kept: str) -> Iterator[p.StreamPart]:
         if self._attempt:
             yield from self._end_attempt(kept)
-        if turn.stop_reason == "final_tool":
+        if turn.stop_reason in ("final_tool", "blocked"):
             yield self._step()
             yield from self._end_attempt(turn.output)
         yield p.Finished(turn, self._since(turn.usage))
@@ -208,4 +208,5 @@ class _Translator:
         return "".join(each.content for each in ours if each.role == "assistant")
 
     def _since(self, spent: Usage) -> Usage:
-        return Usage(*map(sub, astuple(spent), astuple(self._spent_before)))
+        """Only the four counts, which is all that these protocols carry."""
+        return Usage(*map(sub, astuple(spent)[:4], astuple(self._spent_before)[:4]))

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from rayagent.core.api.schemas import SessionStatus
 from rayagent.serve import sse
-from rayagent.serve.bodies import MessagePage, NewFork, WithSecrets
+from rayagent.serve.bodies import ImportedMessages, MessagePage, NewFork, WithSecrets
 from rayagent.serve.context import (
     AppStateDep,
     MayDelete,
@@ -65,6 +65,13 @@ async def messages(
     return MessagePage(messages=found, next=onward)
 
 
+@router.post("/messages", status_code=201)
+async def import_messages(authorized: MaySend, body: ImportedMessages) -> SessionStatus:
+    """Begin a session with a conversation from elsewhere. It needs the right to `settle` too."""
+    await authorized.session.import_messages(body.messages, metadata=body.metadata)
+    return await authorized.session.status()
+
+
 @router.post("/fork", status_code=201)
 async def fork(
     authorized: MayRead,
@@ -73,7 +80,9 @@ async def fork(
     body: NewFork,
 ) -> SessionStatus:
     """Start a new session as this one was when a turn ended. Asking again changes nothing."""
-    new = await authorized.session.fork(body.id, turn=body.turn, metadata=body.metadata)
+    new = await authorized.session.fork(
+        body.id, turn=body.turn, before=body.before, metadata=body.metadata
+    )
     sessions = request.scope["path"].rsplit("/", 2)[0]
     response.headers["location"] = f"{sessions}/{quote(body.id, safe='')}"
     return await new.status()

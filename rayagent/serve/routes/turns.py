@@ -81,6 +81,27 @@ async def regenerate(
     return await _answer(turn, request, after, wait, app_state)
 
 
+@router.post(
+    "/retry",
+    status_code=202,
+    response_model=TurnState,
+    responses={200: sse.DOCUMENTED | _AT_REST},
+)
+async def retry(
+    authorized: MaySend,
+    app_state: AppStateDep,
+    request: Request,
+    after: ResumePoint,
+    body: TurnOptions | None = None,
+    wait: Wait = False,
+    request_id: RequestId = None,
+) -> Response:
+    """Go on from where the last turn failed. No call of it is made again."""
+    options = _allowed(authorized, body or TurnOptions())
+    turn = await authorized.session.retry(request_id=request_id, **options)
+    return await _answer(turn, request, after, wait, app_state)
+
+
 @router.post("/compact", status_code=202, response_model=TurnState, responses={200: _AT_REST})
 async def compact(
     authorized: MaySend,

@@ -3,7 +3,7 @@
 from typing import assert_never
 
 from rayagent.core.rules import turns
-from rayagent.session.jobs import models, scripts, session_tools, sub_agents, workers
+from rayagent.session.jobs import guards, models, scripts, session_tools, sub_agents, workers
 from rayagent.session.jobs.context import JobContext
 
 
@@ -11,6 +11,10 @@ async def do(session: JobContext, job: turns.Job) -> None:
     match job:
         case turns.LookUp():
             await models.look_up(session, job.model)
+        case turns.CheckInput():
+            await guards.check_input(session, job.input)
+        case turns.Instruct():
+            await guards.instruct(session)
         case turns.Ask():
             await models.ask(session)
         case turns.Run():

@@ -29,7 +29,7 @@ _POLLS_PER_LOOK_AT_THE_HOLDER = 10
 
 async def until_free(session: JobContext, call: CallState) -> ClaimId | None:
     """The record that the call may try to create. None if the claim has ended the call."""
-    tool = session.resolved.tools[call.tool]
+    tool = session.resolved_for(call).tools[call.tool]
     key = claim_key(tool, call.arguments)
     claim, waits = _claim(session, key), pauses()
     try:
@@ -119,7 +119,7 @@ async def _repeat(session: JobContext, call: CallState, applied: ClaimRecord) ->
 
 async def _refuse(session: JobContext, call: CallState, key: str, unknown: ClaimRecord) -> None:
     holder = await _state_of_holder(session, unknown)
-    names = session.resolved.tools[call.tool].once_per
+    names = session.resolved_for(call).tools[call.tool].once_per
     shared = {name: value for name, value in call.arguments.items() if name in names}
     adopted = claims.adopt(holder or State(), unknown, key, call, shared, session.rule_context.now)
     if adopted and not claims.lists(session.state, unknown.call):

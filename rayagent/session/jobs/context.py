@@ -8,8 +8,8 @@ from rayagent.core.commands import Address, Command
 from rayagent.core.milestones import Milestone
 from rayagent.core.replies import Delta
 from rayagent.core.rules.context import RuleContext
-from rayagent.core.state import State
-from rayagent.execution.registry import ResolvedAgent
+from rayagent.core.state import CallState, State
+from rayagent.execution.resolving import ResolvedAgent
 from rayagent.session.dependencies import Executor
 from rayagent.storage.store import Store
 
@@ -36,6 +36,9 @@ class JobContext(Protocol):
     @property
     def resolved(self) -> ResolvedAgent: ...
 
+    def resolved_for(self, call: CallState) -> ResolvedAgent:
+        """A call in the background can outlast the time for which its agent is active."""
+
     @property
     def rule_context(self) -> RuleContext: ...
 
@@ -51,6 +54,9 @@ class JobContext(Protocol):
     def show(self, delta: Delta, turn_id: str, call_id: str = "") -> None: ...
 
     async def blob(self, name: str) -> bytes | None: ...
+
+    async def blobs_stored(self) -> None:
+        """Return once another process can read every blob that the state names."""
 
     async def post(self, address: Address, message: Command) -> None:
         """Have another session store the message, however long that takes."""

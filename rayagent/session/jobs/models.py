@@ -11,7 +11,7 @@ from rayagent.core.rules.endings import fail
 from rayagent.execution import catalog
 from rayagent.execution.work import Emit, ModelWork, Signal
 from rayagent.models.model import Model, for_tools
-from rayagent.session.jobs import steps
+from rayagent.session.jobs import guards, steps
 from rayagent.session.jobs.context import JobContext
 from rayagent.tools import answers
 
@@ -57,7 +57,8 @@ async def _reply(session: JobContext) -> None:
     attempt = turn.attempt
     prompt = await _with_images(session, prompts.next_prompt(session.rule_context))
     model = for_tools(session.resolved.model) if prompt.tools else session.resolved.model
-    emit: Emit = (lambda _: None) if turn.step.trials.is_probe else relay
+    is_guarded = bool(session.resolved.guards("after_reply"))
+    emit: Emit = (lambda _: None) if turn.step.trials.is_probe or is_guarded else relay
     reply = await _call(session, model, prompt, emit)
     if probed := attempts.end_probe(session.rule_context, reply):
         session.record([probed])
@@ -67,11 +68,17 @@ async def _reply(session: JobContext) -> None:
         shown = replace(reply, text="".join(session.streamed))
         session.record(attempts.recover(session.rule_context, shown, failure))
         return
+    if is_guarded and reply.text.strip():
+        if (passed := await guards.passed(session, reply)) is None:
+            return
+        reply = passed
     calls = tuple(replace(call, id=f"call_{session.rule_context.token()}") for call in reply.calls)
     checks = tuple([await steps.check(session, call) for call in calls])
     # The author includes the protocol, since reasoning can go back only in the one it came in.
     reply = replace(reply, calls=calls)
     replied = attempts.accept(session.rule_context, reply, checks, author=model.identity)
+    if is_guarded and reply.text:
+        session.show(Delta("text", reply.text), turn.id)
     session.record([_typed(session, reply, replied)])
 
 
@@ -79,7 +86,9 @@ async def _call(session: JobContext, model: Model, prompt: Prompt, emit: Emit) -
     keyed = await _with_key(session, model)
     if isinstance(keyed, Failure):
         return Reply(failure=keyed)
-    return await session.executor.calls.ask(ModelWork(keyed, prompt), emit)
+    reply = await session.executor.calls.ask(ModelWork(keyed, prompt), emit)
+    cost = session.executor.registry.cost_of(model, reply.usage)
+    return replace(reply, usage=reply.usage.spent_on(model.name, cost))
 
 
 async def _with_key(session: JobContext, model: Model) -> Model | Failure:
@@ -111,7 +120,7 @@ async def _with_images(session: JobContext, prompt: Prompt) -> Prompt:
 
 
 def _typed(session: JobContext, reply: Reply, replied: ModelReplied) -> ModelReplied:
-    output_type = session.resolved.agent.output_type
+    output_type = session.resolved.output_type
     if output_type is None or reply.calls or reply.finish in ("pause", "refusal"):
         return replied
     output, flaw = answers.check(output_type, attempts.whole_answer(session.rule_context, reply))

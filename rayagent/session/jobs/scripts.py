@@ -17,6 +17,7 @@ from rayagent.core.state import CallState
 from rayagent.session.jobs import steps
 from rayagent.session.jobs.context import JobContext
 from rayagent.tools.builtin.code import CallFailed, CodeTool, Script
+from rayagent.tools.builtin.handoffs import HandoffTool
 
 
 class _Diverged(Exception):
@@ -53,7 +54,7 @@ class _Caller:
         functions = {
             name: tuple(each.spec.schema.parameters["properties"])
             for name, each in tools.items()
-            if each.runs_on != "script" and not each.final
+            if each.runs_on != "script" and not (each.final or isinstance(each, HandoffTool))
         }
         script = Script(call.arguments["code"], functions, self._call, call.id, call.started_at)
         result = await tool.interpret(script)

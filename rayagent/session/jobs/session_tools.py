@@ -7,7 +7,7 @@ from rayagent.core.results import ToolResult
 from rayagent.core.rules import outcomes
 from rayagent.core.state import CallState
 from rayagent.errors import RayAgentError
-from rayagent.session.jobs import steps
+from rayagent.session.jobs import steps, tool_contexts
 from rayagent.session.jobs.context import JobContext
 from rayagent.tools.arguments import typed_arguments
 from rayagent.tools.builtin.session_tools import SessionToolContext
@@ -19,7 +19,8 @@ async def run(session: JobContext, call: CallState) -> None:
         return
     await steps.begin(session, call)
     while True:
-        scope = SessionToolContext(session.state, session.rule_context.now, session.blob)
+        ctx = session.rule_context
+        scope = SessionToolContext(session.state, ctx.limits, ctx.now, session.blob)
         result = await _use(session, call, scope)
         shown = await steps.reviewed(session, call, result)
         # An upload can land, or a timer fire, while the tool reads or the hook runs.
@@ -32,7 +33,7 @@ async def run(session: JobContext, call: CallState) -> None:
 
 async def _use(session: JobContext, call: CallState, scope: SessionToolContext) -> ToolResult:
     tool = session.resolved.tools[call.tool]
-    context = replace(await steps.context_for(session, call.id), state=scope)
+    context = replace(await tool_contexts.for_call(session, call.id), state=scope)
     try:
         return ToolResult(await tool.function(context, **typed_arguments(tool, call.arguments)))
     except Exception as error:

@@ -2,17 +2,19 @@
 
 import asyncio
 import json
+from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any, cast
 
 from rayagent.core import milestones as m
 from rayagent.core import output
 from rayagent.core.api.schemas import Call
-from rayagent.core.digests import digest, idempotency_key
+from rayagent.core.digests import digest
 from rayagent.core.messages import Outcome, ToolCall
 from rayagent.core.results import ToolResult
-from rayagent.core.rules import budgets, duplicate_writes, outcomes, prompts, secrets
+from rayagent.core.rules import budgets, duplicate_writes, files, outcomes, prompts, secrets
 from rayagent.core.state import CallState
+from rayagent.session.jobs import tool_contexts
 from rayagent.session.jobs.context import JobContext
 from rayagent.tools import hooks
 from rayagent.tools.arguments import check_arguments
@@ -22,21 +24,6 @@ from rayagent.tools.identity import EarlierCall, claim_key, identify
 
 TIMEOUT_WHILE_STOPPING = 10.0
 """For `verify` and for `after_tool`, where no turn's timeout bounds them."""
-
-
-async def context_for(session: JobContext, call_id: str) -> ToolContext:
-    address = session.address
-    turn_id, accepted = _origin_of(session, call_id)
-    return ToolContext(
-        address.agent,
-        address.session,
-        turn_id,
-        call_id,
-        idempotency_key(address.agent, address.session, call_id),
-        deepcopy(accepted.metadata),
-        tenant=address.tenant or None,
-        secrets=await _secrets_for(session, call_id),
-    )
 
 
 async def check(session: JobContext, call: ToolCall) -> m.Check:
@@ -66,17 +53,18 @@ async def check(session: JobContext, call: ToolCall) -> m.Check:
 
 async def is_let_through(session: JobContext, call: CallState) -> bool:
     """If `before_tool` objects, that ends the call. If a hook lacks its secrets, the call waits."""
-    agent = session.resolved.agent
-    if not (agent.before_tool or agent.after_tool):
+    resolved = session.resolved
+    guards = resolved.guards("before_tool")
+    if not (guards or resolved.guards("after_tool")):
         return True
-    context = await context_for(session, call.id)
+    context = await tool_contexts.for_call(session, call.id)
     if is_held_for_secrets(session, call, context):
         return False
-    if why := agent.before_tool and await hooks.objection(
-        agent.before_tool, context, _as_call(call)
-    ):
-        end(session, call, "error", ToolResult(f"Blocked, and not run: {why}", "error"))
-    return not why
+    for guard in guards:
+        if why := await hooks.objection(guard, context, _as_call(call)):
+            end(session, call, "error", ToolResult(f"Blocked, and not run: {why}", "error"))
+            return False
+    return True
 
 
 def is_held_for_secrets(session: JobContext, call: CallState, context: ToolContext) -> bool:
@@ -97,7 +85,7 @@ async def begin(session: JobContext, call: CallState, **more: Any) -> None:
 async def reviewed(
     session: JobContext, call: CallState, result: ToolResult, stopping: bool = False
 ) -> ToolResult:
-    if (hook := session.resolved.agent.after_tool) is None:
+    if not (guards := session.resolved_for(call).guards("after_tool")):
         return result
     if budgets.may_cause_crashes(session.rule_context, call):
         return hooks.withheld("may be what keeps crashing the session")
@@ -105,48 +93,42 @@ async def reviewed(
         async with asyncio.timeout(
             TIMEOUT_WHILE_STOPPING if stopping or call.in_background else None
         ):
-            context = await context_for(session, call.id)
-            return await hooks.reviewed(hook, context, _as_call(call), result)
+            context = await tool_contexts.for_call(session, call.id)
+            for guard in guards:
+                result = await hooks.reviewed(guard, context, _as_call(call), result)
+            return result
     except TimeoutError:
         return hooks.withheld("did not return in time")
 
 
 def end(
-    session: JobContext, call: CallState, outcome: Outcome, result: ToolResult, repeat_of: str = ""
+    session: JobContext,
+    call: CallState,
+    outcome: Outcome,
+    result: ToolResult,
+    repeat_of: str = "",
+    changed: Mapping[str, bytes | None] | None = None,
 ) -> None:
     fitted = output.fit(session.state, call.id, result)
     ctx = session.rule_context
     barred = duplicate_writes.bar_unseen(ctx, call, outcome, result)
     ended = outcomes.end_call(ctx, call, outcome, fitted, repeat_of=repeat_of)
-    session.record([*barred, *ended], fitted.blobs)
-
-
-def _origin_of(session: JobContext, call_id: str) -> tuple[str, m.InputAccepted]:
-    """The turn that made the call. A background call outlives it, and keeps what it needs."""
-    if (apart := session.state.background.get(call_id)) and apart.result_input:
-        return apart.turn, apart.result_input
-    turn = session.rule_context.turn
-    return turn.id, turn.input.accepted
-
-
-async def _secrets_for(session: JobContext, call_id: str) -> Secrets:
-    keys, wanted = session.executor.keys, _origin_of(session, call_id)[1].secrets
-    found = {
-        each.name: await keys.get(each.holder or session.address, each.key_id, not each.holder)
-        for each in wanted
-    }
-    lost = [name for name, value in found.items() if value is None]
-    if lost and wanted != _origin_of(session, call_id)[1].secrets:  # They were just replaced.
-        return await _secrets_for(session, call_id)
-    return Secrets({name: value for name, value in found.items() if value is not None}, lost)
+    written, blobs = files.changed_by_a_tool(session.state, changed or {})
+    session.record([*written, *barred, *ended], fitted.blobs | blobs)
 
 
 async def _needs_approval(
     session: JobContext, tool: Tool[..., Any], call: ToolCall, arguments: dict[str, Any]
 ) -> bool:
-    if session.resolved.agent.approve_writes and tool.effect != "read":
+    if session.resolved.approves_writes and tool.effect != "read":
         return True
-    return await hooks.needs_approval(tool, await context_for(session, call.id), arguments)
+    if not callable(tool.approval):
+        return tool.approval
+    rule, context = (
+        session.resolved.with_deps(tool.approval),
+        await tool_contexts.for_call(session, call.id),
+    )
+    return await hooks.needs_approval(rule, tool.name, context, arguments)
 
 
 def _identity(session: JobContext, tool: Tool[..., Any], arguments: dict[str, Any]) -> str:

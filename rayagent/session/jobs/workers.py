@@ -7,15 +7,16 @@ from typing import Any
 
 from rayagent.core import milestones as m
 from rayagent.core.replies import Delta
-from rayagent.core.results import Interruption, ToolResult
-from rayagent.core.rules import background, outcomes
+from rayagent.core.results import Interruption, ResultWithFiles, ToolResult
+from rayagent.core.rules import background, files, outcomes
 from rayagent.core.state import CallState
 from rayagent.execution.calls import Ending
 from rayagent.execution.supervisor import VOID
 from rayagent.execution.work import Began, Needs, Signal, ToolWork, Waiting
-from rayagent.session.jobs import claims, steps
+from rayagent.session.jobs import claims, steps, tool_contexts
 from rayagent.session.jobs.context import JobContext
 from rayagent.tools.definition import Tool
+from rayagent.tools.files import Files
 
 
 async def run(session: JobContext, call: CallState, cancel: bool) -> None:
@@ -36,12 +37,13 @@ async def run(session: JobContext, call: CallState, cancel: bool) -> None:
 async def _start(session: JobContext, call: CallState) -> Ending | None:
     """None if the call has been ended, or held, without an attempt."""
     calls, relay = session.executor.calls, partial(_relay, session, call)
-    tool, claim = session.resolved.tools[call.tool], None
+    tool, claim = session.resolved_for(call).tools[call.tool], None
     if tool.once_per and (claim := await claims.until_free(session, call)) is None:
         return None
     work = await _work(session, call)
-    takes_context = tool.verify or any(each.is_context for each in tool.parameters)
-    if takes_context and steps.is_held_for_secrets(session, call, work.context):
+    if _takes_context(session, call, tool) and steps.is_held_for_secrets(
+        session, call, work.context
+    ):
         return None
     if call.check.effect == "read":
         await steps.begin(session, call)
@@ -65,25 +67,36 @@ async def _conclude(session: JobContext, call: CallState, ending: Ending, cancel
     outcome, result = outcomes.judge(call, ending)
     if outcome == "unknown" and (found := await _verify(session, call, cancel)):
         outcome, result = "ok", found
+    changed = result.files if isinstance(result, ResultWithFiles) else {}
     if not result.deferred and (outcome == "ok" or isinstance(ending, ToolResult)):
         result = await steps.reviewed(session, call, result, cancel)
     if has_claim:
         outcome, result = await claims.report(session, call, outcome, result)
     if result.deferred:
-        return session.record(background.defer(call, result.text))
-    return steps.end(session, call, outcome, result)
+        written, blobs = files.changed_by_a_tool(session.state, changed)
+        return session.record([*written, *background.defer(call, result.text)], blobs)
+    return steps.end(session, call, outcome, result, changed=changed)
 
 
 async def _work(session: JobContext, call: CallState) -> ToolWork:
-    tool, limits = session.resolved.tools[call.tool], session.resolved.policy.limits
+    tool, limits = session.resolved_for(call).tools[call.tool], session.resolved.policy.limits
+    stored = dict(session.state.files) if _takes_context(session, call, tool) else {}
+    if stored:
+        await session.blobs_stored()  # A read runs ahead of its commit.
     return ToolWork(
         tool=call.tool,
         arguments=call.check.exact or call.arguments,
-        context=await steps.context_for(session, call.id),
+        context=replace(await tool_contexts.for_call(session, call.id), files=Files()),
+        files=stored,
         needs=_needs(tool, suspect=call.losses > 0),
         timeout=tool.timeout or limits.tool_timeout,
         resource_timeout=limits.resource_timeout,
     )
+
+
+def _takes_context(session: JobContext, call: CallState, tool: Tool[..., Any]) -> bool:
+    asks = any(each.is_context for each in tool.parameters)
+    return bool(asks or tool.verify or session.resolved_for(call).agent.deps)
 
 
 def _needs(tool: Tool[..., Any], suspect: bool) -> Needs:
@@ -112,7 +125,7 @@ def _relay(session: JobContext, call: CallState, signal: Signal) -> None:
 
 
 async def _verify(session: JobContext, call: CallState, stopping: bool) -> ToolResult | None:
-    tool = session.resolved.tools.get(call.tool)
+    tool = session.resolved_for(call).tools.get(call.tool)
     if tool is None or tool.verify is None or tool.spec.signature != call.check.signature:
         return None
     work = replace(await _work(session, call), verify=True)

@@ -1,9 +1,10 @@
-"""Tools that work on their own session: its files and its timers."""
+"""Tools that work on their own session: its files, its timers and its agent."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Unpack
 
+from rayagent.core.limits import Limits
 from rayagent.core.milestones import Milestone
 from rayagent.core.state import State
 from rayagent.errors import NotFound
@@ -25,9 +26,13 @@ class SessionToolContext:
     """What a tool sees of the session, and the changes that it wants stored with its result."""
 
     def __init__(
-        self, state: State, now: float, blob: Callable[[str], Awaitable[bytes | None]]
+        self,
+        state: State,
+        limits: Limits,
+        now: float,
+        blob: Callable[[str], Awaitable[bytes | None]],
     ) -> None:
-        self.state, self.now, self._blob = state, now, blob
+        self.state, self.limits, self.now, self._blob = state, limits, now, blob
         self.files, self.timers = dict(state.files), dict(state.timers)
         self.changes: list[Milestone] = []
         self.blobs: dict[str, bytes] = {}

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from rayagent.core import milestones as m
 from rayagent.core.output import READ_FILE
+from rayagent.core.paths import canonical_path
 from rayagent.core.results import INLINE_BYTES
 from rayagent.core.rules import files
 from rayagent.errors import InvalidInput
@@ -40,7 +41,7 @@ async def read_file(
         length: How many bytes to read.
     """
     session: SessionToolContext = ctx.state
-    data = await session.read(files.canonical_path(path))
+    data = await session.read(canonical_path(path))
     start, end = _character_start(data, offset), _character_start(data, offset + length)
     text = data[start:end].decode(errors="replace")
     if text and end - start == len(data):
@@ -91,7 +92,7 @@ async def search_files(ctx: ToolContext, text: _Text, path: str = "") -> str:
 @session_tool(name="workspace_write")
 async def write_file(ctx: ToolContext, path: str, content: str) -> str:
     """Store a text file, in place of any with that path."""
-    return _store(ctx.state, files.canonical_path(path), content.encode())
+    return _store(ctx.state, canonical_path(path), content.encode())
 
 
 @session_tool(name="workspace_edit")
@@ -102,7 +103,7 @@ async def edit_file(ctx: ToolContext, path: str, old: _Text, new: str) -> str:
         old: The exact text, with enough around it to occur only once.
     """
     session: SessionToolContext = ctx.state
-    data = await session.read(path := files.canonical_path(path))
+    data = await session.read(path := canonical_path(path))
     before, after = old.encode(), new.encode()
     if data.count(b"\r\n") == data.count(b"\n") > 0:  # Models write LF, whatever they have read.
         before, after = (b"\r\n".join(e.replace(b"\r", b"").split(b"\n")) for e in (before, after))
@@ -116,7 +117,7 @@ async def edit_file(ctx: ToolContext, path: str, old: _Text, new: str) -> str:
 async def delete_file(ctx: ToolContext, path: str) -> str:
     """Delete a stored file."""
     session: SessionToolContext = ctx.state
-    if (path := files.canonical_path(path)) not in session.files:
+    if (path := canonical_path(path)) not in session.files:
         raise session.no_file()
     session.changes.append(m.FileDeleted(path))
     return f"Deleted {path}."
@@ -129,7 +130,7 @@ def _store(session: SessionToolContext, path: str, data: bytes) -> str:
 
 
 def _within(session: SessionToolContext, path: str) -> list[m.FileWritten]:
-    prefix = "" if path in ("", ".", "/", "./") else f"{files.canonical_path(path)}/"
+    prefix = "" if path in ("", ".", "/", "./") else f"{canonical_path(path)}/"
     return [session.files[each] for each in sorted(session.files) if f"{each}/".startswith(prefix)]
 
 

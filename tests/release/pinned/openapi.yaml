@@ -8,6 +8,15 @@ components:
         sessions: {default: 1, type: integer}
       required: [id, node, pid]
       type: object
+    AgentChanged:
+      properties:
+        agent: {type: string}
+        at: {format: date-time, type: string}
+        cursor: {type: string}
+        turn_id: {type: string}
+        type: {const: agent.changed, default: agent.changed, type: string}
+      required: [cursor, turn_id, at, agent]
+      type: object
     AgentInfo:
       properties:
         model: {type: string}
@@ -94,6 +103,22 @@ components:
           - {type: 'null'}
       required: [approve]
       type: object
+    DocumentInput:
+      additionalProperties: false
+      properties:
+        data: {type: string}
+        name: {type: string}
+      required: [name, data]
+      type: object
+    DocumentRef:
+      properties:
+        blob: {default: '', type: string}
+        media_type: {default: '', type: string}
+        name: {type: string}
+        size: {type: integer}
+        url: {default: '', type: string}
+      required: [name, size]
+      type: object
     ErrorBody:
       properties:
         error: {$ref: '#/components/schemas/ErrorDetail'}
@@ -108,11 +133,11 @@ components:
     Event:
       anyOf:
       - discriminator:
-          mapping: {background.finished: '#/components/schemas/BackgroundFinished', context.compacted: '#/components/schemas/ContextCompacted', input.received: '#/components/schemas/InputReceived', input.required: '#/components/schemas/InputRequired',
-            model.replied: '#/components/schemas/ModelReplied', model.retrying: '#/components/schemas/ModelRetrying', model.started: '#/components/schemas/ModelStarted', reasoning.delta: '#/components/schemas/ReasoningDelta',
-            session.deleted: '#/components/schemas/SessionDeleted', session.recovered: '#/components/schemas/SessionRecovered', text.delta: '#/components/schemas/TextDelta', tool.finished: '#/components/schemas/ToolFinished',
-            tool.progress: '#/components/schemas/ToolProgress', tool.started: '#/components/schemas/ToolStarted', turn.finished: '#/components/schemas/TurnFinished', turn.queued: '#/components/schemas/TurnQueued',
-            turn.started: '#/components/schemas/TurnStarted', turn.waiting: '#/components/schemas/TurnWaiting'}
+          mapping: {agent.changed: '#/components/schemas/AgentChanged', background.finished: '#/components/schemas/BackgroundFinished', context.compacted: '#/components/schemas/ContextCompacted', input.received: '#/components/schemas/InputReceived',
+            input.required: '#/components/schemas/InputRequired', model.replied: '#/components/schemas/ModelReplied', model.retrying: '#/components/schemas/ModelRetrying', model.started: '#/components/schemas/ModelStarted',
+            reasoning.delta: '#/components/schemas/ReasoningDelta', session.deleted: '#/components/schemas/SessionDeleted', session.recovered: '#/components/schemas/SessionRecovered', session.rewound: '#/components/schemas/SessionRewound',
+            text.delta: '#/components/schemas/TextDelta', tool.finished: '#/components/schemas/ToolFinished', tool.progress: '#/components/schemas/ToolProgress', tool.started: '#/components/schemas/ToolStarted',
+            turn.finished: '#/components/schemas/TurnFinished', turn.queued: '#/components/schemas/TurnQueued', turn.started: '#/components/schemas/TurnStarted', turn.waiting: '#/components/schemas/TurnWaiting'}
           propertyName: type
         oneOf:
         - {$ref: '#/components/schemas/TurnQueued'}
@@ -129,6 +154,8 @@ components:
         - {$ref: '#/components/schemas/InputRequired'}
         - {$ref: '#/components/schemas/InputReceived'}
         - {$ref: '#/components/schemas/TurnWaiting'}
+        - {$ref: '#/components/schemas/AgentChanged'}
+        - {$ref: '#/components/schemas/SessionRewound'}
         - {$ref: '#/components/schemas/ContextCompacted'}
         - {$ref: '#/components/schemas/SessionRecovered'}
         - {$ref: '#/components/schemas/SessionDeleted'}
@@ -150,6 +177,10 @@ components:
     ForkPoint:
       properties:
         agent: {type: string}
+        before:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
         id: {type: string}
         turn_id: {type: string}
       required: [agent, id, turn_id]
@@ -170,6 +201,18 @@ components:
         blob: {default: '', type: string}
         media_type: {default: '', type: string}
         url: {default: '', type: string}
+      type: object
+    ImportedMessages:
+      additionalProperties: false
+      properties:
+        messages:
+          items: {additionalProperties: true, type: object}
+          type: array
+        metadata:
+          anyOf:
+          - {additionalProperties: true, type: object}
+          - {type: 'null'}
+      required: [messages]
       type: object
     InputReceived:
       properties:
@@ -243,6 +286,11 @@ components:
           items: {$ref: '#/components/schemas/Call'}
           type: array
         content: {type: string}
+        documents:
+          default: []
+          items: {$ref: '#/components/schemas/DocumentRef'}
+          type: array
+        id: {default: '', type: string}
         images:
           default: []
           items: {$ref: '#/components/schemas/ImageRef'}
@@ -289,6 +337,11 @@ components:
           items: {$ref: '#/components/schemas/Call'}
           type: array
         cursor: {type: string}
+        model:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          default: null
         text: {type: string}
         turn_id: {type: string}
         type: {const: model.replied, default: model.replied, type: string}
@@ -302,6 +355,11 @@ components:
         cursor: {type: string}
         delay: {default: 0, type: number}
         discarded: {type: boolean}
+        fallback:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          default: null
         message: {default: '', type: string}
         reason: {type: string}
         text: {default: '', type: string}
@@ -313,6 +371,11 @@ components:
       properties:
         at: {format: date-time, type: string}
         cursor: {type: string}
+        model:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          default: null
         purpose:
           enum: [reply, summary]
           type: string
@@ -323,6 +386,10 @@ components:
     NewFork:
       additionalProperties: false
       properties:
+        before:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
         id: {type: string}
         metadata:
           anyOf:
@@ -374,6 +441,7 @@ components:
               anyOf:
               - {type: string}
               - {$ref: '#/components/schemas/ImageInput'}
+              - {$ref: '#/components/schemas/DocumentInput'}
             maxItems: 1024
             type: array
         limits:
@@ -486,8 +554,20 @@ components:
         id: {type: string}
       required: [agent, id]
       type: object
+    SessionRewound:
+      properties:
+        at: {format: date-time, type: string}
+        cursor: {type: string}
+        turn_id: {type: string}
+        type: {const: session.rewound, default: session.rewound, type: string}
+      required: [cursor, turn_id, at]
+      type: object
     SessionStatus:
       properties:
+        active_agent:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
         actor:
           anyOf:
           - {$ref: '#/components/schemas/ActorInfo'}
@@ -547,7 +627,13 @@ components:
           - {type: 'null'}
         usage:
           $ref: '#/components/schemas/Usage'
-          default: {cached_tokens: 0, input_tokens: 0, output_tokens: 0, reasoning_tokens: 0}
+          default:
+            by_model: {}
+            cache_write_tokens: 0
+            cached_tokens: 0
+            input_tokens: 0
+            output_tokens: 0
+            reasoning_tokens: 0
       required: [agent, id, status]
       type: object
     Settlement:
@@ -686,6 +772,11 @@ components:
       type: object
     TurnFinished:
       properties:
+        active_agent:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          default: null
         at: {format: date-time, type: string}
         created_at: {format: date-time, type: string}
         cursor: {type: string}
@@ -740,7 +831,14 @@ components:
         type: {const: turn.finished, default: turn.finished, type: string}
         usage:
           $ref: '#/components/schemas/Usage'
-          default: {cached_tokens: 0, input_tokens: 0, output_tokens: 0, reasoning_tokens: 0}
+          default:
+            by_model: {}
+            cache_write_tokens: 0
+            cached_tokens: 0
+            cost: null
+            input_tokens: 0
+            output_tokens: 0
+            reasoning_tokens: 0
         version:
           anyOf:
           - {type: string}
@@ -765,8 +863,13 @@ components:
           - {type: 'null'}
         first_token_attempts: {default: 2, exclusiveMinimum: 0.0, type: integer}
         first_token_timeout: {default: 90, minimum: 0.0, type: number}
+        max_cost:
+          anyOf:
+          - {exclusiveMinimum: 0.0, type: number}
+          - {type: 'null'}
         max_crashes: {default: 5, exclusiveMinimum: 0.0, type: integer}
         max_depth: {default: 3, minimum: 0.0, type: integer}
+        max_handoffs: {default: 5, minimum: 0.0, type: integer}
         max_identical_failures: {default: 3, exclusiveMinimum: 0.0, type: integer}
         max_parallel_agents: {default: 4, exclusiveMinimum: 0.0, type: integer}
         max_parallel_tools: {default: 8, exclusiveMinimum: 0.0, type: integer}
@@ -818,13 +921,17 @@ components:
       properties:
         at: {format: date-time, type: string}
         cursor: {type: string}
+        documents:
+          default: []
+          items: {$ref: '#/components/schemas/DocumentRef'}
+          type: array
         images:
           items: {$ref: '#/components/schemas/ImageRef'}
           type: array
         input: {type: string}
         purpose:
           default: answer
-          enum: [answer, compact, regenerate]
+          enum: [answer, compact, regenerate, retry]
           type: string
         source:
           default: user
@@ -849,6 +956,10 @@ components:
       type: object
     TurnState:
       properties:
+        active_agent:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
         created_at: {format: date-time, type: string}
         error:
           anyOf:
@@ -892,7 +1003,13 @@ components:
           - {type: 'null'}
         usage:
           $ref: '#/components/schemas/Usage'
-          default: {cached_tokens: 0, input_tokens: 0, output_tokens: 0, reasoning_tokens: 0}
+          default:
+            by_model: {}
+            cache_write_tokens: 0
+            cached_tokens: 0
+            input_tokens: 0
+            output_tokens: 0
+            reasoning_tokens: 0
         version:
           anyOf:
           - {type: string}
@@ -919,7 +1036,15 @@ components:
       type: object
     Usage:
       properties:
+        by_model:
+          additionalProperties: {$ref: '#/components/schemas/Usage'}
+          type: object
+        cache_write_tokens: {default: 0, type: integer}
         cached_tokens: {default: 0, type: integer}
+        cost:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
         input_tokens: {default: 0, type: integer}
         output_tokens: {default: 0, type: integer}
         reasoning_tokens: {default: 0, type: integer}
@@ -1566,6 +1691,36 @@ paths:
             application/json:
               schema: {$ref: '#/components/schemas/ErrorBody'}
       tags: [sessions]
+    post:
+      operationId: import_messages
+      parameters:
+      - in: path
+        name: agent
+        required: true
+        schema: {type: string}
+      - in: path
+        name: session
+        required: true
+        schema: {type: string}
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/ImportedMessages'}
+        required: true
+      responses:
+        '201':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/SessionStatus'}
+        4XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+        5XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+      tags: [sessions]
   /v1/agents/{agent}/sessions/{session}/regenerate:
     post:
       operationId: regenerate
@@ -1670,6 +1825,77 @@ paths:
             application/json:
               schema: {$ref: '#/components/schemas/ErrorBody'}
       tags: [sessions]
+  /v1/agents/{agent}/sessions/{session}/retry:
+    post:
+      operationId: retry
+      parameters:
+      - in: path
+        name: agent
+        required: true
+        schema: {type: string}
+      - in: path
+        name: session
+        required: true
+        schema: {type: string}
+      - in: query
+        name: wait
+        required: false
+        schema: {default: false, type: boolean}
+      - in: query
+        name: after
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      - in: header
+        name: Idempotency-Key
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      - in: header
+        name: last-event-id
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      requestBody:
+        content:
+          application/json:
+            schema:
+              anyOf:
+              - {$ref: '#/components/schemas/TurnOptions'}
+              - {type: 'null'}
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/TurnState'}
+            text/event-stream:
+              itemSchema:
+                properties:
+                  data:
+                    contentMediaType: application/json
+                    contentSchema: {$ref: '#/components/schemas/Event'}
+                    type: string
+                  id: {type: string}
+                type: object
+        '202':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/TurnState'}
+        4XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+        5XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+      tags: [turns]
   /v1/agents/{agent}/sessions/{session}/timers:
     get:
       operationId: list_timers

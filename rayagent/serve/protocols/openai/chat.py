@@ -10,6 +10,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field, PositiveInt
 
+from rayagent.core.api.parts import parts_of
 from rayagent.core.messages import Usage
 from rayagent.errors import RayAgentError
 from rayagent.serve import failures
@@ -20,7 +21,6 @@ from rayagent.serve.context import (
 )
 from rayagent.serve.protocols import intake
 from rayagent.serve.protocols import stream_parts as p
-from rayagent.serve.protocols.content import parts_of
 from rayagent.serve.protocols.ignored import reporting
 from rayagent.serve.protocols.intake import Message
 from rayagent.serve.protocols.openai import ids
@@ -32,6 +32,8 @@ from rayagent.serve.protocols.streaming import RETRACTION, Chunk, Dialect, as_js
 from rayagent.serve.protocols.translator import needs_operator, translate
 
 router = APIRouter(route_class=Route)
+
+_FINISH_REASONS: dict[str | None, str] = {"truncated": "length", "blocked": "content_filter"}
 
 
 class _Function(BaseModel):
@@ -175,7 +177,7 @@ class _Completion(Dialect):
                 self._text = turn.output
                 if self._answer_only:
                     yield self._delta({"content": turn.output})
-                reason = "length" if turn.stop_reason == "truncated" else "stop"
+                reason = _FINISH_REASONS.get(turn.stop_reason, "stop")
                 yield from self._finish(reason, part.usage)
             case p.Finished(turn) if turn.error:
                 yield self._fail(failures.TurnFailed(turn.error.message, code=turn.error.code))

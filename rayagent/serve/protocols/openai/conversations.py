@@ -7,6 +7,7 @@ from typing import Any, Literal
 from fastapi import Request
 
 from rayagent.core.api import inputs
+from rayagent.core.api.inputs import Part
 from rayagent.core.digests import digest
 from rayagent.errors import InvalidInput
 from rayagent.serve.context import AppState, AuthorizedRequest
@@ -14,7 +15,6 @@ from rayagent.serve.protocols import intake
 from rayagent.serve.protocols.content import (
     INSTRUCTING,
     IncomingMessage,
-    Part,
     incoming_call,
     one_input,
 )

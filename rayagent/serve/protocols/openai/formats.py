@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from pydantic import BaseModel
+from rayagent.core.output_types import schema_of
 
 # Clients rewrite these when they make a model's schema "strict", or add them as prose.
 _NOT_COMPARED = {"$schema", "additionalProperties", "default", "description", "required", "title"}
 
 
-def answers_in(asked: object, output_type: type[BaseModel] | None) -> bool:
+def answers_in(asked: object, output_type: Any) -> bool:
     match asked:
         case {"type": "text"}:
             return True
@@ -18,7 +18,7 @@ def answers_in(asked: object, output_type: type[BaseModel] | None) -> bool:
             "type": "json_schema",
             "schema": schema,
         }:
-            own = output_type and output_type.model_json_schema()
+            own = None if output_type is None else schema_of(output_type)
             return own is not None and _fields(schema) == _fields(own)
     return False
 

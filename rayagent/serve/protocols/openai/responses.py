@@ -10,6 +10,7 @@ from fastapi.responses import JSONResponse
 from pydantic import PositiveInt
 
 from rayagent.core.api import inputs
+from rayagent.core.api.parts import parts_of
 from rayagent.core.digests import digest
 from rayagent.errors import Conflict, InvalidInput, RayAgentError
 from rayagent.serve import failures
@@ -21,7 +22,7 @@ from rayagent.serve.context import (
 from rayagent.serve.grants import Action
 from rayagent.serve.protocols import intake
 from rayagent.serve.protocols import stream_parts as p
-from rayagent.serve.protocols.content import IncomingMessage, parts_of
+from rayagent.serve.protocols.content import IncomingMessage
 from rayagent.serve.protocols.ignored import reporting
 from rayagent.serve.protocols.intake import Message
 from rayagent.serve.protocols.openai import ids, references
@@ -191,7 +192,7 @@ async def _follow(
 ) -> Segment:
     """Continue the session if `previous` is still its last turn, and otherwise fork it."""
     agent, session = previous.authorized.address.agent, previous.authorized.address.session
-    text, _ = inputs.content(message.parts)
+    text = inputs.content(message.parts).text
     # Turns from timers and background calls are no reason to fork, since the caller never saw them.
     if await previous.next_input(only_from_users=True) in (None, text):
         # Of all requests that follow one response, only the first and its retries can have this id.

@@ -13,6 +13,7 @@ from secrets import token_hex
 import orjson
 from fastapi import Request
 
+from rayagent.agent import tools_of_team
 from rayagent.core.api import inputs
 from rayagent.core.digests import digest
 from rayagent.errors import Conflict, RayAgentError
@@ -92,8 +93,8 @@ async def discouraging_retries(
     if is_heeded or gave_answers or request.headers.get("idempotency-key"):
         return error
     authorized = segment.authorized
-    tools = authorized.caller.registry.resolve(authorized.address.agent).tools
-    writes = {name for name, tool in tools.items() if tool.effect != "read"}
+    tools = tools_of_team(authorized.caller.registry.agents[authorized.address.agent])
+    writes = {tool.name for tool in tools if tool.effect != "read"}
     try:
         started = {e.tool async for e in segment.events_so_far() if e.type == "tool.started"}
     except RayAgentError:

@@ -1,4 +1,4 @@
-"""A server's JSON schema in three roles: shown to a model, guiding repairs, and judging."""
+"""A tool's own JSON schema in three roles: shown to a model, guiding repairs, and judging."""
 
 import json
 import re

@@ -1,0 +1,198 @@
+"""Sessions for code that is not async, such as a Flask view. Each method runs its namesake."""
+
+import os
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from rayagent.agent import Agent
+from rayagent.client import Client
+from rayagent.errors import ConfigError, Unavailable
+from rayagent.handles import Session, Turn
+from rayagent.loop_thread import LoopThread
+from rayagent.runtime import Runtime
+
+P = ParamSpec("P")
+R = TypeVar("R")
+_Method = Callable[Concatenate[Any, P], R]
+_Async = Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]
+
+
+class _Wrapper:
+    def __init__(self, inner: Any, loop: Callable[[], LoopThread]) -> None:
+        self._inner, self._loop = inner, loop
+
+    def __repr__(self) -> str:
+        return f"Blocking({self._inner!r})"
+
+
+def _waiting(method: _Async[P, R]) -> _Method[P, R]:
+    @wraps(method)
+    def call(self: _Wrapper, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        with _unless_closed():
+            return self._loop().wait(method(self._inner, *args, **kwargs))
+
+    return call
+
+
+def _iterating(method: _Method[P, AsyncIterator[R]]) -> _Method[P, Iterator[R]]:
+    @wraps(method)
+    def call(self: _Wrapper, /, *args: P.args, **kwargs: P.kwargs) -> Iterator[R]:
+        loop = self._loop()
+        with _unless_closed():  # By name, because a client has methods of its own.
+            yield from loop.iterate(getattr(self._inner, method.__name__)(*args, **kwargs))
+
+    return call
+
+
+def _starting_a_turn(method: _Async[P, Turn]) -> "_Method[P, BlockingTurn]":
+    @wraps(method)
+    def call(self: _Wrapper, /, *args: P.args, **kwargs: P.kwargs) -> "BlockingTurn":
+        return BlockingTurn(_waiting(method)(self, *args, **kwargs), self._loop)
+
+    return call
+
+
+def _starting_a_session(method: _Async[P, Session]) -> "_Method[P, BlockingSession]":
+    @wraps(method)
+    def call(self: _Wrapper, /, *args: P.args, **kwargs: P.kwargs) -> "BlockingSession":
+        return BlockingSession(_waiting(method)(self, *args, **kwargs), self._loop)
+
+    return call
+
+
+@contextmanager
+def _unless_closed() -> Iterator[None]:
+    try:
+        yield
+    except CancelledError:
+        raise Unavailable(
+            "The runtime was closed during this call.", code="shutting_down"
+        ) from None
+
+
+class BlockingTurn(_Wrapper):
+    def __init__(self, inner: Turn, loop: Callable[[], LoopThread]) -> None:
+        super().__init__(inner, loop)
+        self.id = inner.id
+
+    events = _iterating(Turn.events)
+    state = _waiting(Turn.state)
+    wait = _waiting(Turn.wait)
+    cancel = _waiting(Turn.cancel)
+
+
+class BlockingSession(_Wrapper):
+    def __init__(self, inner: Session, loop: Callable[[], LoopThread]) -> None:
+        super().__init__(inner, loop)
+        self.agent, self.id, self.tenant = inner.agent, inner.id, inner.tenant
+
+    def turn(self, id: str) -> BlockingTurn:
+        return BlockingTurn(self._inner.turn(id), self._loop)
+
+    send = _starting_a_turn(Session.send)
+    regenerate = _starting_a_turn(Session.regenerate)
+    retry = _starting_a_turn(Session.retry)
+    fork = _starting_a_session(Session.fork)
+    events = _iterating(Session.events)
+    import_messages = _waiting(Session.import_messages)
+    messages = _waiting(Session.messages)
+    status = _waiting(Session.status)
+    approve = _waiting(Session.approve)
+    deny = _waiting(Session.deny)
+    respond = _waiting(Session.respond)
+    settle = _waiting(Session.settle)
+    schedule = _waiting(Session.schedule)
+    timers = _waiting(Session.timers)
+    cancel_timer = _waiting(Session.cancel_timer)
+    files = _waiting(Session.files)
+    file = _waiting(Session.file)
+    put_file = _waiting(Session.put_file)
+    delete_file = _waiting(Session.delete_file)
+    move_to_background = _waiting(Session.move_to_background)
+    cancel_call = _waiting(Session.cancel_call)
+    compact = _waiting(Session.compact)
+    resume = _waiting(Session.resume)
+    delete = _waiting(Session.delete)
+
+
+class Blocking(_Wrapper):
+    """A `Runtime` or a `Client` without `await`. Make one for the process; threads can share it.
+
+    It starts when it is first used, so it may be made before a server forks its workers. It closes
+    when the process exits.
+    """
+
+    def __init__(self, runtime: Runtime | Client) -> None:
+        if not isinstance(runtime, Runtime | Client):
+            raise ConfigError("Pass a runtime or a client, as in Blocking(Runtime(agent)).")
+        super().__init__(runtime, self._started)
+        self._lock = threading.Lock()
+        self._running: LoopThread | None = None
+        self._pid = 0
+        self._is_closed = False
+
+    def start(self) -> Self:
+        """Now, so that interrupted sessions are resumed before the first request comes."""
+        self._is_closed = False
+        self._started()
+        return self
+
+    def close(self) -> None:
+        if self._pid != os.getpid():
+            return
+        with self._lock:
+            running, self._running, self._is_closed = self._running, None, True
+            if running:
+                try:
+                    running.wait(self._inner.close())
+                finally:
+                    running.stop()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def session(self, agent: Agent | str, id: str, *, tenant: str | None = None) -> BlockingSession:
+        self._started()
+        if tenant is None:
+            return BlockingSession(self._inner.session(agent, id), self._loop)
+        if isinstance(self._inner, Client):
+            raise ConfigError(
+                "A server knows a client's tenant from its credentials. Leave it out."
+            )
+        return BlockingSession(self._inner.session(agent, id, tenant=tenant), self._loop)
+
+    sessions = _iterating(Runtime.sessions)
+    map = _iterating(Runtime.map)
+
+    def _started(self) -> LoopThread:
+        if self._pid not in (0, os.getpid()):
+            raise ConfigError(
+                "This runtime was started before the process forked, and a thread does not survive "
+                "that. Make it at import, but use it only in the workers."
+            )
+        if running := self._running:
+            return running
+        if self._is_closed:
+            raise ConfigError("The runtime is closed. Use it inside its `with` block.")
+        with self._lock:
+            self._running = self._running or self._open()
+            return self._running
+
+    def _open(self) -> LoopThread:
+        running = LoopThread("rayagent")
+        try:
+            running.wait(self._inner.__aenter__())
+        except BaseException:
+            running.stop()
+            raise
+        self._pid = os.getpid()
+        # An ordinary exit handler runs after thread pools have shut down, and the store needs one.
+        threading._register_atexit(self.close)  # type: ignore[attr-defined]
+        return running
