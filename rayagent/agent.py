@@ -97,6 +97,8 @@ class Agent:
         self.model = _as_model(model)
         self.fallback_models = tuple(map(_as_model, _as_list("fallback_models", fallback_models)))
         self.instructions = instructions
+        if not isinstance(tools, Iterable):
+            raise ConfigError("tools takes a list, even of one tool or one toolset.")
         self.tools = tuple(_as_tool(one) for each in tools for one in foreign.members(each))
         self.handoffs: list[Agent] = _as_list("handoffs", handoffs)
         self.description = description

@@ -166,9 +166,11 @@ class Rewind:
     since: tuple[int, int]
     """The position of the first milestone that no longer counts."""
     request_id: str
-    """That of the message, which can then be used again with other content."""
-    inputs: int
-    """How many the session had. If it has had more since, nothing is done."""
+    """That of the message, which can then be used again. Empty if it is known by another id."""
+    seen: tuple[int, int]
+    """How many inputs and rewinds the session had. If it has had more since, nothing is done."""
+    inherited: int | None = None
+    """If the message was imported or inherited, how many of those stay."""
 
 
 @dataclass(frozen=True, slots=True)

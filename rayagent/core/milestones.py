@@ -58,6 +58,8 @@ class Rewound:
     active_agent: str
     unheard: tuple[str, ...]
     """The unknown writes of which the user had not yet been warned."""
+    inherited: int | None = None
+    """How many of the imported or inherited messages stay, unless all do."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 """A session as its milestones leave it. `fold.apply` is the only thing that changes one."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from rayagent.core import milestones as m
 from rayagent.core.api.schemas import ForkPoint, Pending
@@ -218,6 +218,21 @@ class Delegation:
     worked: float = 0
 
 
+class Dropped(NamedTuple):
+    """The part of a journal whose messages a rewind has dropped."""
+
+    since: m.Position
+    until: m.Position
+    inherited: int | None
+
+    @classmethod
+    def by(cls, rewound: m.Rewound, position: m.Position) -> "Dropped":
+        return cls(m.Position(*rewound.since), position, rewound.inherited)
+
+    def covers(self, position: m.Position) -> bool:
+        return self.since <= position < self.until
+
+
 @dataclass(slots=True)
 class State:
     agent: str = ""
@@ -235,12 +250,13 @@ class State:
     forked_from: ForkPoint | None = None
     imported: str = ""
     """The digest of the messages with which it began."""
-    dropped: list[tuple[m.Position, m.Position]] = field(default_factory=list)
-    """From where and until where the journal has messages that a rewind has dropped."""
+    dropped: list[Dropped] = field(default_factory=list)
     active_agent: str = ""
     """The one that has taken over the conversation. Empty for the session's own."""
     instructions: dict[str, str] = field(default_factory=dict)
     """The last that were computed, for each value of `active_agent`."""
+    last_metadata: dict[str, Any] = field(default_factory=dict)
+    """That of the last turn whose input joined the conversation. A fork begins with its own."""
     failed: m.InputAccepted | None = None
     """The input of the last turn, if that failed and can be tried again."""
     delegation: Delegation | None = None

@@ -5,7 +5,7 @@ from typing import Any
 
 from rayagent.core import milestones as m
 from rayagent.core.api.schemas import Message
-from rayagent.core.commands import Address, Fork, Rewind
+from rayagent.core.commands import Address, Fork, ForkSnapshot, Rewind
 from rayagent.core.output import blob_name
 from rayagent.core.rules import forks
 from rayagent.session.history import INHERITED, History, as_model_messages, as_pages
@@ -45,19 +45,12 @@ async def prepare(
     if state.session:
         raise forks.taken(target)
 
-    history = History(old, forks.dropped_in(records[:count]))
-    for record in records[:count]:
-        await history.add(record)
-    inherited = [_inherited(each, rename) for each in history.messages]
+    inherited = [_inherited(each, rename) for each in await _messages(old, records[:count])]
     if before and before.startswith(INHERITED):
-        # What the model was sent at that point may have been summarized since, or be in a session
-        # that is gone. So it is made again from the messages.
-        ids = [each.id if each.role != "tool" else "" for each in inherited]
-        if before not in ids:
+        if (index := _index_of(before, inherited)) is None:
             raise forks.no_such_message(source)
-        inherited = inherited[: ids.index(before)]
-        messages = tuple(as_model_messages(inherited))
-        fork_snapshot = replace(fork_snapshot, messages=messages, context={}, active_agent="")
+        inherited = inherited[:index]
+        fork_snapshot = _made_from(inherited, fork_snapshot)
     pages = {blob_name(state, page): page for page in as_pages(inherited)}
     for name, page in pages.items():
         await new.put_blob(name, page)
@@ -72,10 +65,40 @@ async def prepare(
     return Fork(fork_snapshot, state.origin, opened.milestone.metadata | metadata)
 
 
-async def prepare_rewind(store: Store, address: Address, request_id: str) -> Rewind | None:
-    """The command that drops a message and all after it. None if no message has that request id."""
-    records = await _since_opening(Journal(store, session_prefix(address)))
-    return forks.rewind_to(records, request_id)
+async def prepare_rewind(store: Store, address: Address, message_id: str) -> Rewind | None:
+    """The command that drops a message and all after it. None if the session has no such message.
+
+    It is known by its request id, or by its id in `messages()`.
+    """
+    journal = Journal(store, session_prefix(address))
+    records = await _since_opening(journal)
+    if command := forks.rewind_to_input(records, message_id):
+        return command
+    messages = await _messages(journal, records) if message_id.startswith(INHERITED) else []
+    if (index := _index_of(message_id, messages)) is None:
+        return None
+    command = forks.rewind_to(records, forks.end_of_inheritance(records, address))
+    then = _made_from(messages[:index], command.fork_snapshot)
+    return replace(command, fork_snapshot=then, inherited=index)
+
+
+async def _messages(journal: Journal, records: list[m.Record]) -> list[Message]:
+    history = History(journal, forks.dropped_in(records))
+    for record in records:
+        await history.add(record)
+    return history.messages
+
+
+def _index_of(message_id: str, messages: list[Message]) -> int | None:
+    """Not of a tool's result, before which its call would be left unanswered."""
+    found = (n for n, each in enumerate(messages) if each.id == message_id and each.role != "tool")
+    return next(found, None)
+
+
+def _made_from(messages: list[Message], then: ForkSnapshot) -> ForkSnapshot:
+    """What the model was sent at that point may have been summarized since, or be in a session that
+    is gone."""
+    return replace(then, messages=tuple(as_model_messages(messages)), context={}, active_agent="")
 
 
 def _inherited(message: Message, rename: forks.Rename) -> Message:

@@ -16,6 +16,7 @@ from rayagent.core.messages import (
     ToolCall,
     ToolMessage,
 )
+from rayagent.core.state import Dropped
 from rayagent.models.values import is_json_object
 from rayagent.storage import codec
 from rayagent.storage.journal import Journal
@@ -67,7 +68,7 @@ def as_pages(messages: list[Message]) -> list[bytes]:
 
 
 class History:
-    def __init__(self, journal: Journal, dropped: Sequence[tuple[m.Position, m.Position]]) -> None:
+    def __init__(self, journal: Journal, dropped: Sequence[Dropped]) -> None:
         self._journal, self._dropped = journal, dropped
         self.messages: list[Message] = []
         self._inputs: dict[str, m.Record] = {}
@@ -114,10 +115,13 @@ class History:
                 self.messages.clear()
 
     def _is_dropped(self, record: m.Record) -> bool:
-        return any(since <= record.position < until for since, until in self._dropped)
+        return any(each.covers(record.position) for each in self._dropped)
 
     def _inherit(self, messages: Iterable[Message]) -> None:
+        kept = {each.inherited for each in self._dropped}
         for each in messages:
+            if len(self.messages) in kept:
+                return
             self.messages.append(each.model_copy(update={"id": f"{INHERITED}{len(self.messages)}"}))
 
     async def _input(self, turn_id: str) -> m.Record | None:

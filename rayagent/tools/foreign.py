@@ -5,9 +5,12 @@ import inspect
 import json
 import pkgutil
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-from rayagent.errors import ConfigError
+from rayagent.core.api.parts import parts_of
+from rayagent.core.images import Image
+from rayagent.errors import ConfigError, InvalidInput
 from rayagent.tools.context import ToolContext
 from rayagent.tools.definition import Tool, is_importable
 from rayagent.tools.from_schema import SchemaTool
@@ -15,11 +18,14 @@ from rayagent.tools.options import ToolOptions
 from rayagent.tools.threads import call, is_async
 
 
-def members(candidate: object) -> list[Any]:
+def members(candidate: Any) -> list[Any]:
     """The tools of a toolset, or else the candidate alone."""
-    if _is_a(candidate, "pydantic_ai", "FunctionToolset"):
-        return list(vars(candidate)["tools"].values())
-    return [candidate]
+    if not _is_a(candidate, "pydantic_ai", "FunctionToolset"):
+        return [candidate]
+    return [
+        _from_pydantic_ai(each, {"timeout": each.timeout or candidate.timeout})
+        for each in candidate.tools.values()
+    ]
 
 
 def adapted(theirs: Any, options: ToolOptions) -> Tool[..., Any] | None:
@@ -74,7 +80,8 @@ def _from_pydantic_ai(theirs: Any, options: ToolOptions) -> Tool[..., Any]:
         "parallel": False if theirs.sequential else None,
     }
     schema = theirs.function_schema.json_schema
-    return _made(theirs, _PydanticAiTool(theirs), theirs.function, schema, usual | options)
+    adapter = _PydanticAiTool(theirs, is_approved=(usual | options)["approval"] is True)
+    return _made(theirs, adapter, theirs.function, schema, usual | options)
 
 
 def _made(
@@ -110,13 +117,12 @@ class _AgentsSdkTool:
         return _AgentsSdkTool, (self._theirs,)
 
     async def __call__(self, /, _context: ToolContext, **arguments: Any) -> Any:
-        from agents.tool import ToolOutputText, set_function_tool_failure_error_function
+        from agents.tool import set_function_tool_failure_error_function
 
         # The SDK would turn every exception into text, and so a lost reply into a known failure.
         raising = set_function_tool_failure_error_function(copy.copy(self._theirs), None)
         context = self._their_context(_context, arguments)
-        value = await raising.on_invoke_tool(context, context.tool_arguments)
-        return value.text if isinstance(value, ToolOutputText) else value
+        return _ours(await raising.on_invoke_tool(context, context.tool_arguments))
 
     async def needs_approval(self, context: ToolContext, arguments: dict[str, Any]) -> bool:
         theirs = self._their_context(context, arguments)
@@ -140,11 +146,11 @@ def _agents_sdk_tool_at(name: str) -> _AgentsSdkTool:
 
 
 class _PydanticAiTool:
-    def __init__(self, theirs: Any) -> None:
-        self._theirs = theirs
+    def __init__(self, theirs: Any, is_approved: bool) -> None:
+        self._theirs, self._is_approved = theirs, is_approved
 
     async def __call__(self, /, _context: ToolContext, **arguments: Any) -> Any:
-        from pydantic_ai import RunContext, RunUsage, ToolReturn
+        from pydantic_ai import ApprovalRequired, RunContext, RunUsage
 
         no_model: Any = None
         context = RunContext(
@@ -153,13 +159,36 @@ class _PydanticAiTool:
             usage=RunUsage(),
             tool_name=self._theirs.name,
             tool_call_id=_context.call_id,
-            tool_call_approved=self._theirs.requires_approval,
+            tool_call_approved=self._is_approved,
             run_id=_context.turn_id,
             metadata=_context.metadata,
         )
         schema = self._theirs.function_schema
-        value = await schema.call(schema.validator.validate_python(arguments), context)
-        return value.return_value if isinstance(value, ToolReturn) else value
+        try:
+            return _ours(await schema.call(schema.validator.validate_python(arguments), context))
+        except ApprovalRequired:
+            raise ConfigError(
+                "It asks for approval as it runs. Define it as tool(theirs, approval=True)."
+            ) from None
+
+
+def _ours(output: Any) -> Any:
+    """With their classes for text and images replaced. Anything else is passed on as it is."""
+    if type(output) is list:
+        return list(map(_ours, output))
+    if _is_a(output, "pydantic_ai", "ToolReturn"):
+        value = _ours(output.return_value)
+        return [value, _ours(output.content)] if output.content else value
+    if _is_a(output, "agents", "ToolOutputText"):
+        return output.text
+    with suppress(InvalidInput):  # The tool has run, so an unusable image must not fail it.
+        if _is_a(output, "pydantic_ai", "BinaryContent") and output.is_image:
+            return Image(output.data, output.media_type)
+        if _is_a(output, "pydantic_ai", "ImageUrl"):
+            return Image(url=output.url)
+        if _is_a(output, "agents", "ToolOutputImage"):
+            return parts_of({"type": "image_url", "image_url": output.image_url})[0]
+    return output
 
 
 def _is_a(value: object, package: str, name: str) -> bool:

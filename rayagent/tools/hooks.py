@@ -10,7 +10,7 @@ from typing import Any
 from rayagent.core.api.schemas import Call
 from rayagent.core.results import ToolResult
 from rayagent.core.text import valid_utf8
-from rayagent.errors import ModelRetry
+from rayagent.errors import ModelRetry, RayAgentError
 from rayagent.tools.context import ToolContext, log_failure, without_secrets
 from rayagent.tools.output import to_result
 from rayagent.tools.running import call_user, comes_from_outside
@@ -75,14 +75,22 @@ class HookFailed(Exception):
     """Its text names only the kind of error, since it is stored and the user may see it."""
 
 
+class SecretsLost(HookFailed):
+    pass
+
+
+NOT_CHECKED = "This message could not be checked, so it was not answered. Please try again."
+
+
 async def objection_to_input(
     before_turn: Callable[..., Any], context: ToolContext, text: str
 ) -> str:
     """Why the turn may not run, in words for the user. Empty if it may."""
-    try:
-        verdict = await _ask("before_turn", before_turn, context, text)
-    except HookFailed:
-        return "This message could not be checked, so it was not answered. Please try again."
+    verdict = await _ask("before_turn", before_turn, context, text)
+    if not isinstance(verdict, str | bool | None):
+        # Such as another framework's verdict object, which must not pass for a yes.
+        logger.error("before_turn must return a reason, False or None, not a %s.", type(verdict))
+        return NOT_CHECKED
     if verdict is False:
         return "This message is not allowed here."
     return without_secrets(context, valid_utf8(verdict)) if isinstance(verdict, str) else ""
@@ -100,12 +108,10 @@ async def passed_reply(after_reply: Callable[..., Any], context: ToolContext, te
 
 
 async def instructions(compute: Callable[..., Any], context: ToolContext) -> str:
-    try:
-        text = await _ask("The instructions function", compute, context)
-    except HookFailed as failure:
-        raise HookFailed(f"raised {failure}") from None
+    text = await _ask("The instructions function", compute, context)
     if not isinstance(text, str):
-        raise HookFailed(f"returned a {type(text).__name__}, and must return a string")
+        logger.error("The instructions function must return a string, not a %s.", type(text))
+        raise HookFailed("TypeError")
     return without_secrets(context, valid_utf8(text))
 
 
@@ -115,5 +121,7 @@ async def _ask(name: str, hook: Callable[..., Any], context: ToolContext, *args:
     except BaseException as error:
         if comes_from_outside(error) or (name == "after_reply" and isinstance(error, ModelRetry)):
             raise
+        if isinstance(error, RayAgentError) and error.code == "missing_secret":
+            raise SecretsLost from None
         log_failure(logger, logging.ERROR, f"{name} raised.", error, context)
         raise HookFailed(type(error).__name__) from None

@@ -55,10 +55,10 @@ async def run_tool(
     try:
         context = await with_deps(context) if with_deps else context
     except BaseException as error:
-        raised = _absorb(tool, error, context)
-        return ToolResult(
-            f"The tool did not run: the agent's lifespan or deps raised {raised}", "error"
-        )
+        _absorb(tool, error, context)
+        # Only its kind, since such an error often quotes a connection string.
+        why = f"the agent's lifespan or deps raised {type(error).__name__}."
+        return ToolResult(f"The tool did not run: {why}", "error")
     async with AsyncExitStack() as until_done:
         try:
             state, thread = await until_done.enter_async_context(_set_up(tool, tool.function))

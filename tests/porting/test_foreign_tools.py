@@ -17,6 +17,7 @@ from tests.turns.conftest import ledger, start
 
 __all__ = ["ledger", "start"]
 
+URL = "https://example.com/chart.png"
 SCHEMA = {
     "type": "object",
     "properties": {"user-id": {"type": "integer", "minimum": 1}},
@@ -71,6 +72,38 @@ async def test_their_tool_gets_its_types_and_a_lost_reply_is_unknown(start, wrap
     assert await rig.outcomes() == ["ok", "error", "unknown"]
     assert booked.content == "Booked 02 January." and "Too early." in early.content
     assert (travelled.description, travelled.is_async) == ("Book a day.", False)
+
+
+@pytest.mark.parametrize(
+    ("wrap", "output"),
+    [
+        (
+            agents.function_tool,
+            [agents.ToolOutputText(text="A chart."), agents.ToolOutputImage(image_url=URL)],
+        ),
+        (
+            pydantic_ai.Tool,
+            pydantic_ai.ToolReturn("Below.", content=["A chart.", pydantic_ai.ImageUrl(URL)]),
+        ),
+        (
+            pydantic_ai.Tool,
+            ["A chart.", pydantic_ai.BinaryContent(b"\x89PNG", media_type="image/png")],
+        ),
+    ],
+)
+async def test_their_text_and_images_reach_the_model(start, wrap, output):
+    def chart():
+        return output
+
+    rig = await start(call("chart"), "Done.", tools=[wrap(chart)])
+    await rig.ask()
+    [result] = await rig.results()
+    assert "A chart." in result.content and len(result.images) == 1
+
+
+def test_a_toolsets_timeout_carries_over():
+    toolset = pydantic_ai.FunctionToolset([book], timeout=1.5)
+    assert Agent("desk", model="ollama:any", tools=[toolset]).tools[0].timeout == 1.5
 
 
 async def asks(context, arguments, call_id):

@@ -189,14 +189,39 @@ async def test_a_message_can_be_edited_again_and_again(api, chat):
     assert [each.content for each in pages] == ["1", "Besser", "2", "Zwei"]
 
 
-async def test_an_edit_that_is_sent_twice_is_one_turn(api):
-    def send(text, **more):
-        message = {"id": "m1", "role": "user", "parts": [{"type": "text", "text": text}]}
-        return api.http.post(PATH, json={"id": "s", "messages": [message], **more})
+def posted(api, id, text, **more):
+    message = {"id": id, "role": "user", "parts": [{"type": "text", "text": text}]}
+    return api.http.post(PATH, json={"id": "s", "messages": [message], **more})
 
-    await send("One")
-    await asyncio.gather(*(send("Uno", messageId="m1") for _ in range(2)))
-    assert (await send("Uno", messageId="m1")).status_code == 200
+
+async def test_a_message_from_elsewhere_is_edited_by_its_own_id(api):
+    session = session_of(api)
+    roles = zip(["user", "assistant"] * 2, "abcd", strict=True)
+    await session.import_messages([{"role": role, "content": text} for role, text in roles])
+    await (await session.send("e")).wait()
+    assert (await posted(api, "theirs", "x", messageId="theirs")).status_code == 400
+
+    for index in (4, 2, 2, 0):
+        *kept, edited = (await session.messages())[: index + 1]
+        await posted(api, edited.id, f"not {edited.content}", messageId=edited.id)
+        expected = [*(each.content for each in kept), f"not {edited.content}"]
+        assert [text for _, text in told(api)] == expected
+        assert [each.content for each in await session.messages()][:-1] == expected
+
+
+async def test_regenerating_a_blocked_message_checks_it_again_and_retries_no_other(tmp_path):
+    async with serving(tmp_path, before_turn=lambda _, text: text != "Bad") as api:
+        api.script.add(http_error(401))
+        await posted(api, "m1", "Refund")
+        await posted(api, "m2", "Bad")
+        again = await posted(api, "m2", "Bad", trigger="regenerate-message")
+    assert "not allowed" in again.text and len(api.script.requests) == 1
+
+
+async def test_an_edit_that_is_sent_twice_is_one_turn(api):
+    await posted(api, "m1", "One")
+    await asyncio.gather(*(posted(api, "m1", "Uno", messageId="m1") for _ in range(2)))
+    assert (await posted(api, "m1", "Uno", messageId="m1")).status_code == 200
     assert [each.messages[-1]["content"] for each in api.script.requests] == ["One", "Uno"]
 
 

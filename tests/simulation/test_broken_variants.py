@@ -32,7 +32,7 @@ from rayagent.core.rules import (
 from rayagent.errors import Unavailable
 from rayagent.execution import lifespans, supervisor
 from rayagent.execution.registry import AgentRegistry
-from rayagent.placement import keys, policy, router
+from rayagent.placement import keys, policy, router, session_actor
 from rayagent.placement.nodes import NodeWatch
 from rayagent.placement.policy import sizing
 from rayagent.placement.policy import state as pool_state
@@ -335,7 +335,8 @@ def make_a_cancel_wait_for_a_place(patch):
 
 @breaks("places", "placement")
 def share_an_actor_that_was_set_to_be_strict(patch):
-    patch(pool_state, "places_per_actor", lambda _: 10)
+    for module in (pool_state, session_actor):
+        patch(module, "places_per_actor", lambda _: 10)
 
 
 @breaks("claims", "claims")

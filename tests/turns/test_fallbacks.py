@@ -93,7 +93,7 @@ async def test_a_retry_goes_on_with_the_results_and_the_metadata(start, pay, led
     assert rig.requests[3].messages == rig.requests[1].messages
     assert ledger == ["u7", "u7"]
     assert (await rig.session.retry(request_id="again")).id == turn.id
-    with pytest.raises(Conflict, match="Send a new one"):
+    with pytest.raises(Conflict, match="nothing to go on from"):
         await rig.session.retry()
 
 

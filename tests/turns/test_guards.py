@@ -22,7 +22,12 @@ def raising(*_):
 
 @pytest.mark.parametrize(
     ("guard", "reason"),
-    [(refuse_bombs, "Not that."), (lambda *_: False, "not allowed"), (raising, "not be checked")],
+    [
+        (refuse_bombs, "Not that."),
+        (lambda *_: False, "not allowed"),
+        (raising, "not be checked"),
+        (lambda *_: {"tripwire": True}, "not be checked"),
+    ],
 )
 async def test_a_blocked_input_never_reaches_a_model(start, guard, reason):
     rig = await start(before_turn=guard)
@@ -155,9 +160,9 @@ async def test_unchanged_instructions_are_stored_once_and_without_secrets(start)
     rig = await start(respond=lambda _: "Yes.", instructions=instructions)
     for plan in ("gold", "gold", "free"):
         await rig.ask(metadata={"plan": plan}, secrets={"token": "hush-hush"})
-    await rig.rest(await rig.session.regenerate())
+    await rig.rest(await rig.session.regenerate(secrets={"token": "hush-hush"}))
     stored = [each.get("text") for each in rig.milestones("Instructed")]
-    assert stored == ["Plan gold, [secret].", None, "Plan free, [secret]."]
+    assert stored == ["Plan gold, [secret].", None, "Plan free, [secret].", None]
     assert rig.sent()[0] == ("system", "Plan free, [secret].")
 
 
@@ -167,6 +172,30 @@ async def test_instructions_that_fail_end_the_turn_which_can_be_tried_again(star
     assert (await rig.ask()).error.code == "instructions_failed"
     await rig.restart(instructions=lambda _: "Be brief.")
     assert (await rig.rest(await rig.session.retry())).output == "Hello."
+
+
+@pytest.mark.parametrize("hook", ["before_turn", "instructions", "after_reply"])
+async def test_a_hook_waits_for_the_secrets_that_a_restart_has_lost(start, ledger, hook):
+    def reads_a_secret(ctx, text=None):
+        ledger.append(ctx.secrets["token"])
+        return "Be brief." if text is None else None
+
+    rig = await start(respond=lambda _: "Hello.", **{hook: lambda *_: forever()})
+    turn = await rig.session.send("Go.", secrets={"token": "lost"})
+    await rig.restart(**{hook: reads_a_secret})
+    assert [(each.kind, each.tool) for each in (await rig.rest(turn)).pending] == [
+        ("secrets", hook)
+    ]
+    await rig.session.resume(secrets={"token": "again"})
+    assert ((await rig.rest(turn)).output, ledger) == ("Hello.", ["again"])
+
+
+async def test_a_fork_regenerates_with_its_own_metadata(start):
+    rig = await start("One.", "Two.", instructions=lambda ctx: ctx.metadata["user"])
+    await rig.ask(metadata={"user": "u7"})
+    rig.session = await rig.session.fork(metadata={"user": "u8"})
+    await rig.rest(await rig.session.regenerate())
+    assert rig.sent()[0] == ("system", "u8")
 
 
 async def test_a_sub_agent_that_blocks_its_task_is_a_failed_call(start):

@@ -55,6 +55,15 @@ async def test_a_greeting_and_a_file_can_be_imported(start):
         (IMPORTED[3:], "answers no call"),
         ([{"role": "function", "content": "1"}], "role must be"),
         ([{"role": "assistant", "tool_calls": [{"id": "c"}]}], "A call looks like"),
+        (
+            [
+                {
+                    "role": "assistant",
+                    "tool_calls": [ASKED | {"function": {"name": "a", "arguments": "[" * 65}}],
+                }
+            ],
+            "nested over 64",
+        ),
         ([{"role": "user", "content": object()}], "not JSON"),
         ([{"role": "user", "content": "\ud800"}], "not JSON"),
         ("Hi", "Pass a list"),

@@ -67,7 +67,7 @@ async def test_one_that_fails_runs_no_tool_and_is_tried_again(start):
     rig = await start(call("write"), call("write"), "Done.", tools=[write], lifespan=lifespan)
     await rig.ask()
     assert await rig.outcomes() == ["error", "ok"]
-    assert "did not run" in (await rig.results())[0].content
+    assert "did not run" in (await rig.results())[0].content and b"No database" not in rig.stored()
 
 
 async def test_each_agent_has_its_own_and_the_last_opened_closes_first(start, ledger):

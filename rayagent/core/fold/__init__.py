@@ -6,7 +6,7 @@ from rayagent.core import milestones as m
 from rayagent.core.commands import ForkSnapshot
 from rayagent.core.fold import calls, conversation, secrets, sub_agents, turns
 from rayagent.core.repairs import Repair
-from rayagent.core.state import Delegation, Input, State
+from rayagent.core.state import Delegation, Dropped, Input, State
 
 
 def apply(state: State, record: m.Record) -> None:
@@ -99,12 +99,12 @@ def _inherit(state: State, fork_snapshot: ForkSnapshot) -> None:
         each.effect.call_id: replace(each) for each in fork_snapshot.unknown_writes
     }
     state.files = {each[0]: m.FileWritten(*each) for each in fork_snapshot.files}
-    state.active_agent = fork_snapshot.active_agent
+    state.active_agent, state.last_metadata = fork_snapshot.active_agent, state.metadata
     conversation.replace_all(state, fork_snapshot.messages)
 
 
 def _rewind(state: State, rewound: m.Rewound, position: m.Position) -> None:
-    state.dropped.append((m.Position(*rewound.since), position))
+    state.dropped.append(Dropped.by(rewound, position))
     state.requests.pop(rewound.request, None)
     state.context, state.active_agent = rewound.context, rewound.active_agent
     state.notices = list(dict.fromkeys([*rewound.notices, *state.notices]))

@@ -95,8 +95,10 @@ def end(state: State, ended: m.TurnEnded) -> None:
         conversation.drop(state, ended.turn)
         return
     state.turn = None
-    if not turn.unchecked:  # Or the conversation is as it was.
-        state.failed = _to_try_again(state, turn.input.accepted) if ended.error else None
+    if turn.input.accepted.purpose == "answer" and not turn.unchecked:
+        state.last_metadata = turn.input.accepted.metadata
+    can_go_on = ended.error and not turn.unchecked
+    state.failed = _to_try_again(state, turn.input.accepted) if can_go_on else None
     for message in turn.replaces:  # Nothing came in its place.
         conversation.append(state, message)
     if delegation := state.delegation:

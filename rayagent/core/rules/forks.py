@@ -13,7 +13,7 @@ from rayagent.core.digests import digest
 from rayagent.core.fold import apply
 from rayagent.core.fold.calls import mark_unknown
 from rayagent.core.messages import AssistantMessage, ImageRef, ModelMessage
-from rayagent.core.state import State
+from rayagent.core.state import Dropped, State
 from rayagent.errors import Conflict, NotFound, Unavailable
 
 _Ref = TypeVar("_Ref", bound=ImageRef)
@@ -61,8 +61,8 @@ def end_of_inheritance(records: Sequence[m.Record], source: Address) -> int:
     raise no_such_message(source)
 
 
-def dropped_in(records: Sequence[m.Record]) -> list[tuple[m.Position, m.Position]]:
-    return [(m.Position(*it.since), at) for at, _, it in records if isinstance(it, m.Rewound)]
+def dropped_in(records: Sequence[m.Record]) -> list[Dropped]:
+    return [Dropped.by(fact, at) for at, _, fact in records if isinstance(fact, m.Rewound)]
 
 
 def fork_snapshot(
@@ -102,7 +102,7 @@ def fork_snapshot(
         unknown_writes.append(replace(write, warned_after=None if warned_after is None else 0))
         if status != write.status:
             notices.append(f"From another branch of this conversation: {write.describe()}")
-    if before:
+    if before is not None:
         notices += _writes_that_stand(records[count:])
     return replace(then, unknown_writes=tuple(unknown_writes), notices=tuple(notices))
 
@@ -121,28 +121,35 @@ def begin(state: State, address: Address, command: Fork) -> list[m.Milestone]:
     return [m.Forked(command.fork_snapshot)]
 
 
-def rewind_to(records: Sequence[m.Record], request_id: str) -> Rewind | None:
-    inputs = [each for each in records if _is_input(each)]
-    key, dropped, wanted = f"{digest(request_id)}:", dropped_in(records), None
-    for position, _, fact in inputs:
-        if isinstance(fact, m.InputAccepted) and fact.request.startswith(key):
-            wanted = position
-    if wanted is None or any(since <= wanted < until for since, until in dropped):
+def rewind_to_input(records: Sequence[m.Record], message_id: str) -> Rewind | None:
+    """To before the latest input that has this request id, or else the turn of that id."""
+    inputs = [(at, fact) for at, _, fact in records if isinstance(fact, m.InputAccepted)]
+    requested = [at for at, fact in inputs if fact.request.startswith(f"{digest(message_id)}:")]
+    if not (found := requested or [at for at, _ in inputs if at.turn_id == message_id]):
         return None
     # It may never have started, so the first to start of it and all later inputs is looked for.
-    later = {each.position.turn_id for each in inputs if each.position >= wanted}
+    later = {at.turn_id for at, _ in inputs if at >= found[-1]}
     count = len(records)
     for index, (_, _, fact) in enumerate(records):
         match fact:
             case m.TurnStarted(turn=its_id) | m.Steered(input=its_id) if its_id in later:
                 count = min(count, index)
-    then = fork_snapshot(records, count, str, wanted.turn_id)
-    since = records[count].position if count < len(records) else (records[-1].position.entry + 1, 0)
-    return Rewind(then, (since[0], since[1]), request_id, len(inputs))
+    command = rewind_to(records, count)
+    if any(each.covers(m.Position(*command.since)) for each in dropped_in(records)):
+        return None
+    return replace(command, request_id=message_id if requested else "")
+
+
+def rewind_to(records: Sequence[m.Record], count: int) -> Rewind:
+    entry, offset = (
+        records[count].position if records[count:] else (records[-1].position.entry + 1, 0)
+    )
+    seen = sum(map(_is_input, records)), len(dropped_in(records))
+    return Rewind(fork_snapshot(records, count, str, before=""), (entry, offset), "", seen)
 
 
 def rewind(state: State, command: Rewind) -> list[m.Milestone]:
-    if state.inputs != command.inputs or any(command.since == each[0] for each in state.dropped):
+    if command.seen != (state.inputs, len(state.dropped)):
         return []
     if state.turn or state.queue:
         raise Conflict(
@@ -160,6 +167,7 @@ def rewind(state: State, command: Rewind) -> list[m.Milestone]:
             then.notices,
             then.active_agent,
             unheard=tuple(call_id for call_id in state.unknown_writes if call_id not in heard),
+            inherited=command.inherited,
         )
     ]
 

@@ -6,6 +6,7 @@ Each is asked by a job and its verdict is stored, so it need not give the same o
 from dataclasses import replace
 
 from rayagent.core import milestones as m
+from rayagent.core.api.schemas import Pending
 from rayagent.core.replies import Reply
 from rayagent.core.rules import budgets
 from rayagent.core.rules.context import RuleContext
@@ -43,9 +44,6 @@ def needs_instructions(ctx: RuleContext) -> bool:
     state, accepted = ctx.state, ctx.turn.input.accepted
     if not ctx.policy.computes_instructions or accepted.purpose == "compact":
         return False
-    # With no metadata of its own, it asks for another answer under the same instructions.
-    if accepted.purpose == "regenerate" and not accepted.metadata:
-        return state.active_agent not in state.instructions
     return state.active_agent not in ctx.turn.instructed
 
 
@@ -54,8 +52,8 @@ def instructed(ctx: RuleContext, text: str) -> m.Instructed:
     return m.Instructed(ctx.turn.id, None if is_stored else text)
 
 
-def no_instructions(ctx: RuleContext, what_happened: str) -> m.TurnStopping:
-    message = f"The agent's instructions function {what_happened}. The log has the details."
+def no_instructions(ctx: RuleContext, raised: str) -> m.TurnStopping:
+    message = f"The agent's instructions function failed with {raised}. The log has the details."
     return fail(ctx.turn, "instructions_failed", message)
 
 
@@ -75,8 +73,23 @@ def send_back(ctx: RuleContext, reply: Reply, reason: str) -> list[m.Milestone]:
 
 
 def withhold(ctx: RuleContext, reply: Reply, raised: str) -> list[m.Milestone]:
-    message = f"after_reply raised {raised}, so the reply is withheld. The log has the details."
+    message = (
+        f"The reply is withheld: after_reply, or what makes its deps, raised {raised}. See the log."
+    )
     return [
         m.AttemptFailed(ctx.turn.id, "withheld", discarded=True, usage=reply.usage),
         fail(ctx.turn, "guard_failed", message),
     ]
+
+
+def wait_for_secrets(ctx: RuleContext, hook: str, reply: Reply | None = None) -> list[m.Milestone]:
+    """The hook asked for one that a restart has lost. It is called again once that is given."""
+    turn = ctx.turn
+    pending = Pending(call_id=f"hook_{ctx.token()}", tool=hook, arguments={}, kind="secrets")
+    if reply is None:
+        return [m.CallHeld(turn.id, pending)]
+    again = 2 + turn.step.failures.get("withheld", 0)
+    withheld = m.AttemptFailed(
+        turn.id, "withheld", discarded=True, usage=reply.usage, next_attempt=again
+    )
+    return [withheld, m.CallHeld(turn.id, pending)]

@@ -4,7 +4,9 @@ Its calls count as made, and none runs. It has no turns, so it has no events and
 """
 
 import json
+import re
 from collections.abc import Iterable
+from itertools import accumulate
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
@@ -30,6 +32,7 @@ from rayagent.errors import Conflict, InvalidInput
 
 MAX_MESSAGES = 10_000
 MAX_BYTES = 16 << 20
+MAX_NESTING = 64
 
 
 def checked(messages: Iterable[Any]) -> list[dict[str, Any]]:
@@ -134,5 +137,13 @@ def _call(call: object) -> ToolCall:
         case {"id": call_id, "function": {"name": str(name), **function}}:
             given = function.get("arguments") or "{}"
             arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
+            if _nesting(arguments) > MAX_NESTING:
+                raise InvalidInput(f"A call's arguments are nested over {MAX_NESTING} deep.")
             return ToolCall(name, arguments, inputs.identifier(call_id, "call id"))
     raise InvalidInput('A call looks like {"id": …, "function": {"name": …, "arguments": …}}.')
+
+
+def _nesting(arguments: str) -> int:
+    unquoted = "".join(re.sub(r"\\.", "", arguments).split('"')[::2])
+    steps = (1 if each in "[{" else -1 for each in re.findall(r"[][{}]", unquoted))
+    return max(accumulate(steps), default=0)

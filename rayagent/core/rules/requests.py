@@ -63,10 +63,13 @@ def send(
     if command.purpose == "retry":
         if state.failed is None:
             raise Conflict(
-                f"The last turn of the {address} left no input unanswered. Send a new one.",
+                f"The last turn of the {address} did not fail while it answered an input, so there "
+                "is nothing to go on from. Send the input, or regenerate the answer.",
                 code="nothing_to_retry",
             )
         metadata = state.failed.metadata | metadata
+    elif command.purpose == "regenerate":
+        metadata = metadata or state.last_metadata
     if content.documents:
         check_room_for(len(state.files.keys() | {each.name for each in content.documents}))
     interrupts = turn is not None and command.when_busy == "interrupt"

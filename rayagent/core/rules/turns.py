@@ -195,7 +195,7 @@ def next_deadline(ctx: RuleContext) -> float | None:
     if turn.working_since is not None:
         times.append(ctx.now + ctx.time_left)
     # Even if it is past: the clock may have moved on since `advance` found it too early.
-    if turn.step.retry and not turn.attempt and not _preparations(ctx):
+    if turn.step.retry and not (turn.attempt or turn.pending or _preparations(ctx)):
         times.append(turn.step.retry.not_before)
     return min(times, default=None)
 

@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field
 from rayagent.core.api import inputs
 from rayagent.core.api.parts import parts_of
 from rayagent.core.api.schemas import Call
+from rayagent.core.commands import Rewind
 from rayagent.errors import Conflict, InvalidInput
 from rayagent.serve.bodies import Body
 from rayagent.serve.context import (
@@ -89,7 +90,7 @@ async def chat(
     if body.trigger == "regenerate-message":
         segment = await _regenerate(authorized, messages)
     elif messages and messages[-1].request_id == body.message_id:
-        segment = await _edit(authorized, messages[-1])
+        segment = await _edit(authorized, messages[-1], sum(e.role == "user" for e in history) - 1)
     elif reply is None:
         segment = await intake.begin(authorized, messages)
     else:
@@ -139,36 +140,55 @@ async def _regenerate(authorized: AuthorizedRequest, messages: list[Message]) ->
         )
     if before.turn:
         return Segment(authorized, before.turn.id)
+    was_asked = [each async for each in segment.events_so_far() if each.type == "model.started"]
+    if not (was_asked or turn.steered_into):  # As when it was blocked. It has no answer to replace.
+        return await _send_anew(
+            authorized, messages[-1], await _rewind_to(authorized, messages[-1])
+        )
     try:
         again = await authorized.session.retry(metadata=messages[-1].metadata)
     except Conflict as refusal:
         if refusal.code != "nothing_to_retry":
             raise
-        if turn.stop_reason == "blocked":  # The model has never seen it.
-            return await _edit(authorized, messages[-1], even_if_same=True)
         again = await authorized.session.regenerate(metadata=messages[-1].metadata)
     return Segment(authorized, again.id)
 
 
-async def _edit(
-    authorized: AuthorizedRequest, message: Message, *, even_if_same: bool = False
-) -> Segment:
+async def _edit(authorized: AuthorizedRequest, message: Message, sent_before: int) -> Segment:
     """The client keeps its chat id, so the session itself goes back to before the message."""
     # Prepared first. If a double click's other request gets ahead, this one then drops nothing.
-    rewind = await forking.prepare_rewind(
-        authorized.caller.store, authorized.address, message.request_id or ""
-    )
-    try:
-        segment = await intake.begin(authorized, [message])
-        if rewind is None or not (even_if_same or await segment.next_input() is not None):
-            return segment
-    except Conflict as refusal:
-        if rewind is None or refusal.code != "request_conflict":
-            raise
-    if (turn := (await authorized.session.status()).turn) and turn.status == "waiting":
-        await authorized.session.turn(turn.id).cancel()
-        await authorized.session.turn(turn.id).wait()
-    await authorized.caller.submit(authorized.address, rewind)
+    rewind = await _rewind_to(authorized, message)
+    if rewind is None:  # It may never have arrived, but then nothing can have followed it.
+        if sum(each.source == "user" for each in await authorized.session.messages()) > sent_before:
+            raise InvalidInput(
+                "This session has no message with that id. Give each message that the page did not "
+                "send itself the id that it has in GET …/messages.",
+                code="history_fixed",
+            )
+    elif rewind.request_id:
+        try:
+            segment = await intake.begin(authorized, [message])
+            if await segment.next_input() is None:
+                return segment  # This very edit has been made.
+        except Conflict as refusal:
+            if refusal.code != "request_conflict":
+                raise
+    return await _send_anew(authorized, message, rewind)
+
+
+async def _rewind_to(authorized: AuthorizedRequest, message: Message) -> Rewind | None:
+    store = authorized.caller.store
+    return await forking.prepare_rewind(store, authorized.address, message.request_id or "")
+
+
+async def _send_anew(
+    authorized: AuthorizedRequest, message: Message, rewind: Rewind | None
+) -> Segment:
+    if rewind:
+        if (turn := (await authorized.session.status()).turn) and turn.status == "waiting":
+            await authorized.session.turn(turn.id).cancel()
+            await authorized.session.turn(turn.id).wait()
+        await authorized.caller.submit(authorized.address, rewind)
     return await intake.begin(authorized, [message])
 
 

@@ -14,8 +14,17 @@ async def check_input(session: JobContext, input_id: str) -> None:
     given = session.state.open_input(input_id)
     assert given
     context, objection = await tool_contexts.for_input(session, given), ""
-    for guard in session.resolved.guards("before_turn"):
-        objection = objection or await hooks.objection_to_input(guard, context, given.accepted.text)
+    try:
+        for guard in session.resolved.guards("before_turn"):
+            objection = objection or await hooks.objection_to_input(
+                guard, context, given.accepted.text
+            )
+    except hooks.HookFailed as failure:
+        # Secrets can be given again only to the active turn, and not to a steer.
+        if isinstance(failure, hooks.SecretsLost) and given is session.rule_context.turn.input:
+            session.record(guards.wait_for_secrets(session.rule_context, "before_turn"))
+            return
+        objection = hooks.NOT_CHECKED
     session.record([guards.after_check(session.rule_context, given, objection)])
 
 
@@ -24,6 +33,8 @@ async def instruct(session: JobContext) -> None:
     assert callable(resolved.agent.instructions)
     try:
         text = await hooks.instructions(resolved.with_deps(resolved.agent.instructions), context)
+    except hooks.SecretsLost:
+        session.record(guards.wait_for_secrets(session.rule_context, "instructions"))
     except hooks.HookFailed as failure:
         session.record([guards.no_instructions(session.rule_context, str(failure))])
     else:
@@ -38,6 +49,8 @@ async def passed(session: JobContext, reply: Reply) -> Reply | None:
             text = await hooks.passed_reply(guard, context, text)
     except ModelRetry as retry:
         session.record(guards.send_back(session.rule_context, reply, retry.message))
+    except hooks.SecretsLost:
+        session.record(guards.wait_for_secrets(session.rule_context, "after_reply", reply))
     except hooks.HookFailed as failure:
         session.record(guards.withhold(session.rule_context, reply, str(failure)))
     else:
