@@ -4,12 +4,13 @@ Its actors live in a Ray namespace named after it, so after an edit none of them
 code, and two applications can share a cluster. Versions meet only in the store.
 """
 
+import os
 import pickle
 import site
 import sys
 import sysconfig
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from hashlib import sha256
@@ -49,7 +50,8 @@ class Deployment:
         # Ours first: Ray leads with the folder that started Serve, which may hold an old release.
         sys.path[:] = dict.fromkeys([*self.paths, *sys.path])
         try:
-            registry: AgentRegistry = pickle.loads(self.pickled_registry)
+            with _without_prints():
+                registry: AgentRegistry = pickle.loads(self.pickled_registry)
         except (Exception, SystemExit) as error:
             raise ConfigError(
                 f"The agents' code cannot be loaded on a Ray node: {error!r}. Install it and what "
@@ -117,6 +119,24 @@ def own_digest() -> str:
     for file in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(file.read_bytes())
     return digest.hexdigest()[:16]
+
+
+@contextmanager
+def _without_prints() -> Iterator[None]:
+    """What a module prints as it is imported has been seen once, and each process would repeat it.
+
+    By the descriptor, since a module may keep `sys.stdout` for its log.
+    """
+    sys.stdout.flush()
+    original = os.dup(1)
+    try:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), 1)
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(original, 1)
+        os.close(original)
 
 
 def _importable(folder: Path) -> Iterator[Path]:

@@ -4,6 +4,7 @@ import logging
 import traceback
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from types import TracebackType
 from typing import Any, Generic, Never
 
 from typing_extensions import TypeVar
@@ -86,9 +87,17 @@ def log_failure(
 ) -> None:
     if not logger.isEnabledFor(level):
         return
+    frames = error.__traceback__
+    while frames and frames.tb_next and _is_ours(frames):
+        frames = frames.tb_next
     # A traceback often quotes a request or a model's arguments, and a log is often a terminal.
-    trace = "".join(traceback.format_exception(error))
+    trace = "".join(traceback.format_exception(type(error), error, frames))
     if context.secrets or inert(trace) != trace:
         logger.log(level, "%s\n%s", what, inert(without_secrets(context, trace)))
     else:
-        logger.log(level, "%s", what, exc_info=error)
+        logger.log(level, "%s", what, exc_info=(type(error), error, frames))
+
+
+def _is_ours(frames: TracebackType) -> bool:
+    """The frames that lead to the user's function tell them nothing."""
+    return str(frames.tb_frame.f_globals.get("__name__")).startswith("rayagent.")

@@ -12,6 +12,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from rayagent.core.results import ResultWithFiles, ToolResult
 from rayagent.core.text import valid_utf8
+from rayagent.errors import ModelRetry, OutcomeUnknown
 from rayagent.tools.arguments import typed_arguments
 from rayagent.tools.context import ToolContext, log_failure, without_secrets
 from rayagent.tools.definition import Tool
@@ -175,7 +176,9 @@ def _absorb(tool: Tool[..., Any], error: BaseException, context: ToolContext) ->
     """Log and describe an exception of the user's code. One from outside is raised again."""
     if comes_from_outside(error):
         raise error
-    log_failure(logger, logging.WARNING, f"The tool {tool.name} raised.", error, context)
+    # These two are raised on purpose, as a way to say something.
+    level = logging.INFO if isinstance(error, OutcomeUnknown | ModelRetry) else logging.WARNING
+    log_failure(logger, level, f"The tool {tool.name} raised.", error, context)
     return describe(error, partial(without_secrets, context))
 
 

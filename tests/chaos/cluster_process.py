@@ -41,8 +41,8 @@ AGENT_PORTS = {
     "metrics_export_port": 7003,
     "runtime_env_agent_port": 7004,
 }
-"""For a node with a namespace of its own. Unless it is told these, a raylet gives its agents 15 s
-to choose them and then crashes, as happens while the actors of a lost node are all restarting."""
+"""Fixed for a node with a namespace of its own. Unless it is told these, a raylet gives its agents
+15 s to choose them and then crashes, as happens while a lost node's actors are restarting."""
 
 
 class Nodes:
@@ -98,12 +98,17 @@ class Nodes:
 
     def _add_worker(self):
         if self._addresses is None:
-            return self._add(memory=PLENTY)
-        address = next(self._addresses)
+            wrapper, options = [], {name: free_port() for name in AGENT_PORTS}
+        else:
+            address = next(self._addresses)
+            wrapper, options = (
+                network.in_own_namespace(address),
+                AGENT_PORTS | {"node_ip_address": address},
+            )
         # Ray passes the other three on to the raylet, and omits this one.
-        flag = f"--dashboard_agent_listen_port={AGENT_PORTS['dashboard_agent_listen_port']}"
-        with _started_through(network.in_own_namespace(address), flag):
-            return self._add(memory=PLENTY, node_ip_address=address, **AGENT_PORTS)
+        flag = f"--dashboard_agent_listen_port={options['dashboard_agent_listen_port']}"
+        with _started_through(wrapper, flag):
+            return self._add(memory=PLENTY, **options)
 
     def _add(self, **options):
         node = self._cluster.add_node(

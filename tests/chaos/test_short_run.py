@@ -9,7 +9,8 @@ from rayagent import Scaling
 from tests.chaos import faults, load, trial
 from tests.chaos.testbed import DENSE, open_testbed
 
-pytestmark = [pytest.mark.own_ray, pytest.mark.timeout(600)]
+# Beside other tests, a lost node's replacement can miss the 30 s that Ray gives it to start.
+pytestmark = [pytest.mark.own_ray, pytest.mark.alone, pytest.mark.timeout(600)]
 
 
 async def checked_run(folder, scaling, bursts, network=None):
@@ -31,8 +32,6 @@ async def test_the_promises_hold_under_each_kill_and_freeze(tmp_path):
     assert outcome.injected == dict.fromkeys(faults.SIGNALS, 1)
 
 
-# Beside other tests, a lost node's replacement starts so slowly that clients give up.
-@pytest.mark.alone
 def test_the_promises_hold_under_brief_and_long_partitions_at_default_scaling(network, tmp_path):
     planned = [
         faults.Fault(*kind, seconds) for seconds in (2, faults.LONG) for kind in faults.PARTITIONS

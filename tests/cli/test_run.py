@@ -116,6 +116,7 @@ def test_a_file_in_a_package_with_an_env_file_and_a_document(shell, model):
     instructions, asked = (each["content"] for each in model.requests[0].messages)
     assert (done.stdout, instructions) == (b"Done.\n", "Be brief.")
     assert "\na,b\n" in asked and (shell.folder / "kept/sessions/shop").is_dir()
+    assert done.stderr.count(b'  File "') == 1
     assert b'tools.py", line 2' in done.stderr and b"\x1b[2J" not in done.stderr
 
 
