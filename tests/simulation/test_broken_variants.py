@@ -120,7 +120,7 @@ def remove_the_keys_of_a_deleted_session(patch):
 def end_a_stopped_turn_with_its_calls_open(patch):
     def end_at_once(ctx, advance=turns.advance):
         turn = ctx.state.turn
-        return [endings.end(turn)] if turn and turn.stopping else advance(ctx)
+        return [endings.end(ctx.state, turn)] if turn and turn.stopping else advance(ctx)
 
     patch(turns, "advance", end_at_once)
 
