@@ -60,8 +60,10 @@ def load_agent(target: str, name: str | None = None) -> Agent:
 
 def with_model(agent: Agent, name: str | None) -> Agent:
     """Puts it and its handoffs on another model. A bare name is one on each agent's own server."""
-    for each in team_of(agent) if name is not None else ():
-        named = Model(str(name))
+    if name is None:
+        return agent
+    for each in team_of(agent):
+        named = Model(name)
         if named.is_bare:
             prices = each.model.prices if name == each.model.name else None
             named = on_server_of(each.model, replace(each.model, name=named.name, prices=prices))

@@ -76,8 +76,10 @@ class WorkerProcess:
             whole = self._chunks.restore(work)
             return whole and await perform(whole, emit, self)
         with self.wear.watching(work), ExitStack() as during_the_call:
-            if isinstance(work, ToolWork) and (await self.registry()).agents[work.agent].lifespan:
-                during_the_call.enter_context(self.closer.in_use((await self.registry()).lifespans))
+            if isinstance(work, ToolWork):
+                registry = await self.registry()
+                if registry.agents[work.agent].lifespan:
+                    during_the_call.enter_context(self.closer.in_use(registry.lifespans))
             return await perform(work, emit, self)
 
     async def ping(self) -> None:

@@ -136,10 +136,8 @@ async def perform(work: Work, emit: Emit, worker: Worker) -> Reply | ToolResult 
         return await call_model(model, work.prompt, emit)
     registry = await worker.registry()
     resolved = registry.resolve(work.agent)
-    tool, with_deps = (
-        resolved.tools[work.tool],
-        partial(registry.lifespans.with_deps, resolved.agent),
-    )
+    tool = resolved.tools[work.tool]
+    with_deps = partial(registry.lifespans.with_deps, resolved.agent)
     context = replace(work.context, files=Files(work.files, partial(_blob, worker, work.context)))
     if work.verify:
         emit(Began())

@@ -38,9 +38,15 @@ def cost_of(usage: Usage, price_list: PriceList) -> float | None:
     reached = (each for start, each in reversed(price_list) if usage.input_tokens > start)
     prices = next(reached, price_list[0][1])
     fresh = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
-    counts = (fresh, usage.output_tokens, usage.cached_tokens, usage.cache_write_tokens)
-    each_price = (prices.input if each is None else each for each in astuple(prices))
-    return round(sum(n * price for n, price in zip(counts, each_price, strict=True)) / 1e6, 12)
+    cached = prices.input if prices.cached_input is None else prices.cached_input
+    written = prices.input if prices.cache_write is None else prices.cache_write
+    total = (
+        fresh * prices.input
+        + usage.output_tokens * prices.output
+        + usage.cached_tokens * cached
+        + usage.cache_write_tokens * written
+    )
+    return round(total / 1e6, 12)
 
 
 @lru_cache(maxsize=1000)

@@ -40,7 +40,7 @@ def admit(state: State, accepted: m.InputAccepted) -> None:
         _mark_as_resent(state, user_message(accepted.text, accepted.images, accepted.documents))
     lead = _FROM_A_TIMER if accepted.timer else preamble(accepted.context, state.context)
     append(state, user_message(lead + accepted.text, accepted.images, accepted.documents))
-    _store_documents(state, accepted.documents)
+    state.files |= as_files(accepted.documents)
     state.context = accepted.context or state.context
 
 
@@ -48,13 +48,13 @@ def add_imported(state: State, messages: Iterable[ModelMessage]) -> None:
     for each in messages:
         if isinstance(each, UserMessage):
             images, documents = split(each.images)
-            _store_documents(state, documents)
+            state.files |= as_files(documents)
             each = user_message(each.text, images, documents)
         append(state, each)
 
 
-def _store_documents(state: State, documents: Iterable[DocumentRef]) -> None:
-    state.files |= {each.name: m.FileWritten(each.name, each.blob, each.size) for each in documents}
+def as_files(documents: Iterable[DocumentRef]) -> dict[str, m.FileWritten]:
+    return {each.name: m.FileWritten(each.name, each.blob, each.size) for each in documents}
 
 
 def drop(state: State, input_id: str) -> None:

@@ -25,9 +25,8 @@ def begin(state: State, started: m.TurnStarted, at: float) -> None:
 def apply(state: State, turn: Turn, milestone: m.TurnMilestone, at: float) -> None:
     match milestone:
         case m.Steered():
-            conversation.admit(
-                state, steer := conversation.dequeue(state, milestone.input).accepted
-            )
+            steer = conversation.dequeue(state, milestone.input).accepted
+            conversation.admit(state, steer)
             turn.input.accepted = secrets.merged(turn.input.accepted, steer.secrets)
             turn.last_results = {}
         case m.InputPassed():

@@ -44,11 +44,9 @@ def branch_point(records: Sequence[m.Record], source: Address, turn_id: str | No
 def point_before(records: Sequence[m.Record], source: Address, message_id: str) -> int:
     """How many of the records come before that message joined the conversation."""
     for count, (position, _, fact) in enumerate(records):
-        match fact:
-            case m.TurnStarted(turn=its_id) | m.Steered(input=its_id) if its_id == message_id:
-                return count
-            case m.ModelReplied() | m.AttemptFailed() if position.message_id == message_id:
-                return count
+        is_reply = isinstance(fact, m.ModelReplied | m.AttemptFailed)
+        if message_id == (position.message_id if is_reply else _input_taken_by(fact)):
+            return count
     if message_id in (each.position.turn_id for each in records if _is_input(each)):
         raise Conflict(f"Turn {message_id} of the {source} has not started. Name an earlier one.")
     raise no_such_message(source)
@@ -129,12 +127,8 @@ def rewind_to_input(records: Sequence[m.Record], message_id: str) -> Rewind | No
         return None
     # It may never have started, so the first to start of it and all later inputs is looked for.
     later = {at.turn_id for at, _ in inputs if at >= found[-1]}
-    count = len(records)
-    for index, (_, _, fact) in enumerate(records):
-        match fact:
-            case m.TurnStarted(turn=its_id) | m.Steered(input=its_id) if its_id in later:
-                count = min(count, index)
-    command = rewind_to(records, count)
+    starts = (n for n, each in enumerate(records) if _input_taken_by(each.milestone) in later)
+    command = rewind_to(records, next(starts, len(records)))
     if any(each.covers(m.Position(*command.since)) for each in dropped_in(records)):
         return None
     return replace(command, request_id=message_id if requested else "")
@@ -203,6 +197,13 @@ def _with_images_renamed(message: ModelMessage, rename: Rename) -> ModelMessage:
 
 def _is_input(record: m.Record) -> bool:
     return isinstance(record.milestone, m.InputAccepted)
+
+
+def _input_taken_by(milestone: m.Milestone) -> str | None:
+    match milestone:
+        case m.TurnStarted(turn=input_id) | m.Steered(input=input_id):
+            return input_id
+    return None
 
 
 def _writes_that_stand(later: Sequence[m.Record]) -> list[str]:

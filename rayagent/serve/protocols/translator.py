@@ -2,8 +2,6 @@
 
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from dataclasses import astuple
-from operator import sub
 
 from rayagent.core.api import events as e
 from rayagent.core.api.schemas import Call, Pending
@@ -209,4 +207,10 @@ class _Translator:
 
     def _since(self, spent: Usage) -> Usage:
         """Only the four counts, which is all that these protocols carry."""
-        return Usage(*map(sub, astuple(spent)[:4], astuple(self._spent_before)[:4]))
+        before = self._spent_before
+        return Usage(
+            spent.input_tokens - before.input_tokens,
+            spent.output_tokens - before.output_tokens,
+            spent.cached_tokens - before.cached_tokens,
+            spent.reasoning_tokens - before.reasoning_tokens,
+        )

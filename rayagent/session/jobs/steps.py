@@ -124,10 +124,8 @@ async def _needs_approval(
         return True
     if not callable(tool.approval):
         return tool.approval
-    rule, context = (
-        session.resolved.with_deps(tool.approval),
-        await tool_contexts.for_call(session, call.id),
-    )
+    rule = session.resolved.with_deps(tool.approval)
+    context = await tool_contexts.for_call(session, call.id)
     return await hooks.needs_approval(rule, tool.name, context, arguments)
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from rayagent.core import milestones as m
 from rayagent.core.digests import idempotency_key
+from rayagent.core.fold.conversation import as_files
 from rayagent.core.state import Input
 from rayagent.session.jobs.context import JobContext
 from rayagent.tools.context import Secrets, ToolContext
@@ -26,10 +27,7 @@ async def for_input(session: JobContext, given: Input) -> ToolContext:
     """Its documents can be read even before it has joined the conversation."""
     state = session.state
     context = await _context(session, given.id, "", state.active_agent, lambda: given.accepted)
-    new = {
-        one.name: m.FileWritten(one.name, one.blob, one.size) for one in given.accepted.documents
-    }
-    if not new:
+    if not (new := as_files(given.accepted.documents)):
         return context
     return replace(context, files=Files(state.files | new, session.blob, read_only=True))
 
