@@ -15,7 +15,7 @@ from rayagent.core.output_types import schema_of
 from rayagent.core.rules.context import OnUnknown
 from rayagent.errors import ConfigError
 from rayagent.models.model import Model, on_server_of
-from rayagent.tools import foreign
+from rayagent.tools import other_frameworks
 from rayagent.tools.builtin.workspace import read_file
 from rayagent.tools.context import ToolContext
 from rayagent.tools.definition import Tool
@@ -99,7 +99,9 @@ class Agent:
         self.instructions = instructions
         if not isinstance(tools, Iterable):
             raise ConfigError("tools takes a list, even of one tool or one toolset.")
-        self.tools = tuple(_as_tool(one) for each in tools for one in foreign.members(each))
+        self.tools = tuple(
+            _as_tool(one) for each in tools for one in other_frameworks.members(each)
+        )
         self.handoffs: list[Agent] = _as_list("handoffs", handoffs)
         self.description = description
         self.output_type = None if output_type is str else output_type

@@ -13,8 +13,8 @@ from rayagent.core.api.events import AnyEvent
 from rayagent.core.api.schemas import File, Message, SessionStatus, Source, Timer, TurnState
 from rayagent.core.commands import Address, WhenBusy
 from rayagent.core.limits import Limits
-from rayagent.core.paths import canonical_path, file_content
-from rayagent.core.rules import imports, timers
+from rayagent.core.rules import imported_messages, timers
+from rayagent.core.workspace_paths import canonical_path, file_content
 from rayagent.errors import InvalidInput
 from rayagent.models.model import Model
 from rayagent.tools.output import to_result
@@ -183,7 +183,9 @@ class Session:
 
         Importing the same again changes nothing.
         """
-        await self._submit(commands.Import(imports.checked(messages), inputs.metadata(metadata)))
+        await self._submit(
+            commands.Import(imported_messages.checked(messages), inputs.metadata(metadata))
+        )
 
     async def fork(
         self,

@@ -18,7 +18,7 @@ from ray.exceptions import RayActorError
 
 from rayagent.cluster import ray_internals
 from rayagent.cluster.actors import collect_less_often, exit_now
-from rayagent.cluster.closing import Closer
+from rayagent.cluster.lifespan_closer import Closer
 from rayagent.cluster.wear import Wear
 from rayagent.concurrency import SilenceTimer, Tasks
 from rayagent.execution.chunks import ChunkCache

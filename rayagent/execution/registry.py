@@ -14,7 +14,7 @@ from rayagent.core.messages import Usage
 from rayagent.core.milestones import InputAccepted
 from rayagent.errors import ConfigError, Conflict, NotFound
 from rayagent.execution.lifespans import Lifespans
-from rayagent.execution.resolving import ResolvedAgent, Team
+from rayagent.execution.resolved_agent import ResolvedAgent, Team
 from rayagent.models import prices, sampling
 from rayagent.models.credentials import Credentials
 from rayagent.models.model import (

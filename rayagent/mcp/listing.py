@@ -12,7 +12,7 @@ from rayagent.errors import ConfigError
 from rayagent.mcp import bridge
 from rayagent.mcp.results import as_text, is_true
 from rayagent.mcp.server import Server, Unreachable
-from rayagent.tools import own_schemas
+from rayagent.tools import input_schemas
 
 logger = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ def _tool(entry: dict[str, Any]) -> dict[str, Any]:
             schema = json.loads(schema)
     if schema is True:
         schema = {}
-    if not (isinstance(schema, dict) and own_schemas.takes_object(schema)):
+    if not (isinstance(schema, dict) and input_schemas.takes_object(schema)):
         raise ValueError("its inputSchema does not describe an object of named arguments")
     tool: dict[str, Any] = {}
     hints = entry["annotations"] if isinstance(entry.get("annotations"), dict) else {}

@@ -15,7 +15,7 @@ from mcp_types import PARSE_ERROR
 
 from rayagent.core.text import valid_utf8
 from rayagent.mcp import results
-from rayagent.tools import own_schemas
+from rayagent.tools import input_schemas
 
 LISTED = "rayagent/listed"
 """The key in a page's `_meta` under which its tools are kept as the server wrote them."""
@@ -114,7 +114,7 @@ def _page(result: dict[str, Any]) -> dict[str, Any]:
     return {
         # From these schemas the library learns which arguments must be sent as headers.
         "tools": [
-            {"name": tool["name"], "inputSchema": own_schemas.repaired(tool.get("inputSchema"))}
+            {"name": tool["name"], "inputSchema": input_schemas.repaired(tool.get("inputSchema"))}
             for tool in listed
             if isinstance(tool, dict) and isinstance(tool.get("name"), str)
         ],

@@ -19,7 +19,7 @@ from rayagent.core.rules import handling, ownership, requests, turns
 from rayagent.core.rules.context import RuleContext
 from rayagent.core.state import CallState
 from rayagent.errors import RayAgentError, Unavailable
-from rayagent.execution.resolving import ResolvedAgent
+from rayagent.execution.resolved_agent import ResolvedAgent
 from rayagent.session import jobs
 from rayagent.session.committer import Committer
 from rayagent.session.dependencies import Dependencies, Executor

@@ -209,7 +209,7 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     Use it bare, which declares a write, or with any of `ToolOptions`. It also takes a tool of
     Pydantic AI or of OpenAI's Agents SDK, as in `tool(their_tool, effect="read")`.
     """
-    from rayagent.tools.foreign import adapted
+    from rayagent.tools.other_frameworks import adapted
 
     if function is None:
         return partial(tool, **options)

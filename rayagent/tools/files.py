@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Coroutine, Mapping
 from typing import TYPE_CHECKING, Any
 
-from rayagent.core.paths import canonical_path, check_room_for, file_content
+from rayagent.core.workspace_paths import canonical_path, check_room_for, file_content
 from rayagent.errors import ConfigError, InvalidInput, NotFound
 
 if TYPE_CHECKING:

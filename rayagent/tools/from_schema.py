@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Unpack
 
 from rayagent.errors import ConfigError
-from rayagent.tools import own_schemas, signatures
+from rayagent.tools import input_schemas, signatures
 from rayagent.tools.annotations import resolve
 from rayagent.tools.context import ToolContext
 from rayagent.tools.definition import Tool
@@ -19,12 +19,12 @@ class SchemaTool(Tool[..., Any]):
     def __init__(
         self, function: Callable[..., Any], schema: Schema, **options: Unpack[ToolOptions]
     ) -> None:
-        self.input_schema = own_schemas.repaired(schema)
-        self.outline = own_schemas.outline(self.input_schema)
+        self.input_schema = input_schemas.repaired(schema)
+        self.outline = input_schemas.outline(self.input_schema)
         super().__init__(function, **options)
 
     def violations(self, arguments: dict[str, Any]) -> list[str]:
-        return own_schemas.violations(self.input_schema, arguments)
+        return input_schemas.violations(self.input_schema, arguments)
 
     def _read_parameters(self, mistakes: list[str]) -> tuple[Parameter, ...]:
         contexts = _context_parameters(self.function)
@@ -37,7 +37,7 @@ class SchemaTool(Tool[..., Any]):
         )
 
     def _schemas(self, notes: dict[str, str]) -> tuple[Schema, Schema]:
-        return own_schemas.offered(self.input_schema), self.outline
+        return input_schemas.offered(self.input_schema), self.outline
 
 
 def from_schema(
@@ -63,7 +63,7 @@ def _schema_problems(schema: object) -> Iterator[str]:
         validators,
     )
 
-    if not isinstance(schema, dict) or not own_schemas.takes_object(schema):
+    if not isinstance(schema, dict) or not input_schemas.takes_object(schema):
         yield 'must be the JSON schema of an object: {"type": "object", "properties": {...}}.'
         return
     try:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from rayagent.core import milestones as m
 from rayagent.core.output import blob_name
-from rayagent.core.paths import check_room_for, file_content
 from rayagent.core.state import State
+from rayagent.core.workspace_paths import check_room_for, file_content
 
 
 def write(state: State, path: str, data: bytes) -> m.FileWritten:

@@ -11,7 +11,7 @@ from rayagent.core.rules import (
     background,
     files,
     forks,
-    imports,
+    imported_messages,
     requests,
     secrets,
     sub_agents,
@@ -96,7 +96,7 @@ def _handle(
         case commands.Rewind():
             return Change(forks.rewind(state, command))
         case commands.Import():
-            return Change(*imports.begin(state, address, command))
+            return Change(*imported_messages.begin(state, address, command))
         case commands.SubAgentTask():
             return Change(sub_agents.take_task(state, command, now))
         case commands.SubAgentReport():

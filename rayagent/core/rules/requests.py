@@ -9,11 +9,11 @@ from rayagent.core.api.schemas import PendingKind
 from rayagent.core.digests import digest
 from rayagent.core.messages import Outcome
 from rayagent.core.output import Output
-from rayagent.core.paths import check_room_for
 from rayagent.core.rules import background
 from rayagent.core.rules.endings import cancel_queued
 from rayagent.core.rules.outcomes import result_of
 from rayagent.core.state import CallState, State, Turn
+from rayagent.core.workspace_paths import check_room_for
 from rayagent.errors import Conflict, InvalidInput, NotFound, Unavailable
 
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from rayagent.core.api import inputs
-from rayagent.core.api.parts import parts_of
+from rayagent.core.api.content_parts import parts_of
 from rayagent.core.api.schemas import Call, Pending
 from rayagent.core.messages import Usage
 from rayagent.core.turn_context import MAX_VALUE_CHARACTERS

@@ -11,7 +11,7 @@ from fastapi import APIRouter, Header, Request, Response
 from pydantic import BaseModel, Field
 
 from rayagent.core.api import inputs
-from rayagent.core.api.parts import parts_of
+from rayagent.core.api.content_parts import parts_of
 from rayagent.core.api.schemas import Call
 from rayagent.core.commands import Rewind
 from rayagent.errors import Conflict, InvalidInput

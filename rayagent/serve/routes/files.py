@@ -7,7 +7,7 @@ from fastapi import APIRouter, Header, Request, Response
 
 from rayagent.core.api import inputs
 from rayagent.core.api.schemas import File
-from rayagent.core.paths import canonical_path
+from rayagent.core.workspace_paths import canonical_path
 from rayagent.errors import InvalidInput
 from rayagent.serve.bodies import FileList
 from rayagent.serve.context import (

@@ -9,7 +9,7 @@ from rayagent.core.milestones import Milestone
 from rayagent.core.replies import Delta
 from rayagent.core.rules.context import RuleContext
 from rayagent.core.state import CallState, State
-from rayagent.execution.resolving import ResolvedAgent
+from rayagent.execution.resolved_agent import ResolvedAgent
 from rayagent.session.dependencies import Executor
 from rayagent.storage.store import Store
 

@@ -6,9 +6,9 @@ from pydantic import Field
 
 from rayagent.core import milestones as m
 from rayagent.core.output import READ_FILE
-from rayagent.core.paths import canonical_path
 from rayagent.core.results import INLINE_BYTES
 from rayagent.core.rules import files
+from rayagent.core.workspace_paths import canonical_path
 from rayagent.errors import InvalidInput
 from rayagent.tools.builtin.session_tools import SessionToolContext, session_tool
 from rayagent.tools.context import ToolContext

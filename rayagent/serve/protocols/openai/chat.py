@@ -10,7 +10,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field, PositiveInt
 
-from rayagent.core.api.parts import parts_of
+from rayagent.core.api.content_parts import parts_of
 from rayagent.core.messages import Usage
 from rayagent.errors import RayAgentError
 from rayagent.serve import failures

@@ -10,7 +10,7 @@ from fastapi.responses import JSONResponse
 from pydantic import PositiveInt
 
 from rayagent.core.api import inputs
-from rayagent.core.api.parts import parts_of
+from rayagent.core.api.content_parts import parts_of
 from rayagent.core.digests import digest
 from rayagent.errors import Conflict, InvalidInput, RayAgentError
 from rayagent.serve import failures

@@ -14,7 +14,7 @@ from pydantic_core import PydanticSerializationError, to_json
 from rayagent.core import milestones as m
 from rayagent.core import output
 from rayagent.core.api import inputs
-from rayagent.core.api.parts import parts_of
+from rayagent.core.api.content_parts import parts_of
 from rayagent.core.commands import Address, Import
 from rayagent.core.digests import digest
 from rayagent.core.messages import (
@@ -26,8 +26,8 @@ from rayagent.core.messages import (
     ToolMessage,
     UserMessage,
 )
-from rayagent.core.paths import check_room_for
 from rayagent.core.state import State
+from rayagent.core.workspace_paths import check_room_for
 from rayagent.errors import Conflict, InvalidInput
 
 MAX_MESSAGES = 10_000

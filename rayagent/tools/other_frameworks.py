@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from rayagent.core.api.parts import parts_of
+from rayagent.core.api.content_parts import parts_of
 from rayagent.core.images import Image
 from rayagent.errors import ConfigError, InvalidInput
 from rayagent.tools.context import ToolContext
