@@ -281,8 +281,10 @@ def needs_approval(name, order):
 def registry(features=(), on_unknown="tell", hooked=False, **limits):
     """With "agents", the shop has a buyer, which has a porter. With "handoffs", a cashier."""
     tool_calls = "text" if "text calls" in features else "native"
+    # Only a known provider is asked for structured output beside tools. No address is called.
+    url = "https://api.anthropic.com/v1" if "typed" in features else "http://model.invalid/v1"
     own, spare = (
-        Model(name, base_url="http://model.invalid/v1", tool_calls=tool_calls, prices=prices)
+        Model(name, base_url=url, api_key="none", tool_calls=tool_calls, prices=prices)
         for name, prices in PRICES.items()
     )
 

@@ -28,6 +28,8 @@ def check_all(sim):
             answers_are_typed(client)
         if "text calls" in sim.features:
             repeated_steps_do_not_run(client)
+    if "typed" in sim.features:
+        whole_answers_are_enforced(sim)
     if sim.batch:
         rows_are_done_once(sim, sim.batch)
 
@@ -289,6 +291,15 @@ def answers_are_typed(client):
         ):
             fits = re.fullmatch(r'\{"serial": \d+\}', ended.get("output", ""))
             require("typed", fits and fits[0] == answers[-1], "does not fit", ended)
+
+
+def whole_answers_are_enforced(sim):
+    """A schema on the rest of an answer that broke off would make the model start again."""
+    can_enforce = not {"text calls", "refusals", "secrets"} & set(sim.features)
+    for prompt in filter(lambda each: "schema" in each.instructions, sim.model.prompts):
+        replies = [each for each in prompt.messages[-3:] if each.role == "assistant"]
+        if not any(each.partial for each in replies):
+            require("typed", prompt.output_schema or not can_enforce, "no schema was sent", prompt)
 
 
 # Batches

@@ -23,6 +23,7 @@ from rayagent.core.rules import (
     forks,
     guards,
     handoffs,
+    prompts,
     refusals,
     requests,
     sub_agents,
@@ -259,6 +260,11 @@ def write_while_regenerating(patch):
 @breaks("typed", "typed")
 def take_any_answer_for_typed(patch):
     patch(models, "_typed", lambda driver, reply, replied: replied)
+
+
+@breaks("typed", "typed")
+def forget_the_schema_on_a_retry(patch):
+    patch(prompts, "enforces_schema", lambda ctx: not ctx.turn.step.retry)
 
 
 @breaks(4, "refusals")
