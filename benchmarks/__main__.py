@@ -27,7 +27,7 @@ PEERS = {
     "langgraph": ("on_langgraph", servers.postgres),
     "rayagent": ("on_rayagent", servers.folder),
 }
-VARIANTS = "Add +dense, +minio, +http or +write to rayagent, and +delta to langgraph."
+VARIANTS = "rayagent takes +dense +minio +obstore +http +write +unlimited, and langgraph +delta."
 RIVALS = ["dbos", "langgraph"]
 OURS = ["rayagent", "rayagent+http", "rayagent+minio", "rayagent+http+minio+write"]
 PLAN = {
@@ -41,7 +41,9 @@ PLAN = {
 }
 PLAN |= dict.fromkeys(("fanout5000", "burst", "ready", "first_token"), OURS[:1])
 PLAN |= dict.fromkeys(("wake", "wake_long", "commit", "recovery"), OURS[:1])
-MODEL_DELAYS = dict.fromkeys(ON_A_SLOW_MODEL, (1, 0.05)) | {
+PLAN |= dict.fromkeys(("listing", "batch_flood"), OURS[:1])
+PLAN["flood"] = ["rayagent", "rayagent+unlimited"]
+MODEL_DELAYS = dict.fromkeys((*ON_A_SLOW_MODEL, "flood", "batch_flood"), (1, 0.05)) | {
     "slow_store": (0.2, 0),
     "first_token": (0.05, 0.005),
 }
@@ -70,6 +72,7 @@ def measure(peer: str, scenario: str) -> Result:
         env = os.environ | store.env | {f"BENCH_{variant.upper()}": "1" for variant in variants}
         env |= {"BENCH_MODEL_URL": model_url, "RAY_ADDRESS": "local"}
         env |= {"BENCH_LARGE_RESULTS": "1"} if scenario in ("long", "commit") else {}
+        env |= {"RAYAGENT_S3_CLIENT": "obstore"} if "obstore" in variants else {}
         program = (
             ("benchmarks.scenarios", module) if scenario in SCENARIOS else ("benchmarks.probes",)
         )

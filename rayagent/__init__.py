@@ -18,8 +18,10 @@ if TYPE_CHECKING:
         Pending,
         SessionStatus,
         Timer,
+        Totals,
         TurnError,
         TurnState,
+        TurnSummary,
         UnknownEffect,
     )
     from rayagent.core.documents import Document
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
         RayAgentError,
         Unavailable,
     )
+    from rayagent.fleet.settings import Quotas
     from rayagent.handles import Session, Turn
     from rayagent.models.model import Model
     from rayagent.models.prices import Prices
@@ -73,6 +76,7 @@ __all__ = [
     "OutcomeUnknown",
     "Pending",
     "Prices",
+    "Quotas",
     "RayAgentError",
     "Runtime",
     "Scaling",
@@ -81,9 +85,11 @@ __all__ = [
     "Timer",
     "Tool",
     "ToolContext",
+    "Totals",
     "Turn",
     "TurnError",
     "TurnState",
+    "TurnSummary",
     "Unavailable",
     "UnknownEffect",
     "Usage",
@@ -116,6 +122,7 @@ _MODULES = (
     "core.api.events",
     "handles",
     "client.client",
+    "fleet.settings",
     "runtime",
     "blocking",
     "sync",

@@ -3,20 +3,26 @@
 import asyncio
 import logging
 import os
-from collections.abc import AsyncGenerator, AsyncIterator
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from datetime import timedelta
 from types import TracebackType
-from typing import Self
+from typing import Any, Self, Unpack
 
 from rayagent.agent import Agent
 from rayagent.batches.conversation import RowSession
 from rayagent.batches.results import RowResult
 from rayagent.batches.rows import GivenRows, checked
 from rayagent.batches.running import Batch
-from rayagent.core.api import inputs
-from rayagent.core.api.schemas import SessionStatus
-from rayagent.errors import ConfigError
+from rayagent.core.api import filters, inputs
+from rayagent.core.api.filters import Conditions, Filter, Moment, Order
+from rayagent.core.api.schemas import SessionStatus, Totals
+from rayagent.errors import ConfigError, InvalidInput
 from rayagent.execution.registry import AgentRegistry
+from rayagent.fleet.fleet import Fleet
+from rayagent.fleet.settings import FleetOptions, Quotas
 from rayagent.handles import Session
+from rayagent.session import listing
 from rayagent.session.hosting import Hosting
 from rayagent.session.in_process import Local, store_only
 from rayagent.session.scaling import Scaling, places_per_actor
@@ -27,7 +33,7 @@ from rayagent.telemetry.observer import Telemetry
 logger = logging.getLogger(__name__)
 
 DEFAULT_STORE = ".rayagent"
-_PAGE = 32
+_FIRST_PAGE = 64
 
 
 class Runtime:
@@ -37,9 +43,14 @@ class Runtime:
     for whichever runtime serves them.
 
     Args:
-        store: A folder or `s3://bucket/prefix`. The default is RAYAGENT_STORE, or `.rayagent`.
+        store: A folder or a bucket's URL. The default is RAYAGENT_STORE, or `.rayagent`.
         local: Run everything in this process, without Ray, so that `breakpoint()` works.
-        sweep: Resume these agents' interrupted sessions without being asked.
+        sweep: Resume these agents' interrupted sessions without being asked, and keep the index.
+        retention: Erase these agents' sessions once they have waited for nothing for this long.
+        completions_retention: The same, for those that Chat Completions makes for one request.
+        quotas: What each tenant may use.
+        webhook: A URL that is told when a turn ends, needs input or has an unknown effect. Requests
+            are signed with RAYAGENT_WEBHOOK_SECRET.
     """
 
     def __init__(
@@ -49,12 +60,18 @@ class Runtime:
         scaling: Scaling | None = None,
         local: bool = False,
         sweep: bool = True,
+        retention: timedelta | None = None,
+        completions_retention: timedelta | None = None,
+        quotas: Quotas | None = None,
+        webhook: str | None = None,
     ) -> None:
         default = os.environ.get("RAYAGENT_STORE") or DEFAULT_STORE
         self._store = open_store(default if store is None else store)
         self._registry = AgentRegistry(agents, os.environ)
         self._registry.warn_of_unused_settings()
         self._scaling = scaling or Scaling()
+        options = FleetOptions(retention, completions_retention, quotas, webhook)
+        self._fleet, self._quotas = options.checked(self._registry, os.environ), quotas
         self._local, self._sweep = local, sweep
         self._started: Service | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -64,7 +81,9 @@ class Runtime:
         if self._started is None or self._loop is not asyncio.get_running_loop():
             self._loop = asyncio.get_running_loop()
             hosting = await self._open_hosting()
-            self._started = Service(self._store, hosting, self._registry, self._scaling.max_wait)
+            self._started = Service(
+                self._store, hosting, self._registry, self._scaling.max_wait, self._quotas
+            )
         return self
 
     async def close(self) -> None:
@@ -87,16 +106,70 @@ class Runtime:
         return Session(self._service, self._name_of(agent), id, tenant=tenant)
 
     async def sessions(
-        self, agent: Agent | str | None = None, *, tenant: str | None = None
+        self,
+        agent: Agent | str | None = None,
+        *,
+        tenant: str | None = None,
+        order: Order = "id",
+        **conditions: Unpack[Conditions],
     ) -> AsyncIterator[SessionStatus]:
-        """The stored sessions of one agent or all, and of one tenant or all. None is woken."""
-        service, name = self._service, self._name_of(agent) if agent else None
-        async for prefix in service.agent_prefixes(name, inputs.tenant(tenant) or None):
-            after: str | None = ""
-            while after is not None:
-                page, after = await service.sessions(prefix, after, _PAGE)
-                for status in page:
+        """The stored sessions of one agent or all, and of one tenant or all. None is woken.
+
+        Args:
+            order: `recent` puts those first that changed last.
+            conditions: `status`, `outcome`, `needs_input`, `metadata`, `batch`, `since`, `until`
+                and `search`.
+        """
+        service, wanted = self._service, self._filter(agent, tenant, conditions)
+        is_by_id = filters.one_of(Order, "order", order) == "id"
+        if is_by_id and wanted == Filter(wanted.agent, wanted.tenant):
+            async for each in listing.from_the_journals(service.store, wanted.agent, wanted.tenant):
+                yield each
+            return
+        async for page in listing.pages(service.hosting, wanted, order, None, _FIRST_PAGE):
+            for found in page:
+                if status := await listing.status_of(service.store, found):
                     yield status
+
+    async def count(
+        self,
+        agent: Agent | str | None = None,
+        *,
+        tenant: str | None = None,
+        **conditions: Unpack[Conditions],
+    ) -> int:
+        """How many `sessions()` would give."""
+        return await self._service.hosting.fleet(
+            Fleet.count, self._filter(agent, tenant, conditions)
+        )
+
+    async def totals(
+        self,
+        agent: Agent | str | None = None,
+        *,
+        tenant: str | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+    ) -> list[Totals]:
+        """Turns, failures, tokens, dollars and waiting approvals, the latest hour first."""
+        wanted = self._filter(agent, tenant, {"since": since, "until": until})
+        return await self._service.hosting.fleet(Fleet.totals, wanted)
+
+    async def erase(
+        self,
+        agent: Agent | str | None = None,
+        *,
+        tenant: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> int:
+        """Delete all sessions of a tenant, or with some metadata, and return how many there were.
+
+        If it is interrupted, call it again.
+        """
+        if tenant is None and not metadata:
+            raise InvalidInput("Say whose sessions to erase, by tenant or by metadata.")
+        wanted = self._filter(agent, tenant, {"metadata": metadata})
+        return await self._service.erase(wanted, lambda _: None)
 
     def map(
         self,
@@ -139,6 +212,10 @@ class Runtime:
             )
         return self._started
 
+    def _filter(self, agent: Agent | str | None, tenant: str | None, given: Conditions) -> Filter:
+        name = self._name_of(agent) if agent else None
+        return filters.checked(name, inputs.tenant(tenant) or None, given, time.time())
+
     def _name_of(self, agent: Agent | str) -> str:
         name = agent.name if isinstance(agent, Agent) else agent
         return self._registry.resolve(name).agent.name if self._registry.agents else name
@@ -148,8 +225,17 @@ class Runtime:
             return store_only(self._store)
         await probe(self._store)
         if self._local:
-            return Local(self._store, self._registry, self._scaling, Telemetry(), sweep=self._sweep)
+            return Local(
+                self._store,
+                self._registry,
+                self._scaling,
+                Telemetry(),
+                sweep=self._sweep,
+                settings=self._fleet,
+            )
         # Importing Ray takes a while, and the two cases above do without it.
         from rayagent.cluster.client import join
 
-        return await join(self._store, self._registry, self._scaling, sweep=self._sweep)
+        return await join(
+            self._store, self._registry, self._scaling, self._fleet, sweep=self._sweep
+        )

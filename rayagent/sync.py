@@ -32,8 +32,9 @@ class _Wrapper:
 def _waiting(method: _Async[P, R]) -> _Method[P, R]:
     @wraps(method)
     def call(self: _Wrapper, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        with _unless_closed():
-            return self._loop().wait(method(self._inner, *args, **kwargs))
+        with _unless_closed():  # By name, because a client has methods of its own.
+            result: R = self._loop().wait(getattr(self._inner, method.__name__)(*args, **kwargs))
+            return result
 
     return call
 
@@ -42,7 +43,7 @@ def _iterating(method: _Method[P, AsyncIterator[R]]) -> _Method[P, Iterator[R]]:
     @wraps(method)
     def call(self: _Wrapper, /, *args: P.args, **kwargs: P.kwargs) -> Iterator[R]:
         loop = self._loop()
-        with _unless_closed():  # By name, because a client has methods of its own.
+        with _unless_closed():
             yield from loop.iterate(getattr(self._inner, method.__name__)(*args, **kwargs))
 
     return call
@@ -169,6 +170,8 @@ class Blocking(_Wrapper):
         return BlockingSession(self._inner.session(agent, id, tenant=tenant), self._loop)
 
     sessions = _iterating(Runtime.sessions)
+    count = _waiting(Runtime.count)
+    totals = _waiting(Runtime.totals)
     map = _iterating(Runtime.map)
 
     def _started(self) -> LoopThread:

@@ -37,6 +37,9 @@ PAGES = {
     ),
     "handoffs": ([call("transfer_to_billing"), "Once only."], "billing: Once only."),
     "forks": (["Rise.", "Knead."], "Knead.\nRise."),
+    "finding": (["On its way."], "Where is my parcel? completed\n0"),
+    "sharing": (["Hello."], "over_quota turns_per_minute"),
+    "erasing": (["Hello."], "1"),
     "typed-output": (['{"team": "web", "urgency": 9}', '{"team": "web", "urgency": 5}'], "5"),
 }
 

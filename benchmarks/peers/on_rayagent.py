@@ -50,12 +50,12 @@ async def over_http() -> AsyncIterator[Peer]:
 
 
 @asynccontextmanager
-async def served() -> AsyncIterator[aiohttp.ClientSession]:
+async def served(*more_flags: str) -> AsyncIterator[aiohttp.ClientSession]:
     """A client for the agent's sessions. aiohttp, because httpx would be what gets measured."""
     port, program = free_port(), Path(sys.executable).with_name("rayagent")
     flags = ("--store", setting("STORE"), "--port", port)
     density = [f"--{name.replace('_', '-')}={value}" for name, value in DENSITY.items()]
-    with child(program, "serve", f"{__name__}:agent", *flags, *density):
+    with child(program, "serve", f"{__name__}:agent", *flags, *density, *more_flags):
         wait_until(lambda: answers(f"http://127.0.0.1:{port}/readyz"))
         base, unlimited = (
             f"http://127.0.0.1:{port}/v1/agents/bench/sessions/",

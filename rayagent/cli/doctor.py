@@ -50,6 +50,7 @@ def doctor(
 
 
 async def _findings(target: str | None, url: str, local: bool) -> AsyncIterator["Finding"]:
+    from rayagent.cli import store_checks
     from rayagent.cli.target import load_agents
     from rayagent.cluster.diagnosis import Finding, check_cluster, check_model, check_store
     from rayagent.storage.opening import open_store
@@ -62,10 +63,16 @@ async def _findings(target: str | None, url: str, local: bool) -> AsyncIterator[
     else:
         yield (finding := await check_store(opened))
         store = opened if finding.verdict == "ok" else None
+        if store:
+            async for finding in store_checks.check_bucket(store):
+                yield finding
     try:
         agents = load_agents(target) if target else []
     except RayAgentError as error:
         yield Finding("failed", "target", error.message)
+    if store and agents:
+        async for finding in store_checks.check_stranded(store, agents):
+            yield finding
     from rayagent.agent import models_of, team_of
 
     models = (

@@ -28,7 +28,7 @@ Store = Annotated[
         envvar="RAYAGENT_STORE",
         metavar="URL",
         is_eager=True,
-        help="A folder, or s3://bucket/prefix.",
+        help="A folder, or s3://bucket/prefix, gs://… or az://….",
     ),
 ]
 DEFAULT_STORE = ".rayagent"

@@ -8,10 +8,13 @@ import typer
 
 from rayagent.cli import options
 from rayagent.cli.terminal import note
+from rayagent.cli.times import duration
 from rayagent.errors import ConfigError
 
 if TYPE_CHECKING:
     from ray.serve import Application
+
+    from rayagent.fleet.settings import Quotas
 
 
 _DENSITY: dict[str, Any] = {"min": 1, "show_default": "1, and more in a burst"}
@@ -49,11 +52,27 @@ def serve(
     require_idempotency_key: Annotated[
         bool, _option("require-idempotency-key", "Refuse a turn that comes without that header.")
     ] = False,
+    retention: Annotated[
+        str | None,
+        _option("retention", "Erase sessions that are idle for this long.", metavar="30d"),
+    ] = None,
+    completions_retention: Annotated[
+        str | None,
+        _option("completions-retention", "The same for Chat Completions' sessions.", metavar="1d"),
+    ] = None,
+    quotas: Annotated[
+        str | None, _option("quotas", "The Quotas of each tenant.", metavar="FILE.py:NAME")
+    ] = None,
+    webhook: Annotated[
+        str | None,
+        _option("webhook", "Told of turns, signed with RAYAGENT_WEBHOOK_SECRET.", metavar="URL"),
+    ] = None,
     model: options.ModelName = None,
     local: options.Local = False,
 ) -> None:
     """Serve the agents over HTTP. RAYAGENT_API_KEY turns on bearer authentication."""
     from rayagent.cli.target import load_agents, with_model
+    from rayagent.fleet.settings import FleetOptions
     from rayagent.serve.access import Access
     from rayagent.serve.launch import Launch
     from rayagent.session.scaling import Scaling
@@ -67,6 +86,9 @@ def serve(
         scaling=Scaling(**given),
         access=Access(
             _hook(authorize), allow_unauthenticated, allowed_host or (), require_idempotency_key
+        ),
+        fleet=FleetOptions(
+            duration(retention), duration(completions_retention), _quotas(quotas), webhook
         ),
         host=host,
         port=port,
@@ -96,17 +118,33 @@ def application(args: Mapping[str, Any]) -> "Application":
     ]
     settings["scaling"] = Scaling(**settings.get("scaling", {}))
     settings["authorize"] = _hook(settings.get("authorize"))
+    settings["quotas"] = _quotas(settings.get("quotas"))
+    for name in ("retention", "completions_retention"):
+        settings[name] = duration(settings.get(name))
     return app(*agents, **settings)
 
 
 def _hook(target: str | None) -> Any:
-    from rayagent.cli.target import import_source
-
-    if not target:
-        return None
-    source, _, name = target.rpartition(":")
-    if not source or not callable(hook := getattr(import_source(source), name, None)):
+    if target and not callable(hook := _imported(target)):
         raise ConfigError(
             f"{target} is no function. Write authorize as file.py:name or module:name."
         )
-    return hook
+    return hook if target else None
+
+
+def _quotas(given: str | Mapping[str, Any] | None) -> "Quotas | None":
+    from rayagent.fleet.settings import Quotas
+
+    if not given:
+        return None
+    quotas = _imported(given) if isinstance(given, str) else Quotas(**given)
+    if not isinstance(quotas, Quotas):
+        raise ConfigError(f"{given} is no Quotas. Write quotas as file.py:name or module:name.")
+    return quotas
+
+
+def _imported(target: str) -> object:
+    from rayagent.cli.target import import_source
+
+    source, _, name = target.rpartition(":")
+    return getattr(import_source(source), name, None) if source else None

@@ -3,8 +3,9 @@
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TextIO
 
 from rich.console import Console
@@ -55,6 +56,16 @@ def progress(message: str) -> Iterator[None]:
     else:
         note(message)
         yield
+
+
+@contextmanager
+def counter(what: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """A progress bar on a terminal. Call what this gives with each further amount."""
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    columns = what, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
+        yield partial(bar.advance, bar.add_task(what, total=total))
 
 
 @contextmanager

@@ -2,12 +2,16 @@
 
 import os
 from collections.abc import AsyncIterator, Mapping
+from datetime import datetime
+from itertools import chain
 from types import TracebackType
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, Unpack
 
+from rayagent.client import routes
 from rayagent.client.connection import Connection
 from rayagent.client.remote import Remote
-from rayagent.core.api.schemas import SessionStatus
+from rayagent.core.api.filters import Conditions, Moment, Order
+from rayagent.core.api.schemas import SessionStatus, Totals
 from rayagent.handles import Session
 
 if TYPE_CHECKING:
@@ -63,11 +67,69 @@ class Client:
         """The names of the agents that this caller may send to."""
         return [name async for name in self._remote.agents()]
 
-    async def sessions(self, agent: "Agent | str | None" = None) -> AsyncIterator[SessionStatus]:
-        """The stored sessions of one agent, or of all in `agents()`. None is woken."""
-        for name in [_name_of(agent)] if agent else await self.agents():
-            async for status in self._remote.sessions(name):
+    async def sessions(
+        self,
+        agent: "Agent | str | None" = None,
+        *,
+        tenant: str | None = None,
+        order: Order = "id",
+        **conditions: Unpack[Conditions],
+    ) -> AsyncIterator[SessionStatus]:
+        """As `Runtime.sessions`, for one agent or all in `agents()`.
+
+        With no `tenant`, they are those of the caller's tenant, or of none.
+        """
+        params = routes.listing_parameters(tenant, conditions) | {"order": order}
+        listings = [self._remote.sessions(name, params) for name in await self._names(agent)]
+        next_of = {each: status for each in listings if (status := await anext(each, None))}
+        while next_of:
+            source = next(iter(next_of))
+            if order == "recent":
+                source = max(next_of, key=lambda each: next_of[each].updated_at or datetime.min)
+            # To the route, needs_input=false has always meant no condition.
+            status = next_of[source]
+            if conditions.get("needs_input") is not False or not _needs_input(status):
                 yield status
+            if following := await anext(source, None):
+                next_of[source] = following
+            else:
+                del next_of[source]
+
+    async def count(
+        self,
+        agent: "Agent | str | None" = None,
+        *,
+        tenant: str | None = None,
+        **conditions: Unpack[Conditions],
+    ) -> int:
+        """How many `sessions()` would give."""
+        params = routes.listing_parameters(tenant, conditions)
+        names = await self._names(agent)
+        count = sum([await self._remote.count(name, params) for name in names])
+        if conditions.get("needs_input") is False:
+            waiting = params | {"needs_input": True}
+            count -= sum([await self._remote.count(name, waiting) for name in names])
+        return count
+
+    async def totals(
+        self,
+        agent: "Agent | str | None" = None,
+        *,
+        tenant: str | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+    ) -> list[Totals]:
+        """As `Runtime.totals`."""
+        params = routes.listing_parameters(tenant, {"since": since, "until": until})
+        parts = [await self._remote.totals(name, params) for name in await self._names(agent)]
+        return sorted(chain(*parts), key=lambda each: each.hour, reverse=True)
+
+    async def _names(self, agent: "Agent | str | None") -> list[str]:
+        return [_name_of(agent)] if agent else await self.agents()
+
+
+def _needs_input(status: SessionStatus) -> bool:
+    return bool(status.pending or status.unknown_effects)
 
 
 def _name_of(agent: "Agent | str") -> str:

@@ -38,8 +38,8 @@ class Backoff:
         """Returns when it is time to try again, or raises `trouble` if that has no more point."""
         self._since = self._since or time.monotonic()
         left = self._since + self._seconds - time.monotonic()
-        # A full queue is the session's answer, and a Runtime would raise it at once too.
-        if left <= 0 or trouble.code == "queue_full":
+        # A full queue or a quota is an answer, and a Runtime would raise it at once too.
+        if left <= 0 or trouble.code in ("queue_full", "over_quota"):
             raise trouble
         # At random, or all whom a restart cut off would come back at the same moment.
         await asyncio.sleep(min(left, self._pause * random.uniform(0.5, 1)))

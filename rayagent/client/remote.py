@@ -12,7 +12,7 @@ from rayagent.client.decoding import decode
 from rayagent.client.failures import not_our_api
 from rayagent.core import commands
 from rayagent.core.api.events import AnyEvent
-from rayagent.core.api.schemas import File, Message, SessionStatus, TurnState
+from rayagent.core.api.schemas import File, Message, SessionStatus, Totals, TurnState
 from rayagent.core.commands import Address
 from rayagent.errors import InvalidInput
 from rayagent.models.model import Model
@@ -109,9 +109,19 @@ class Remote:
         async for agent in self._listed("/v1/agents", "agents"):
             yield agent["name"]
 
-    async def sessions(self, agent: str) -> AsyncIterator[SessionStatus]:
-        async for status in self._listed(f"{routes.of_agent(agent)}/sessions", "sessions"):
+    async def sessions(self, agent: str, params: dict[str, Any]) -> AsyncIterator[SessionStatus]:
+        async for status in self._listed(
+            f"{routes.of_agent(agent)}/sessions", "sessions", **params
+        ):
             yield decode(SessionStatus, status)
+
+    async def count(self, agent: str, params: dict[str, Any]) -> int:
+        answer = await self._ask("GET", f"{routes.of_agent(agent)}/session-count", params=params)
+        return int(answer["count"])
+
+    async def totals(self, agent: str, params: dict[str, Any]) -> list[Totals]:
+        found = self._listed(f"{routes.of_agent(agent)}/totals", "totals", **params)
+        return [decode(Totals, each) async for each in found]
 
     async def _listed(self, path: str, field: str, **params: Any) -> AsyncIterator[Any]:
         while True:

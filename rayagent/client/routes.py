@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from base64 import b64encode
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -9,7 +10,9 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from rayagent.core import commands
-from rayagent.core.api import inputs
+from rayagent.core.api import filters, inputs
+from rayagent.core.api.filters import Conditions
+from rayagent.core.api.views import moment
 from rayagent.core.commands import Address
 from rayagent.core.digests import digest
 from rayagent.core.documents import Document
@@ -31,6 +34,15 @@ def of_agent(agent: str) -> str:
 
 def of_session(address: Address, *rest: str) -> str:
     return "/".join([of_agent(address.agent), "sessions", *map(_segment, [address.session, *rest])])
+
+
+def listing_parameters(tenant: str | None, given: Conditions) -> dict[str, Any]:
+    wanted = filters.checked(None, None, given, time.time())
+    times = {"since": wanted.since, "until": wanted.until}
+    params: dict[str, Any] = {**given, "tenant": tenant}
+    params |= {name: moment(at).isoformat() for name, at in times.items() if at is not None}
+    params["metadata"] = json.dumps(dict(values)) if (values := given.get("metadata")) else None
+    return {name: value for name, value in params.items() if value is not None}
 
 
 def request_for(address: Address, command: commands.Command) -> Request:

@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import pickle
 from contextlib import suppress
+from dataclasses import astuple
 from hashlib import sha256
 
 import ray
@@ -23,6 +24,7 @@ from rayagent.cluster.deployment import (
 )
 from rayagent.errors import ConfigError
 from rayagent.execution.registry import AgentRegistry
+from rayagent.fleet.settings import FleetSettings
 from rayagent.placement.interfaces import DIRECTORY
 from rayagent.placement.router import Router
 from rayagent.session.dependencies import random_token
@@ -39,7 +41,13 @@ _private_deployments: set[str] = set()
 
 
 async def join(
-    store: Store, registry: AgentRegistry, scaling: Scaling, *, sweep: bool, code: str | None = None
+    store: Store,
+    registry: AgentRegistry,
+    scaling: Scaling,
+    fleet: FleetSettings,
+    *,
+    sweep: bool,
+    code: str | None = None,
 ) -> Router:
     """`code` names the version, for processes that must agree on it when their pickles don't."""
     pickled, sources = pack(registry), code or source_digest()
@@ -59,6 +67,7 @@ async def join(
         scaling,
         has_elastic_sessions(scaling),
         has_elastic_calls(scaling),
+        astuple(fleet),
     )
     tools = (tool for agent in registry.agents.values() for tool in agent.tools)
     effects = {tool.effect for tool in tools if tool.runs_on == "worker"}
@@ -69,6 +78,7 @@ async def join(
         writes=bool(effects - {"read"}),
         store=store,
         scaling=scaling,
+        fleet=fleet,
         folder_id=folder_id,
         paths=own_folders(),
         pickled_registry=pickled,

@@ -24,6 +24,7 @@ from rayagent.storage.store import Store
 
 if TYPE_CHECKING:
     from rayagent.execution.registry import AgentRegistry
+    from rayagent.fleet.settings import FleetSettings
     from rayagent.session.scaling import Scaling
 
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
@@ -42,9 +43,14 @@ class Deployment:
     """Whether any tool of that kind runs on a worker."""
     store: Store
     scaling: "Scaling"
+    fleet: "FleetSettings"
     folder_id: bytes | None
     paths: tuple[str, ...]
     pickled_registry: bytes = field(repr=False)
+
+    @property
+    def notifies(self) -> bool:
+        return self.fleet.webhook is not None
 
     def load_registry(self) -> "AgentRegistry":
         # Ours first: Ray leads with the folder that started Serve, which may hold an old release.

@@ -7,6 +7,9 @@ import ray
 
 from rayagent.cluster.actors import MANY_CALLERS, QUIET, RayCluster
 from rayagent.cluster.deployment import Deployment
+from rayagent.cluster.metrics import report_waiting
+from rayagent.concurrency import Tasks
+from rayagent.index.pending import PendingUpdates
 from rayagent.placement.directory import Directory
 from rayagent.rpc import Server
 from rayagent.session.dependencies import Dependencies
@@ -14,10 +17,20 @@ from rayagent.session.dependencies import Dependencies
 
 class DirectoryActor(Server):
     def __init__(self, deployment: Deployment, name: str) -> None:
-        deps = Dependencies(deployment.store, deployment.name, None)
+        updates = PendingUpdates(notifies=deployment.notifies)
+        deps = Dependencies(deployment.store, deployment.name, None, updates=updates)
         self._deployment = deployment
         self._directory = Directory(
-            RayCluster(deployment), deps, deployment.agents, deployment.scaling, os.getpid()
+            RayCluster(deployment),
+            deps,
+            deployment.agents,
+            deployment.scaling,
+            os.getpid(),
+            deployment.fleet,
+        )
+        self._tasks = Tasks()
+        self._tasks.keep_running(
+            lambda: report_waiting(deployment.agents, lambda: self._directory.waiting)
         )
         super().__init__(self._directory)
 

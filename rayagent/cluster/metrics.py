@@ -2,6 +2,8 @@
 
 import asyncio
 import collections
+import time
+from collections.abc import Callable, Iterable
 from itertools import product
 from typing import Literal
 
@@ -9,6 +11,7 @@ from ray.util.metrics import Counter, Gauge, Histogram
 
 from rayagent.core import milestones as m
 from rayagent.core.commands import Address
+from rayagent.index.database import Waiting
 from rayagent.telemetry.observer import Telemetry
 
 _STORE_SECONDS = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10]
@@ -31,6 +34,18 @@ class CallCounter:
 
     def count(self, process: Literal["own", "shared"]) -> None:
         self._calls.inc(1, {"process": process})
+
+
+async def report_waiting(agents: Iterable[str], current: Callable[[], list[Waiting]]) -> None:
+    count = Gauge("rayagent_sessions_needing_input", "Awake or asleep.", ("agent",))
+    age = Gauge("rayagent_oldest_wait_seconds", "Of those that need input.", ("agent",))
+    while True:
+        waiting = {each.agent: each for each in current()}
+        for agent in agents:
+            found = waiting.get(agent)
+            count.set(found.sessions if found else 0, {"agent": agent})
+            age.set(time.time() - found.since if found else 0, {"agent": agent})
+        await asyncio.sleep(_GAUGE_INTERVAL)
 
 
 class Metered(Telemetry):

@@ -11,11 +11,14 @@ from rayagent.cluster.deployment import Deployment, pack
 from rayagent.cluster.metrics import Metered
 from rayagent.cluster.runners import MEMORY_FOR_A_READ, RayRunner
 from rayagent.core.api.schemas import ActorInfo
+from rayagent.core.fair_queue import Lane
 from rayagent.core.replies import Capacity, Reply
 from rayagent.execution.calls import Ending, ask_model, run_timed
 from rayagent.execution.catalog import Catalog
 from rayagent.execution.chunks import ChunkSender
+from rayagent.execution.pacing import Pacing
 from rayagent.execution.work import Emit, ModelWork, ToolWork, unpickled
+from rayagent.index.pending import PendingUpdates
 from rayagent.models.credentials import Credentials
 from rayagent.models.model import Model, credentials_of, served_as, with_credentials
 from rayagent.placement.interfaces import DirectoryCalls, DirectoryClient, Slots
@@ -34,13 +37,13 @@ class RayCalls:
         self.supervisor = Supervisors(cluster)
         self._catalog, self._for_models = Catalog(), ChunkSender(self.runner)
 
-    async def ask(self, work: ModelWork, emit: Emit) -> Reply:
+    async def ask(self, work: ModelWork, emit: Emit, lane: Lane) -> Reply:
         if (given := credentials_of(work.model)).has_code:
             # Work travels by plain pickle, which cannot carry a function from a script.
             work = ModelWork(with_credentials(work.model, Credentials()), work.prompt, pack(given))
         if (limit := work.model.max_concurrency) is None:
             return await ask_model(self._for_models, work, emit)
-        async with self.directory.slot(Slots(served_as(work.model), limit)):
+        async with self.directory.slot(Slots(served_as(work.model), limit), lane=lane):
             return await ask_model(self._for_models, work, emit)
 
     async def run(self, work: ToolWork, emit: Emit) -> Ending:
@@ -73,13 +76,16 @@ class SessionsActor(Server):
         ]
         starting_helpers = asyncio.gather(*helpers)
         await asyncio.sleep(0.005)  # So that they start while the imports below block this loop.
-        executor = Executor(deployment.load_registry(), calls, keys)
+        executor = Executor(deployment.load_registry(), calls, keys, pacing=Pacing(calls.directory))
         codec.warm_up()
         await deployment.check_store(ray.util.get_node_ip_address())
         await starting_helpers
         calls.runner.prepare_for_a_burst()  # Only now, since a first session does without.
         collect_less_often()
-        return Dependencies(deployment.store, deployment.name, executor, observer=Metered())
+        updates = PendingUpdates(notifies=deployment.notifies)
+        return Dependencies(
+            deployment.store, deployment.name, executor, observer=Metered(), updates=updates
+        )
 
 
 RaySessionActor: Any = ray.remote(**QUIET)(SessionsActor)

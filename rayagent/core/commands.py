@@ -186,6 +186,8 @@ class Delete:
     by: str | None = None
     only_if_settled: bool = False
     """Refuse if that would erase the record of a write whose outcome is not known."""
+    if_idle_since: float | None = None
+    """Refuse if the session has changed since then, or waits for anything."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -211,6 +213,7 @@ class SubAgentTask:
     answers: tuple[Decide | Respond, ...]
     stop: bool
     secrets: tuple[Secret, ...] = ()
+    in_batch: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -221,6 +224,7 @@ class DelegationResult:
     calls: int = 0
     worked: float = 0
     typed: bool = False
+    sub_agents: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -261,6 +265,8 @@ Command = (
 
 def stops_work(command: Command) -> bool:
     """Whether the command must not wait for another runtime to finish the session's work."""
-    return isinstance(command, Cancel | CancelCall | Delete) or (
+    if isinstance(command, Delete):
+        return command.if_idle_since is None
+    return isinstance(command, Cancel | CancelCall) or (
         isinstance(command, SubAgentTask) and command.stop
     )

@@ -75,6 +75,10 @@ class Limits(Settings):
     max_parallel_agents: PositiveInt = 4
     max_depth: NonNegativeInt = 3
     """How many levels of sub-agents there may be below this one."""
+    max_sub_agents: NonNegativeInt = 100
+    """How many sub-agent sessions a turn may begin, at all levels together."""
+    max_timer_turns: NonNegativeInt = 1000
+    """How often the model's own timers may fire in a row, with no input from anybody else."""
     max_identical_failures: PositiveInt = 3
     max_tool_failures: PositiveInt = 8
     max_repeats: PositiveInt = 3

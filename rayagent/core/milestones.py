@@ -470,6 +470,7 @@ class DelegationBegan:
     parent: Address
     call: str
     writes_under_way: tuple[str, ...] = ()
+    in_batch: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -519,6 +520,11 @@ class TimerSet:
     timezone: str = ""
     metadata: dict[str, Any] = field(default_factory=dict)
     request: str = ""
+
+    @property
+    def is_the_models(self) -> bool:
+        """One that a caller sets always has a request id."""
+        return not self.request
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from rayagent.core import milestones as m
-from rayagent.core.api.schemas import ForkPoint, Pending
+from rayagent.core.api.schemas import ForkPoint, Pending, TurnSummary
 from rayagent.core.claims import ClaimId
 from rayagent.core.commands import Address, DelegationResult
 from rayagent.core.messages import ModelMessage, Usage
@@ -159,12 +159,16 @@ class Turn:
     attempts: int = 0
     calls: int = 0
     crashes: int = 0
+    sub_agents: int = 0
+    """How many sessions it has begun, with those that they have reported beginning."""
     truncations: int = 0
     summary_error: str = ""
 
     step: StepState = field(default_factory=StepState)
     attempt: Attempt | None = None
     pending: dict[str, Pending] = field(default_factory=dict)
+    asked_at: dict[str, float] = field(default_factory=dict)
+    """When each of this turn's calls last began to wait for an answer."""
     parked: Literal["answer", "children"] | None = None
 
     failures: dict[str, int] = field(default_factory=dict)
@@ -216,6 +220,18 @@ class Delegation:
     typed: bool = False
     calls: int = 0
     worked: float = 0
+    sub_agents: int = 0
+
+
+class Tally(NamedTuple):
+    """What a session did in one hour. Its sub-agents keep their own."""
+
+    turns: int = 0
+    failures: tuple[tuple[str, int], ...] = ()
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float = 0
+    unpriced: bool = False
 
 
 class Dropped(NamedTuple):
@@ -261,12 +277,23 @@ class State:
     """The input of the last turn, if that failed and can be tried again."""
     delegation: Delegation | None = None
     children: list[Address] = field(default_factory=list)
+    last_entries: list[int] = field(default_factory=list)
+    """Those with which its latest owners ended. Each may yet be finding out if its write won."""
+
+    title: str = ""
+    last_turn: TurnSummary | None = None
+    in_batch: bool = False
+    """Whether it is a batch's row, or works for one."""
+    hours: dict[int, Tally] = field(default_factory=dict)
+    """By the hour's first second, for the last month in which it did anything."""
 
     inputs: int = 0
     queue: list[Input] = field(default_factory=list)
     turn: Turn | None = None
     background: dict[str, CallState] = field(default_factory=dict)
     timers: dict[str, m.TimerSet] = field(default_factory=dict)
+    timer_turns: int = 0
+    """How often the model's own timers have fired since anybody else last sent input."""
     usage: Usage = field(default_factory=Usage)
 
     provider_session: str = ""
@@ -293,6 +320,11 @@ class State:
     """Kind and call id -> the answer given, oldest first."""
     unknown_writes: dict[str, UnknownWrite] = field(default_factory=dict)
     files: dict[str, m.FileWritten] = field(default_factory=dict)
+    file_writes: int = 0
+    new_blobs: dict[str, None] = field(default_factory=dict)
+    """Of the files written since the last point at which a fork could begin."""
+    unreachable: dict[str, None] = field(default_factory=dict)
+    """The blobs of files that were replaced or deleted before there was another such point."""
 
     @property
     def address(self) -> Address:
@@ -309,6 +341,12 @@ class State:
         """Whether there is anything to do that needs nobody's answer."""
         cancelling = any(call.cancel_requested for call in self.background.values())
         return self.working or cancelling or bool(self.undelivered_messages)
+
+    @property
+    def may_expire(self) -> bool:
+        """Whether it waits for nothing and for nobody."""
+        unsettled = any(each.status == "unknown" for each in self.unknown_writes.values())
+        return not (self.turn or self.busy or self.background or self.timers or unsettled)
 
     @property
     def open_calls(self) -> list[CallState]:

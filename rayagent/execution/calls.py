@@ -3,6 +3,7 @@
 import asyncio
 from typing import Protocol
 
+from rayagent.core.fair_queue import Lane
 from rayagent.core.replies import Capacity, Failure, Reply
 from rayagent.core.results import Interruption, ToolResult
 from rayagent.execution.work import (
@@ -40,7 +41,7 @@ class Calls(Protocol):
     @property
     def supervisor(self) -> Supervision: ...
 
-    async def ask(self, work: ModelWork, emit: Emit) -> Reply: ...
+    async def ask(self, work: ModelWork, emit: Emit, lane: Lane) -> Reply: ...
 
     async def run(self, work: ToolWork, emit: Emit) -> Ending:
         """Run a read. Cancelling this stops it."""

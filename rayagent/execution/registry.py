@@ -106,17 +106,18 @@ class AgentRegistry:
     def cost_of(self, model: Model, usage: Usage) -> float | None:
         return prices.cost_of(usage, ((0, model.prices),) if model.prices else self._listed(model))
 
-    def check_prices(self, agent: str, accepted: InputAccepted) -> None:
-        """Raises if a turn with these settings has a `max_cost` that it could not count towards."""
+    def check_prices(self, agent: str, accepted: InputAccepted, has_a_quota: bool = False) -> None:
+        """Raises if a turn with these settings has a limit in dollars that it could not count."""
         steps = self._steps(agent, accepted)
-        if not any(each.policy.limits.max_cost for each in steps):
+        if not (has_a_quota or any(each.policy.limits.max_cost for each in steps)):
             return
+        limit = "cost_per_day" if has_a_quota else "max_cost"
         seen = {agent}
         for step in steps:
             for model in (step.model, step.summary_model):
                 if self.cost_of(model, Usage()) is None:
                     raise ConfigError(
-                        f"The agent {agent!r} has a max_cost, and no price is known for the model "
+                        f"The agent {agent!r} has a {limit}, and no price is known for the model "
                         f"{model.name!r}. Give it one: Model(..., prices=Prices(input=, output=)).",
                         code="no_price",
                     )

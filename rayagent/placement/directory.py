@@ -1,22 +1,31 @@
 """One actor a deployment: it places sessions, holds the lease, sweeps, and counts shared slots.
 
+It also has the `Fleet`, which answers listings and counts quotas.
+
 It remembers nothing that its session actors or the store cannot tell it again.
 """
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 from weakref import WeakValueDictionary
 
 from rayagent.concurrency import Tasks
 from rayagent.core.commands import Address, Command, WithSecrets
+from rayagent.core.fair_queue import Lane
 from rayagent.core.replies import Capacity
 from rayagent.errors import RayAgentError, Unavailable
 from rayagent.execution.catalog import Catalog
+from rayagent.execution.pacing import Paces
+from rayagent.fleet.fleet import Fleet
+from rayagent.fleet.settings import FleetSettings
+from rayagent.index.database import Waiting
 from rayagent.models.model import Model
+from rayagent.placement.collecting import Collector
 from rayagent.placement.interfaces import (
     DIRECTORY,
     RETRY_PAUSE,
@@ -35,7 +44,7 @@ from rayagent.placement.slots import SlotBook
 from rayagent.placement.supervisors import SUPERVISOR, SupervisorCalls
 from rayagent.rpc import Client, Disconnected
 from rayagent.session.dependencies import Dependencies
-from rayagent.session.hosting import NotHere
+from rayagent.session.hosting import FleetMethod, NotHere
 from rayagent.session.posting import store_for
 from rayagent.session.scaling import Scaling
 from rayagent.session.sweep import SWEEP_INTERVAL, Lease, Sweeper
@@ -66,17 +75,27 @@ class Directory(DirectoryCalls):
         self,
         cluster: Cluster,
         deps: Dependencies,
-        agents: Iterable[str],
+        agents: Collection[str],
         scaling: Scaling,
         pid: int | None,
+        settings: FleetSettings,
     ) -> None:
         self._cluster, self._store, self._runtime = cluster, deps.store, deps.runtime
         self._deps = replace(deps, post=self._post)
         self._pool = Pool(cluster, scaling, deps.token(), self._start_recovery)
         self._lease = Lease(deps.store, deps.runtime, deps.now, pid)
+        collector = Collector(self._pool, deps, self._post)
+        self._fleet = Fleet(deps.store, settings, agents, collector, deps.now, deps.token)
         self._sweeper = Sweeper(
-            deps.store, deps.runtime, agents, deps.now, lambda: self._pool.state.awake, self._wake
+            deps.store,
+            deps.runtime,
+            agents,
+            deps.now,
+            lambda: self._pool.state.awake,
+            self._wake,
+            self._fleet.note_leases,
         )
+        self._paces = Paces()
         self._catalog = Catalog()
         self._keys = DirectoryKeys(deps.store)
         self._slots = SlotBook(cluster)
@@ -142,9 +161,9 @@ class Directory(DirectoryCalls):
             self._delays.remove(over)
             over.set()
 
-    async def place(self, address: Address) -> str:
+    async def place(self, address: Address, in_batch: bool = False) -> str:
         await self._rebuilt.wait()
-        name = await self._pool.place(address)
+        name = await self._pool.place(address, in_batch)
         self._lease.want()
         return name
 
@@ -177,14 +196,28 @@ class Directory(DirectoryCalls):
         return bound[address].name if address in bound else None
 
     async def hold(
-        self, slots: Slots, after: int, held: int | None, emit: Callable[[int], None]
+        self, slots: Slots, after: int, held: int | None, lane: Lane, emit: Callable[[int], None]
     ) -> None:
-        async with self._slots.hold(slots, after, held) as index:
+        async with self._slots.hold(slots, after, held, lane) as index:
             emit(index)
             await asyncio.Event().wait()
 
     async def make_room(self, needed: dict[str, float], asker: str) -> None:
         await self._slots.make_room(needed, asker)
+
+    async def wait_for_pace(self, model: str, lane: Lane) -> int:
+        return await self._paces.wait_for_pace(model, lane)
+
+    async def slow_down(self, model: str, seen: int | None) -> None:
+        await self._paces.slow_down(model, seen)
+
+    async def fleet(self, method: FleetMethod[..., Any], arguments: tuple[Any, ...]) -> Any:
+        await self._rebuilt.wait()
+        return await method(self._fleet, *arguments)
+
+    @property
+    def waiting(self) -> list[Waiting]:
+        return self._fleet.waiting
 
     async def capacity(self, model: Model) -> Capacity:
         return await self._catalog.capacity(model)
@@ -209,6 +242,7 @@ class Directory(DirectoryCalls):
         run(self._keys.audit_for_ever)
         run(self._shut_down_when_unused)
         self._recoveries.keep_running(self._recover_the_unseen)
+        self._fleet.start(self._is_sweeping)
 
     def _is_sweeping(self) -> bool:
         return any(each.sweep for each in self._clients) and not self._pool.state.closed

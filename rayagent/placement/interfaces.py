@@ -4,13 +4,16 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from typing import Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar
 
 from rayagent.concurrency import Tasks
 from rayagent.core.commands import Address, Command
+from rayagent.core.fair_queue import NOBODYS, Lane
 from rayagent.core.replies import Capacity
+from rayagent.execution.pacing import PaceCalls
 from rayagent.models.model import Model
 from rayagent.rpc import Client, Disconnected, Transport
+from rayagent.session.hosting import FleetMethod
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -94,7 +97,7 @@ class Slots:
         return f"{self.name}-{index}"
 
 
-class DirectoryCalls(Protocol):
+class DirectoryCalls(PaceCalls, Protocol):
     """Each is safe to make again."""
 
     async def keep_alive(
@@ -107,7 +110,7 @@ class DirectoryCalls(Protocol):
     async def delay_shut_down(self, emit: Callable[[None], None]) -> None:
         """Signal when the deployment is ending. That waits a while for this to be cancelled."""
 
-    async def place(self, address: Address) -> str:
+    async def place(self, address: Address, in_batch: bool = False) -> str:
         """The actor that keeps a place for the session. Waits for one, up to `max_wait`.
 
         Raises `NotHere` if that actor is lost just then.
@@ -126,12 +129,14 @@ class DirectoryCalls(Protocol):
         """The actor in which the session is awake, waiting a while for there to be one."""
 
     async def hold(
-        self, slots: Slots, after: int, held: int | None, emit: Callable[[int], None]
+        self, slots: Slots, after: int, held: int | None, lane: Lane, emit: Callable[[int], None]
     ) -> None:
         """Signal a free slot, or the one `held` before, and keep it until the call is cancelled."""
 
     async def make_room(self, needed: dict[str, float], asker: str) -> None:
         """End an idle replica of another tool, if it holds what the asker cannot get."""
+
+    async def fleet(self, method: FleetMethod[..., Any], arguments: tuple[Any, ...]) -> Any: ...
 
     async def capacity(self, model: Model) -> Capacity: ...
 
@@ -142,7 +147,7 @@ class DirectoryCalls(Protocol):
     async def key(self, address: Address, key_id: str) -> bytes | None: ...
 
 
-class DirectoryClient:
+class DirectoryClient(PaceCalls):
     """For the deployment's own actors. It waits out a restart of the directory."""
 
     def __init__(self, cluster: Cluster) -> None:
@@ -159,8 +164,14 @@ class DirectoryClient:
                 return await self._client.call(method, *args, **kwargs)
             await asyncio.sleep(RETRY_PAUSE)
 
+    async def wait_for_pace(self, model: str, lane: Lane) -> int:
+        return await self.call(DirectoryCalls.wait_for_pace, model, lane)
+
+    async def slow_down(self, model: str, seen: int | None) -> None:
+        self._client.tell(DirectoryCalls.slow_down, model, seen)
+
     @asynccontextmanager
-    async def slot(self, slots: Slots, after: int = -1) -> AsyncIterator[int]:
+    async def slot(self, slots: Slots, after: int = -1, lane: Lane = NOBODYS) -> AsyncIterator[int]:
         granted: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         holding = Tasks()
 
@@ -172,7 +183,9 @@ class DirectoryClient:
             while True:
                 held = granted.result() if granted.done() else None
                 with suppress(Disconnected):
-                    await self._client.call(DirectoryCalls.hold, slots, after, held, emit=hear)
+                    await self._client.call(
+                        DirectoryCalls.hold, slots, after, held, lane, emit=hear
+                    )
                 await asyncio.sleep(RETRY_PAUSE)
 
         holding.keep_running(hold)

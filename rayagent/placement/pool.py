@@ -72,10 +72,10 @@ class Pool:
         finally:
             self.handle(events.NeedsOne(False))
 
-    async def place(self, address: Address) -> str:
+    async def place(self, address: Address, in_batch: bool) -> str:
         """The actor that has admitted the session."""
         bound = self.state.bound.get(address)
-        name = bound.name if bound else await self._wait_for_grant(address)
+        name = bound.name if bound else await self._wait_for_grant(address, in_batch)
         try:
             await self.client(name).call(SessionActor.admit, address)
         except (Disconnected, Closing):
@@ -94,10 +94,14 @@ class Pool:
             raise Died(f"The actor {name} has left the pool.")
         return self._clients[name]
 
+    @property
+    def hosts(self) -> list[ActorClient]:
+        """The actors that have sessions."""
+        return [self.client(name) for name, each in self.state.actors.items() if each.sessions]
+
     async def is_busy(self) -> bool:
         """An actor that cannot be asked counts as busy."""
-        hosts = [self.client(name) for name, each in self.state.actors.items() if each.sessions]
-        asked = (each.call(SessionActor.is_busy) for each in hosts)
+        asked = (each.call(SessionActor.is_busy) for each in self.hosts)
         return any(await asyncio.gather(*asked, return_exceptions=True)) or bool(
             self.state.queue or any(self.state.leaving.values())
         )
@@ -109,12 +113,12 @@ class Pool:
         while any(self.state.leaving.values()):
             await self.changed.wait()
 
-    async def _wait_for_grant(self, address: Address) -> str:
+    async def _wait_for_grant(self, address: Address, in_batch: bool) -> str:
         loop, began = asyncio.get_running_loop(), self._now()
         grant = self._grants.setdefault(address, loop.create_future())
         self._waiters[address] += 1
         try:
-            self.handle(events.Wanted(address))
+            self.handle(events.Wanted(address, in_batch=in_batch))
             if not self._tick_is_due:
                 self._tick_is_due = True
                 loop.call_soon(self._tick)

@@ -8,14 +8,14 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from rayagent.concurrency import Tasks
 from rayagent.core.api.schemas import SessionStatus, TurnState
-from rayagent.core.commands import Address, Command, Control, WithSecrets
+from rayagent.core.commands import Address, Command, Control, Send, WithSecrets
 from rayagent.errors import RayAgentError, Unavailable
 from rayagent.placement import keys
 from rayagent.placement.interfaces import RETRY_PAUSE, Cluster, DirectoryCalls, KeyChange, KeyTable
 from rayagent.placement.session_actor import SessionActor
 from rayagent.rpc import Client, Disconnected
 from rayagent.session.feed import Cursor, Page
-from rayagent.session.hosting import NotHere
+from rayagent.session.hosting import FleetMethod, NotHere
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -24,6 +24,7 @@ _Method = Callable[Concatenate[SessionActor, Address, P], Awaitable[R]]
 _ROUTES_KEPT = 20_000
 _START_TIMEOUT = 120.0
 _CONTROL_WAITS = 1.0
+_DIRECTORY_TRIES = 300
 
 
 class Router:
@@ -76,6 +77,16 @@ class Router:
         except Disconnected:
             await asyncio.sleep(min(timeout, RETRY_PAUSE))
 
+    async def fleet(self, method: FleetMethod[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        for _ in range(_DIRECTORY_TRIES):
+            if self._closed or not self.cluster.is_connected:
+                break
+            with suppress(Disconnected):
+                answer: R = await self._directory.call(DirectoryCalls.fleet, method, args)
+                return answer
+            await asyncio.sleep(RETRY_PAUSE)
+        raise Unavailable("The runtime is closed, or cannot reach its directory. Try again.")
+
     async def close(self, hand_over: bool = False) -> None:
         self._closed = True
         self._tasks.cancel()
@@ -86,7 +97,8 @@ class Router:
     async def _place(self, address: Address, command: Command) -> str | None:
         """None if the command must do without a place."""
         if not isinstance(command, Control):
-            return await self._directory.call(DirectoryCalls.place, address)
+            in_batch = isinstance(command, Send) and command.source == "batch"
+            return await self._directory.call(DirectoryCalls.place, address, in_batch)
         try:
             async with asyncio.timeout(_CONTROL_WAITS):
                 return await self._directory.call(DirectoryCalls.place, address)

@@ -9,6 +9,7 @@ from typing import Literal
 from rayagent.core.api.schemas import ActorInfo, SessionStatus, TurnState
 from rayagent.core.commands import Address, Command
 from rayagent.errors import Unavailable
+from rayagent.index.pending import Receipt, Updates
 from rayagent.placement.interfaces import Cluster, DirectoryCalls, DirectoryClient, Load
 from rayagent.placement.keys import ActorKeys
 from rayagent.rpc import Client, Disconnected, Refusal
@@ -86,6 +87,12 @@ class SessionActor:
 
     async def is_busy(self) -> bool:
         return self._host.busy
+
+    async def unstored(self, tenant: str | None) -> Updates:
+        return self._deps.updates.peek(tenant)
+
+    async def stored(self, receipt: Receipt) -> None:
+        self._deps.updates.remove(receipt)
 
     async def node_load(self) -> Load:
         return await self._cluster.node_load()

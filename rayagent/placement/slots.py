@@ -1,16 +1,17 @@
 """Who holds which of the slots that all sessions share."""
 
-import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
+from rayagent.core.fair_queue import NOBODYS, Lane
+from rayagent.execution.pacing import FairGate
 from rayagent.placement.interfaces import Cluster, Slots
 
 
 class SlotBook:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._gates: dict[Slots, asyncio.Semaphore] = {}
+        self._gates: dict[Slots, FairGate] = {}
         self._holders: dict[Slots, list[int]] = {}
         """How many each slot has, of those that have ever been given out."""
         self._idle: dict[str, Slots] = {}
@@ -18,14 +19,14 @@ class SlotBook:
 
     @asynccontextmanager
     async def hold(
-        self, slots: Slots, after: int = -1, held: int | None = None
+        self, slots: Slots, after: int = -1, held: int | None = None, lane: Lane = NOBODYS
     ) -> AsyncIterator[int]:
         """A slot that was used before, if one is free, since its replica may be warm.
 
         One whose replica did not start is named as `after`, so that the others are tried in turn.
         A caller that `held` one from an earlier directory is still using it, so it gets that one.
         """
-        async with self._gates.setdefault(slots, asyncio.Semaphore(slots.count)):
+        async with self._gates.setdefault(slots, FairGate(slots.count)).hold(lane):
             holders = self._holders.setdefault(slots, [])
             while all(holders) if held is None else len(holders) <= held:
                 holders.append(0)

@@ -18,6 +18,7 @@ from rayagent.serve.gate import Gate
 from rayagent.serve.routes import calls, files, health, listings, sessions, timers, turns
 from rayagent.serve.sse import StreamInterrupted
 from rayagent.session.service import Service
+from rayagent.storage.opening import WriteCheck
 
 _ROUTERS = (
     turns.router,
@@ -62,7 +63,7 @@ def create_api(service: Service, access: Access, closing: Closing) -> FastAPI:
         docs_url=None,
         redoc_url=None,
     )
-    api.state.app_state = AppState(service, access, closing)
+    api.state.app_state = AppState(service, access, closing, WriteCheck(lambda: service.store))
     api.add_middleware(Gate, access=access, key=configured_key())
     for kind in (RayAgentError, RequestValidationError, HTTPException, Exception):
         api.add_exception_handler(kind, failures.handle)

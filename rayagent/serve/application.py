@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from rayagent.agent import Agent
 from rayagent.errors import ConfigError
+from rayagent.fleet.settings import FleetOptions, Quotas
 from rayagent.runtime import DEFAULT_STORE
 from rayagent.serve.access import Access
 from rayagent.serve.grants import Authorize
@@ -27,14 +29,18 @@ def app(
     allow_unauthenticated: bool = False,
     allowed_hosts: Iterable[str] = (),
     require_idempotency_key: bool = False,
+    retention: timedelta | None = None,
+    completions_retention: timedelta | None = None,
+    quotas: Quotas | None = None,
+    webhook: str | None = None,
 ) -> Application:
     """A Ray Serve application that serves these agents, for `serve.run` or `serve run`.
 
-    Each replica reads RAYAGENT_API_KEY, and the provider's and the store's credentials, from its
-    own environment.
+    Each replica reads RAYAGENT_API_KEY, RAYAGENT_WEBHOOK_SECRET, and the provider's and the store's
+    credentials, from its own environment. The last four arguments are those of `Runtime`.
 
     Args:
-        store: A folder or `s3://bucket/prefix`. The default is RAYAGENT_STORE, or `.rayagent`.
+        store: A folder or a bucket's URL. The default is RAYAGENT_STORE, or `.rayagent`.
         authorize: Called as `(request, agent, session, action)`, with no session for a listing.
             Refuses by returning False or None, or by raising. Allows by returning a `Grant`, True,
             or metadata that overrides the caller's.
@@ -54,4 +60,6 @@ def app(
     # Importing Ray takes a while, and the rest of this package does without it.
     from rayagent.serve.replica import DeploymentConfig, deployment
 
-    return deployment(DeploymentConfig.of(agents, access, url, scaling or Scaling()), replicas)
+    fleet = FleetOptions(retention, completions_retention, quotas, webhook)
+    config = DeploymentConfig.of(agents, access, url, scaling or Scaling(), fleet)
+    return deployment(config, replicas)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, create_model
 
 from rayagent.core.api import inputs
-from rayagent.core.api.schemas import File, Message, SessionStatus, Timer
+from rayagent.core.api.schemas import File, Message, SessionStatus, Timer, Totals
 from rayagent.core.commands import WhenBusy
 from rayagent.core.documents import Document
 from rayagent.core.images import Image
@@ -160,6 +160,14 @@ class AgentPage(Page):
 
 class SessionPage(Page):
     sessions: list[SessionStatus]
+
+
+class SessionCount(BaseModel):
+    count: int
+
+
+class TotalsList(BaseModel):
+    totals: list[Totals]
 
 
 class MessagePage(Page):

@@ -75,7 +75,24 @@ class Caller(Queries):
             if failure(error).status_code >= 429:
                 raise
             return False
-        return session is None or grant.tenant == tenant
+        return session is None or self._hook is None or grant.tenant == tenant
+
+    def tenant_to_list(self, grant: Grant, asked: str | None) -> str | None:
+        """Under a hook a caller has the one that it grants. Otherwise it may name any."""
+        if self._hook is None:
+            return inputs.tenant(asked) or None
+        if asked not in (None, grant.tenant):
+            raise Refused("These credentials are not that tenant's. Leave `tenant` out.")
+        return grant.tenant or ""
+
+    async def require_operator(self, agent: str) -> Grant:
+        """For a sum over sessions, some of which the hook might hide from an ordinary caller."""
+        if self._hook and not self._hook.takes_action:
+            raise Refused(
+                "Counts and totals are for those whom `authorize` allows to settle. Give the hook "
+                "its fourth parameter, action."
+            )
+        return await self.grant(agent, None, "settle")
 
     async def require(self, address: Address, action: Action) -> Grant:
         grant = await self.grant(address.agent, address.session, action)

@@ -20,6 +20,7 @@ from rayagent.serve.closing import Closing
 from rayagent.serve.grants import Action, Grant
 from rayagent.serve.slow_clients import Allowance
 from rayagent.session.service import Service
+from rayagent.storage.opening import WriteCheck
 
 CALLER = "rayagent.caller"
 """The key of a request's `Caller` in its scope."""
@@ -62,6 +63,7 @@ class AppState:
     service: Service
     access: Access
     closing: Closing
+    write_check: WriteCheck
     long_streams: Allowance = field(default_factory=lambda: Allowance(32 << 20, a_second=1 << 20))
 
     def caller(self, request: Request) -> Caller:

@@ -21,6 +21,7 @@ _STATUS_OF_CODE = {
     "too_large": 413,
     "unsupported_media_type": 415,
     "queue_full": 429,
+    "over_quota": 429,
 }
 _PROBLEMS_SHOWN = 5
 

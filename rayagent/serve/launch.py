@@ -14,6 +14,7 @@ from typing import Any
 from rayagent.agent import Agent
 from rayagent.errors import ConfigError, RayAgentError
 from rayagent.execution.registry import AgentRegistry
+from rayagent.fleet.settings import FleetOptions
 from rayagent.serve.access import KEY_VARIABLE, Access, configured_key
 from rayagent.serve.local import LocalServer, listen
 from rayagent.session import audit
@@ -33,6 +34,7 @@ class Launch:
     store: Store
     scaling: Scaling
     access: Access
+    fleet: FleetOptions
     host: str
     port: int
     announce: Callable[[str], None]
@@ -49,9 +51,14 @@ class Launch:
         async def serve(listener: socket.socket) -> None:
             registry = AgentRegistry(self.agents, os.environ)
             registry.warn_of_unused_settings()
+            fleet = self.fleet.checked(registry, os.environ)
             await probe(self.store)
-            hosting = Local(self.store, registry, self.scaling, Telemetry(), sweep=True)
-            service = Service(self.store, hosting, registry, self.scaling.max_wait)
+            hosting = Local(
+                self.store, registry, self.scaling, Telemetry(), sweep=True, settings=fleet
+            )
+            service = Service(
+                self.store, hosting, registry, self.scaling.max_wait, self.fleet.quotas
+            )
             audit.turn_on()
             server = LocalServer(service, self.access)
             self._announce_address()
@@ -68,11 +75,15 @@ class Launch:
         from rayagent.cluster import starting
         from rayagent.serve.replica import DeploymentConfig, deployment
 
-        config = DeploymentConfig.of(self.agents, self.access, self.store.url, self.scaling)
+        config = DeploymentConfig.of(
+            self.agents, self.access, self.store.url, self.scaling, self.fleet
+        )
         starting.connect()
         if starting.ray_is_private():
             # Its replicas will have our environment, and would take a while to say the same.
-            AgentRegistry(self.agents, os.environ).warn_of_unused_settings()
+            registry = AgentRegistry(self.agents, os.environ)
+            registry.warn_of_unused_settings()
+            self.fleet.checked(registry, os.environ)
             asyncio.run(probe(self.store))
             listen(self.host, self.port).close()
         logging.getLogger("ray.serve").addFilter(lambda record: record.levelno > logging.INFO)
@@ -102,7 +113,10 @@ class Launch:
         async def stay_joined() -> None:
             registry = AgentRegistry(self.agents, os.environ)
             with suppress(RayAgentError):  # The replica meets the same fault, and reports it.
-                router = await join(self.store, registry, self.scaling, sweep=False, code=code)
+                fleet = self.fleet.checked(registry, os.environ)
+                router = await join(
+                    self.store, registry, self.scaling, fleet, sweep=False, code=code
+                )
                 await asyncio.to_thread(is_served.wait)
                 await router.close()
 

@@ -19,6 +19,7 @@ from rayagent.cluster.client import join
 from rayagent.cluster.deployment import own_folders, pack, source_digest
 from rayagent.errors import ConfigError
 from rayagent.execution.registry import AgentRegistry
+from rayagent.fleet.settings import FleetOptions
 from rayagent.serve.access import KEY_VARIABLE, Access, configured_key
 from rayagent.serve.api import create_api
 from rayagent.serve.closing import Closing
@@ -45,9 +46,17 @@ class DeploymentConfig:
     paths: tuple[str, ...]
     pickled_agents: bytes = field(repr=False)
     pickled_access: bytes = field(repr=False)
+    pickled_fleet: bytes = field(repr=False)
 
     @classmethod
-    def of(cls, agents: Iterable[Agent], access: Access, store: str, scaling: Scaling) -> Self:
+    def of(
+        cls,
+        agents: Iterable[Agent],
+        access: Access,
+        store: str,
+        scaling: Scaling,
+        fleet: FleetOptions,
+    ) -> Self:
         pickled = pack(tuple(agents))
         return cls(
             store=store,
@@ -57,6 +66,7 @@ class DeploymentConfig:
             paths=own_folders(),
             pickled_agents=pickled,
             pickled_access=pack(access),
+            pickled_fleet=pack(fleet),
         )
 
 
@@ -72,9 +82,11 @@ class Replica:
         registry = AgentRegistry(pickle.loads(config.pickled_agents), os.environ)
         self._access: Access = pickle.loads(config.pickled_access)
         store, scaling = open_store(config.store), config.scaling
+        options: FleetOptions = pickle.loads(config.pickled_fleet)
+        fleet = options.checked(registry, os.environ)
         await probe(store)
-        hosting = await join(store, registry, scaling, sweep=True, code=config.code)
-        self._service = Service(store, hosting, registry, scaling.max_wait)
+        hosting = await join(store, registry, scaling, fleet, sweep=True, code=config.code)
+        self._service = Service(store, hosting, registry, scaling.max_wait, options.quotas)
         self._closing = Closing()
         audit.turn_on()
         collect_less_often()

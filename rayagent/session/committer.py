@@ -2,20 +2,30 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
 from rayagent.concurrency import Notifier
+from rayagent.core.api.notifications import notifications
 from rayagent.core.commands import Address
-from rayagent.core.milestones import Milestone, Position, Record, SessionDeleted
+from rayagent.core.milestones import (
+    FileWritten,
+    InputAccepted,
+    Milestone,
+    Position,
+    Record,
+    SessionDeleted,
+)
 from rayagent.core.rules import turns
 from rayagent.errors import Unavailable
+from rayagent.index.rows import row_of
 from rayagent.session.dependencies import Dependencies
 from rayagent.session.feed import Feed, Live
 from rayagent.storage.codec import Entry, Snapshot, encode_snapshot
 from rayagent.storage.journal import Fenced, Journal, Loaded
+from rayagent.storage.layout import session_prefix
 from rayagent.storage.markers import Marker, new_marker, put_marker
 from rayagent.storage.retrying import persist
 
@@ -45,6 +55,7 @@ class Committer:
         self._deps, self._address, self._journal, self._feed = deps, address, journal, feed
         self._state = loaded.state
         self._head = loaded.head.entry
+        self._key, self._size = session_prefix(address), loaded.size
         self._snapshot_entry = loaded.snapshot_entry
         self._batches: deque[_Batch] = deque()
         self._work, self._changed = asyncio.Event(), Notifier()
@@ -126,7 +137,12 @@ class Committer:
         self._closed = True
         await self.stored()
         if self._head - self._snapshot_entry >= _SNAPSHOT_AT_SLEEP:
-            await self._save(encode_snapshot(Snapshot(self._head, self._state)), self._head)
+            snapshot = Snapshot(self._head, self._state, self._size.before_last)
+            await self._save(encode_snapshot(snapshot), self._head)
+        if self._marker and self._state.unreachable and not self._state.open_calls:
+            with suppress(Unavailable):  # A running tool could still read one.
+                await self._journal.remove_blobs(self._state.unreachable)
+        await persist(self.store_updates)
         if self._marker and due is not None:
             await self._put_marker(due, self._head, runtime="")
         await self.drop_marker()
@@ -137,7 +153,17 @@ class Committer:
 
     async def drop_marker(self) -> None:
         if self._marker:
+            # Until the index and the webhook have heard, the marker is what makes up for a crash.
+            await self.store_updates()
             await self._deps.store.delete(self._marker.key)
+
+    async def store_updates(self) -> None:
+        await self._deps.updates.store_now(self._key, self._deps.store, self._deps.token)
+
+    def notify_of(self, records: Iterable[Record]) -> None:
+        """A sub-agent's parent tells of all that anybody has to act on."""
+        if self._deps.updates.notifies and not self._state.delegation:
+            self._deps.updates.add_notifications(self._key, notifications(self._address, records))
 
     async def _gather(self, batch: _Batch) -> None:
         """A milestone often leads to the next within a few turns of the loop. Let them share."""
@@ -157,9 +183,10 @@ class Committer:
         # Only at this moment is the state exactly what the journal is about to hold.
         is_due = batch.entry - self._snapshot_entry >= _SNAPSHOT_WHEN_AWAKE
         is_last = len(self._batches) == 1
-        snapshot = (
-            encode_snapshot(Snapshot(batch.entry, self._state)) if is_due and is_last else None
-        )
+        snapshot = None
+        if is_due and is_last:
+            snapshot = encode_snapshot(Snapshot(batch.entry, self._state, self._size.total))
+        row = row_of(self._state, self._key, batch.entry) if is_last else None
 
         began, self.writing_since = self._deps.now(), asyncio.get_running_loop().time()
         if self._marker is None:
@@ -167,11 +194,15 @@ class Committer:
             self._marker = await self._put_marker(0, batch.entry, self._deps.runtime)
         for name, data in batch.blobs.items():
             await persist(partial(self._journal.put_blob, name, data))
-        await self._journal.append(batch.entry, Entry(self._deps.token(), batch.records))
+        entry = Entry(self._deps.token(), batch.records, attached=_attached(batch))
+        self._size = self._size.plus(batch.records, await self._journal.append(batch.entry, entry))
         self.writing_since = None
         self._deps.store_deadline.renew()
 
         self._head = batch.entry
+        if row:
+            self._deps.updates.add_row(row.with_journal_of(self._size.total))
+        self.notify_of(batch.records)
         self._batches.popleft().over.set()
         for item in batch.held:
             self._feed.publish(item)
@@ -193,3 +224,14 @@ class Committer:
             if not await self._journal.has(entry + 1):
                 await self._journal.put_snapshot(snapshot)
         self._snapshot_entry = entry
+
+
+def _attached(batch: _Batch) -> int:
+    """Files are left out, since they count for as long as they are in the workspace."""
+    files = set()
+    for _, _, milestone in batch.records if batch.blobs else ():
+        if isinstance(milestone, FileWritten):
+            files.add(milestone.blob)
+        elif isinstance(milestone, InputAccepted):
+            files.update(each.blob for each in milestone.documents)
+    return sum(len(data) for name, data in batch.blobs.items() if name not in files)

@@ -11,7 +11,9 @@ from rayagent.core.milestones import Record
 from rayagent.core.replies import Capacity
 from rayagent.execution.calls import Calls
 from rayagent.execution.keys import Keys, LocalKeys
+from rayagent.execution.pacing import Paces, Pacing
 from rayagent.execution.registry import AgentRegistry
+from rayagent.index.pending import PendingUpdates
 from rayagent.session.store_deadline import StoreDeadline
 from rayagent.storage.store import Store
 
@@ -42,6 +44,7 @@ class Executor:
     calls: Calls
     keys: Keys = field(default_factory=LocalKeys)
     catalog: dict[str, Capacity] = field(default_factory=dict)
+    pacing: Pacing = field(default_factory=lambda: Pacing(Paces()))
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +58,7 @@ class Dependencies:
     token: Callable[[], str] = random_token
     observer: Observer = field(default_factory=Observer)
     store_deadline: StoreDeadline = field(default_factory=StoreDeadline)
+    updates: PendingUpdates = field(default_factory=PendingUpdates)
     new_context: Callable[[], Context] = Context
     """For each job. It is empty, or one caller's context variables would reach another's tools."""
     post: Callable[[Address, Command], Awaitable[object]] = _undeliverable

@@ -17,7 +17,7 @@ from rayagent.core.limits import Limits
 from rayagent.core.replies import Delta
 from rayagent.core.rules import handling, ownership, requests, turns
 from rayagent.core.rules.context import RuleContext
-from rayagent.core.state import CallState
+from rayagent.core.state import CallState, State
 from rayagent.errors import RayAgentError, Unavailable
 from rayagent.execution.resolved_agent import ResolvedAgent
 from rayagent.session import jobs
@@ -27,7 +27,7 @@ from rayagent.session.feed import Feed, Live
 from rayagent.session.hosting import NotHere
 from rayagent.session.jobs import claims
 from rayagent.storage import leases
-from rayagent.storage.journal import Fenced, Journal, Loaded
+from rayagent.storage.journal import Erasure, Fenced, Journal, Loaded
 from rayagent.storage.layout import session_prefix
 from rayagent.storage.markers import Marker
 from rayagent.storage.retrying import persist
@@ -59,6 +59,7 @@ class Driver:
         self._resolved: tuple[object, ResolvedAgent] | None = None
         self._unstored_blobs = 0
         self._leaving = False
+        self._erasure: Erasure | None = None
         self._key_ids = loaded.state.key_ids
         self._arriving_keys = Counter[str]()
 
@@ -186,9 +187,14 @@ class Driver:
         # Winning a new entry shuts their writers out, even one that is only stalled.
         self._acquire()
         await self.confirm()
-        for marker in markers:
-            if self._committer.supersedes(marker):
-                await self.deps.store.delete(marker.key)
+        superseded = list(filter(self._committer.supersedes, markers))
+        # An owner that left no marker for later may have died before the webhook was told.
+        if self.deps.updates.notifies and (lost := [e.entry for e in superseded if e.runtime]):
+            async for records in self.journal.pages(m.Position(min(lost), 0)):
+                self._committer.notify_of(records)
+            await self._committer.store_updates()
+        for marker in superseded:
+            await self.deps.store.delete(marker.key)
 
     async def leave(self, grace: float = 0) -> None:
         """Sleep. Running writes get `grace` seconds; other work is left to the next owner."""
@@ -302,7 +308,7 @@ class Driver:
 
     async def erase(self, tombstone: int) -> None:
         await self.stored()
-        await self.journal.erase(tombstone)
+        await self.journal.erase(tombstone, self._erasure)
 
     # The loop
 
@@ -322,6 +328,8 @@ class Driver:
             self._acquire()
         at = round(self.deps.now(), 3)
         for milestone in milestones:
+            if isinstance(milestone, m.SessionDeleted):
+                self._erasure = _erasure_of(self.state)
             apply(self.state, self._committer.add(milestone, at, blobs))
             if isinstance(milestone, m.AttemptStarted):
                 self.streamed = []
@@ -408,3 +416,8 @@ class Driver:
             code="store_unavailable",
             retry_after=2,
         )
+
+
+def _erasure_of(state: State) -> Erasure | None:
+    """None while an earlier deletion is unfinished, since the state has forgotten that session."""
+    return None if state.deletion else Erasure(max(state.origin, 1), frozenset(state.last_entries))

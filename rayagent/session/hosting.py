@@ -1,15 +1,17 @@
 """Where sessions are awake: in this process, or in actors on a cluster."""
 
-from __future__ import annotations
+from collections.abc import Awaitable, Callable
+from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
-from typing import TYPE_CHECKING, Protocol
-
+from rayagent.core.api.schemas import SessionStatus, TurnState
+from rayagent.core.commands import Address, Command
+from rayagent.fleet.fleet import Fleet
 from rayagent.rpc import Refusal
+from rayagent.session.feed import Cursor, Page
 
-if TYPE_CHECKING:
-    from rayagent.core.api.schemas import SessionStatus, TurnState
-    from rayagent.core.commands import Address, Command
-    from rayagent.session.feed import Cursor, Page
+P = ParamSpec("P")
+R = TypeVar("R")
+FleetMethod = Callable[Concatenate[Fleet, P], Awaitable[R]]
 
 
 class NotHere(Refusal):
@@ -30,6 +32,9 @@ class Hosting(Protocol):
 
     async def until_awake(self, address: Address, timeout: float) -> None:
         """Return when the session is awake here, or after the timeout."""
+
+    async def fleet(self, method: FleetMethod[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        """Ask the deployment's `Fleet`. Each of its methods is safe to call again."""
 
     async def close(self, hand_over: bool = False) -> None:
         """With `hand_over`, the last to leave stops the work, for another runtime to resume."""

@@ -13,10 +13,15 @@ from rayagent.core.commands import Address, Command
 from rayagent.errors import RayAgentError, Unavailable
 from rayagent.execution.local import LocalCalls
 from rayagent.execution.registry import AgentRegistry
+from rayagent.fleet.fleet import Fleet
+from rayagent.fleet.settings import FleetSettings
+from rayagent.index import scan
+from rayagent.index.pending import PendingUpdates, Updates
 from rayagent.session.dependencies import Dependencies, Executor, Observer, random_token
 from rayagent.session.feed import Cursor, Page
 from rayagent.session.host import Host
-from rayagent.session.hosting import NotHere
+from rayagent.session.hosting import FleetMethod, NotHere, P
+from rayagent.session.posting import store_for
 from rayagent.session.scaling import Scaling
 from rayagent.session.sweep import Lease, Sweeper
 from rayagent.storage.markers import Marker
@@ -26,21 +31,40 @@ T = TypeVar("T")
 
 
 class InProcess:
-    """One host, with its lease and its sweep."""
+    """One host, with its lease, its sweep and its fleet."""
 
     def __init__(
-        self, deps: Dependencies, scaling: Scaling, *, sweep: bool, pid: int | None
+        self,
+        deps: Dependencies,
+        scaling: Scaling,
+        *,
+        sweep: bool,
+        pid: int | None,
+        settings: FleetSettings | None = None,
     ) -> None:
+        settings = settings or FleetSettings()
+        updates = PendingUpdates(notifies=settings.webhook is not None)
+        self._deps = deps = replace(deps, post=self.post, updates=updates)
         self._scaling = scaling
-        self._host = Host(replace(deps, post=self.post), scaling.idle_timeout, lambda *_: None)
+        self._host = Host(deps, scaling.idle_timeout, lambda *_: None)
         self._admitted = Notifier()
         self._lease = Lease(deps.store, deps.runtime, deps.now, pid)
         self._tasks = Tasks()
+        agents = deps.executor.registry.agents if deps.executor else {}
+        self._fleet = Fleet(deps.store, settings, agents, self, deps.now, deps.token)
         if deps.executor:
             self._tasks.keep_running(lambda: self._lease.hold(lambda: not self._host.is_empty))
+            self._fleet.start(lambda: sweep)
         if deps.executor and sweep:
-            agents = deps.executor.registry.agents
-            sweeper = Sweeper(deps.store, deps.runtime, agents, deps.now, self._awake, self._wake)
+            sweeper = Sweeper(
+                deps.store,
+                deps.runtime,
+                agents,
+                deps.now,
+                self._awake,
+                self._wake,
+                self._fleet.note_leases,
+            )
             self._tasks.keep_running(sweeper.run)
 
     async def submit(self, address: Address, command: Command) -> str:
@@ -68,7 +92,25 @@ class InProcess:
                 while not self._host.has(address):
                     await self._admitted.wait()
 
+    async def fleet(self, method: FleetMethod[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        return await method(self._fleet, *args, **kwargs)
+
+    async def unstored(self, tenant: str | None) -> Updates:
+        deps = self._deps
+        marked = [] if deps.executor else await scan.marked_rows(deps.store, tenant, deps.now())
+        return Updates.joined([deps.updates.peek(tenant), Updates(marked, [])])
+
+    async def store_updates(self) -> bool:
+        return await self._deps.updates.store_all(self._deps.store, self._deps.token)
+
+    async def leave_with(self, address: Address, command: Command) -> None:
+        if self._host.has(address):
+            await self.post(address, command)
+        else:
+            await store_for(self._deps, address, command)
+
     async def close(self, hand_over: bool = False) -> None:
+        self._fleet.close()
         await self._host.drain(self._scaling.drain_timeout)
         self._tasks.cancel()
         with suppress(RayAgentError):
@@ -99,12 +141,13 @@ class Local(InProcess):
         observer: Observer,
         *,
         sweep: bool,
+        settings: FleetSettings | None = None,
     ) -> None:
         self._calls, self._lifespans = LocalCalls(registry, store, random_token), registry.lifespans
         deps = Dependencies(
             store, random_token(), Executor(registry, self._calls), observer=observer
         )
-        super().__init__(deps, scaling, sweep=sweep, pid=os.getpid())
+        super().__init__(deps, scaling, sweep=sweep, pid=os.getpid(), settings=settings)
 
     async def close(self, hand_over: bool = False) -> None:
         await super().close()

@@ -1,7 +1,6 @@
 """Reading sessions: from the host where one is awake, and from the store where not."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import aclosing, suppress
 from functools import partial
@@ -13,15 +12,14 @@ from rayagent.core.api import events, views
 from rayagent.core.api.events import AnyEvent
 from rayagent.core.api.schemas import File, Message, SessionStatus, TurnState
 from rayagent.core.commands import Address
-from rayagent.errors import JournalError, NotFound, Unavailable
+from rayagent.errors import NotFound, Unavailable
 from rayagent.session.feed import PAGE_TEXT, Cursor, Live, Page, text_size
 from rayagent.session.history import find_input, read_messages
 from rayagent.session.hosting import Hosting
 from rayagent.storage.journal import Journal
-from rayagent.storage.layout import SESSIONS, TENANTS, folder_name, session_prefix, tenant_prefix
+from rayagent.storage.layout import session_prefix
 from rayagent.storage.store import Store
 
-logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _LONG_POLL = 5.0
@@ -105,44 +103,19 @@ class Queries:
         messages, onward = await read_messages(self._journal(address), start, limit)
         return messages, onward and str(Cursor(onward))
 
-    async def agent_prefixes(self, agent: str | None, tenant: str | None) -> AsyncIterator[str]:
-        """Where the sessions are of one agent or all, and of one tenant or all."""
-        if tenant is None:
-            roots = ["", *(f"{TENANTS}{each}/" for each in await self.store.folders(TENANTS))]
-        else:
-            roots = [tenant_prefix(tenant)]
-        for root in roots:
-            folders = [folder_name(agent)] if agent else await self.store.folders(root + SESSIONS)
-            for folder in folders:
-                yield f"{root}{SESSIONS}{folder}/"
-
-    async def sessions(
-        self, prefix: str, after: str | None, limit: int
-    ) -> tuple[list[SessionStatus], str | None]:
-        """A page of sessions from the store alone, and where the next starts. It may be short."""
-        folders = await self.store.folders(prefix, after=after or "", limit=limit)
-        found = await asyncio.gather(*(self._stored_status(f"{prefix}{each}/") for each in folders))
-        return list(filter(None, found)), folders[-1] if len(folders) == limit else None
-
     async def files(self, address: Address) -> list[File]:
         files = (await self._journal(address).load()).state.files
         return [File(path=path, size=files[path].size) for path in sorted(files)]
 
     async def file(self, address: Address, path: str) -> bytes:
         journal = self._journal(address)
-        file = (await journal.load()).state.files.get(path)
-        data = await journal.blob(file.blob) if file else None
-        if data is None:
-            raise NotFound(f"The {address} has no file {path[:200]!r}.")
-        return data
-
-    async def _stored_status(self, prefix: str) -> SessionStatus | None:
-        try:
-            state = (await Journal(self.store, prefix).load()).state
-        except JournalError as error:
-            logger.warning("A session is left out of the listing. %s", error)
-            return None
-        return views.session_status(state, state.address) if state.session else None
+        missing = None
+        # A blob can be removed between the two reads, if the file is replaced just then.
+        while (file := (await journal.load()).state.files.get(path)) and file != missing:
+            if (data := await journal.blob(file.blob)) is not None:
+                return data
+            missing = file
+        raise NotFound(f"The {address} has no file {path[:200]!r}.")
 
     async def _stored_turn(self, address: Address, turn_id: str) -> TurnState:
         journal = self._journal(address)

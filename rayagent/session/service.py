@@ -7,32 +7,52 @@ the rules recognize a command that they have seen.
 
 import asyncio
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from rayagent.core.commands import Address, Command, Delete, Opening, Send, WithSecrets
+from rayagent.core.api.filters import Filter
+from rayagent.core.commands import (
+    Address,
+    Command,
+    Delete,
+    Fork,
+    Opening,
+    PutFile,
+    Send,
+    WithSecrets,
+)
 from rayagent.core.milestones import InputAccepted
 from rayagent.errors import ConfigError, Conflict, JournalError, Unavailable
 from rayagent.execution.registry import AgentRegistry
+from rayagent.fleet.fleet import Fleet
+from rayagent.fleet.settings import Quotas
 from rayagent.models.model import Model, credentials_of
-from rayagent.session import audit, forking
+from rayagent.session import admitting, audit, forking, listing
 from rayagent.session.dependencies import random_token
 from rayagent.session.hosting import Hosting, NotHere
 from rayagent.session.queries import Queries
+from rayagent.storage.layout import CLAIMS, REQUESTS, session_prefix, tenant_prefix
 from rayagent.storage.store import Store
 
 _DEADLINE = 300.0
 """Beyond `max_wait`. Long enough for a frozen actor to be replaced, or for a node to be added."""
 _WORTH_WAITING = ("owned_elsewhere", "shutting_down", "call_running")
 _PAUSES, _LONGEST_PAUSE = (0, 0, 0.01, 0.02, 0.05, 0.1), 0.25
+_ERASED_AT_ONCE = 32
 
 
 class Service(Queries):
     def __init__(
-        self, store: Store, hosting: Hosting, registry: AgentRegistry, max_wait: float
+        self,
+        store: Store,
+        hosting: Hosting,
+        registry: AgentRegistry,
+        max_wait: float,
+        quotas: Quotas | None = None,
     ) -> None:
         super().__init__(store, hosting)
-        self.registry, self._max_wait = registry, max_wait
+        self.registry, self._max_wait, self._quotas = registry, max_wait, quotas
 
     def with_model(self, agent: str, command: Send, model: Model | str) -> Send:
         """The journal gets the model's settings, and only a name for its credentials."""
@@ -56,9 +76,32 @@ class Service(Queries):
                 "Secrets are never stored, so a runtime with no agent cannot pass them on. Give "
                 "them to the runtime or the server that runs the turn."
             )
+        if isinstance(command, Opening) and not isinstance(command, Fork):
+            await self._admit(address, command)
+        if isinstance(command, Delete):
+            await self._delete(address, command)
+            await self.hosting.fleet(Fleet.purge)
+            return ""
         receipt = await self._submit(address, command)
         audit.taken(address, command)
         return receipt
+
+    async def erase(self, wanted: Filter, report: Callable[[int], None]) -> int:
+        """Delete every session that matches, and return how many there were."""
+        erased = 0
+        # A sub-agent refuses while it works for its parent, and goes with that anyway.
+        for some in (replace(wanted, is_sub_agent=False), wanted):
+            async for page in listing.pages(self.hosting, some, "id", None, _ERASED_AT_ONCE):
+                for start in range(0, len(page), _ERASED_AT_ONCE):
+                    group = page[start : start + _ERASED_AT_ONCE]
+                    await asyncio.gather(*(self._delete(e.address, Delete(), False) for e in group))
+                    erased += len(group)
+                    report(len(group))
+        await self.hosting.fleet(Fleet.purge)
+        if wanted.tenant and wanted == Filter(tenant=wanted.tenant):
+            for part in (CLAIMS, REQUESTS):
+                await _empty(self.store, tenant_prefix(wanted.tenant) + part)
+        return erased
 
     async def fork(
         self,
@@ -69,8 +112,27 @@ class Service(Queries):
         before: str | None,
     ) -> None:
         self.registry.check_is_public(target.agent)
+        # Before its blobs are copied. An empty file stands in for it, since it brings no turn.
+        await self._admit(target, PutFile("", b""))
         if command := await forking.prepare(self.store, source, turn_id, target, metadata, before):
             await self.submit(target, command)
+
+    async def _admit(self, address: Address, command: Opening) -> None:
+        if self._quotas:
+            allowed = await admitting.allowance_of(self._quotas, address.tenant)
+            if isinstance(command, Send) and allowed.cost_per_day is not None:
+                settings = InputAccepted(model=command.model)
+                self.registry.check_prices(address.agent, settings, has_a_quota=True)
+            await admitting.admit(self.store, self.hosting, allowed, address, command)
+
+    async def _delete(self, address: Address, command: Delete, catch_up: bool = True) -> None:
+        """Its branches go first, since only through it can a caller who tries again find them."""
+        branches = Filter(address.agent, address.tenant, branch_of=session_prefix(address))
+        async for page in listing.pages(self.hosting, branches, "id", None, 64, catch_up):
+            for branch in page:
+                await self._delete(branch.address, command, False)
+        await self._submit(address, command)
+        audit.taken(address, command)
 
     async def _submit(self, address: Address, command: Command) -> str:
         try:
@@ -109,3 +171,8 @@ class Service(Queries):
                 if refusal.code not in _WORTH_WAITING or clock() + pause - began > self._max_wait:
                     raise
             await asyncio.sleep(pause)
+
+
+async def _empty(store: Store, prefix: str) -> None:
+    while keys := await store.keys(prefix, limit=_ERASED_AT_ONCE):
+        await asyncio.gather(*map(store.delete, keys))

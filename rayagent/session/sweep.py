@@ -72,10 +72,11 @@ class Sweeper:
         now: Callable[[], float],
         awake: Callable[[], Collection[Address]],
         wake: Callable[[Address, list[Marker]], Awaitable[None]],
+        note_leases: Callable[[bool], Awaitable[None]],
     ) -> None:
         self._store, self._runtime, self._now = store, runtime, now
         self._agents = set(map(folder_name, agents))
-        self._awake, self._wake = awake, wake
+        self._awake, self._wake, self._note_leases = awake, wake, note_leases
         self._resting: dict[Folders, float] = {}
         """Sessions not to be tried before some time, such as one with a damaged journal."""
         self._folders: dict[Address, Folders] = {}
@@ -87,7 +88,7 @@ class Sweeper:
                 if enabled():
                     await self.sweep()
                     if number % _SWEEPS_PER_LEASE_CLEARING == 0:
-                        await leases.clear_lapsed(self._store, self._now())
+                        await self._note_leases(await leases.clear_lapsed(self._store, self._now()))
             except RayAgentError as error:
                 logger.warning("The sweep failed, and will be repeated: %s", error)
             await asyncio.sleep(SWEEP_INTERVAL)

@@ -3,7 +3,7 @@
 import gzip
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -17,7 +17,7 @@ from rayagent.errors import JournalError
 from rayagent.storage.formats import FIRST_FORMAT, FORMAT, MILESTONES, STORED_FIELD_NAMES, format_of
 
 _TAGS = {kind: tag for tag, (kind, _) in MILESTONES.items()}
-_SNAPSHOT_SHAPE = 7
+_SNAPSHOT_SHAPE = 8
 """Raise this with any change to `State`. Older snapshots are then ignored, and rebuilt."""
 
 
@@ -27,12 +27,18 @@ class Entry:
     records: Sequence[Record] = ()
     erased_by: int = 0
     """The entry of the tombstone on whose account this one was emptied."""
+    attached: int = 0
+    """The bytes of the blobs that were stored with it, other than the workspace's files."""
+    size: int = field(default=0, compare=False)
+    """Once it has been read: its own bytes and those."""
 
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
     entry: int
     state: State
+    size: int = 0
+    """That of the entries before its own."""
 
 
 def encode_entry(entry: Entry) -> bytes:
@@ -42,6 +48,8 @@ def encode_entry(entry: Entry) -> bytes:
     body: dict[str, Any] = {"format": needed, "token": entry.token}
     if entry.erased_by:
         body["erased_by"] = entry.erased_by
+    if entry.attached:
+        body["attached"] = entry.attached
     body["milestones"] = milestones
     unclosed = _adapter(dict).dump_json(body).removesuffix(b"}")
     return unclosed + _seal(unclosed)
@@ -63,7 +71,8 @@ def decode_entry(data: bytes, number: int, where: str) -> Entry:
             Record(Position(number, offset), float(fields["at"]), _milestone(fields))
             for offset, fields in enumerate(body["milestones"], 1)
         ]
-        return Entry(str(body["token"]), records, int(body.get("erased_by", 0)))
+        erased_by, attached = (int(body.get(each, 0)) for each in ("erased_by", "attached"))
+        return Entry(str(body["token"]), records, erased_by, attached, len(data) + attached)
     except (ValueError, KeyError, TypeError) as error:
         raise damaged(where, "cannot be read") from error
 

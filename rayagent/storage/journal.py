@@ -1,11 +1,12 @@
 """One session's journal: numbered, immutable entries, with its snapshot and blobs beside them."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
+from typing import NamedTuple
 
 from rayagent.core.fold import apply
 from rayagent.core.milestones import Position, Record, SessionDeleted
@@ -25,12 +26,32 @@ class Fenced(Exception):
     """Another writer took the next entry. All that was built on the old state is void."""
 
 
+class Size(NamedTuple):
+    """The bytes of a session's entries since it was last deleted, with what is attached to them."""
+
+    total: int = 0
+    before_last: int = 0
+
+    def plus(self, records: Sequence[Record], size: int) -> "Size":
+        before = 0 if records and isinstance(records[0].milestone, SessionDeleted) else self.total
+        return Size(before + size, before)
+
+
+class Erasure(NamedTuple):
+    """What the owner who deletes a session knows of its entries, which spares reading them."""
+
+    first: int
+    """Those before it were erased with an earlier session."""
+    needing_tokens: frozenset[int]
+
+
 @dataclass(frozen=True, slots=True)
 class Loaded:
     state: State
     head: Position
     """The last stored milestone."""
     snapshot_entry: int
+    size: Size
 
 
 class Journal:
@@ -40,43 +61,49 @@ class Journal:
         self._snapshot = f"{prefix}snapshot.gz"
         self._blobs = f"{prefix}blobs/"
 
-    async def append(self, number: int, entry: Entry) -> None:
-        """Win the key or raise `Fenced`. While the store is down this keeps trying."""
+    async def append(self, number: int, entry: Entry) -> int:
+        """Win the key and return its size, or raise `Fenced`. It waits out an outage."""
         key, data = self._key(number), codec.encode_entry(entry)
-        for pause in pauses():
+        waits = pauses()
+        while True:
             with suppress(Unavailable):
                 if await self._store.create(key, data):
-                    return
+                    return len(data) + entry.attached
             # A refusal or a timeout can follow our own write whose reply was lost. Only the
             # token tells. While the key is absent nothing is decided: the write may yet land.
             with suppress(Unavailable):
                 if (stored := await self._store.get(key)) is not None:
                     if self._decode(stored, number).token == entry.token:
-                        return
+                        return len(data) + entry.attached
                     raise Fenced
-            await asyncio.sleep(pause)
+            await asyncio.sleep(next(waits))
 
     async def has(self, number: int) -> bool:
         return await self._store.get(self._key(number)) is not None
 
     async def load(self) -> Loaded:
         snapshot = await self._read_snapshot()
-        state, head = snapshot.state, Position(snapshot.entry, 0)
+        state, head, size = snapshot.state, Position(snapshot.entry, 0), Size(snapshot.size)
         # From the snapshot's own entry, to be sure that the journal still reaches it.
-        async for page in self.pages(head, size=_LARGEST_PAGE):
-            for record in page:
-                if record.position.entry > snapshot.entry:
-                    self._apply(state, record)
-                head = record.position
+        async for entries in self._entries_from(max(head.entry, 1), _LARGEST_PAGE):
+            for entry in entries:
+                size = size.plus(entry.records, entry.size)
+                for record in entry.records:
+                    if record.position.entry > snapshot.entry:
+                        self._apply(state, record)
+                    head = record.position
         if head.entry and not head.offset:
             raise codec.damaged(self._where(head.entry), "is missing")
-        return Loaded(state, head, snapshot.entry)
+        return Loaded(state, head, snapshot.entry, size)
 
     async def pages(
         self, after: Position, size: int = _FIRST_PAGE
     ) -> AsyncGenerator[list[Record], None]:
         """Every record after a position, a page at a time. Deleted contents are passed over."""
-        first = max(after.entry, 1)
+        async for entries in self._entries_from(max(after.entry, 1), size):
+            yield [each for entry in entries for each in entry.records if each.position > after]
+
+    async def _entries_from(self, first: int, size: int) -> AsyncGenerator[list[Entry], None]:
         while True:
             keys = await self._store.keys(self._entries, after=self._key(first - 1), limit=size)
             last = max((entry_number(key) or 0 for key in keys), default=0)
@@ -88,7 +115,7 @@ class Journal:
             if tombstone := max(entry.erased_by for entry in entries):
                 first = tombstone
                 continue
-            yield [each for entry in entries for each in entry.records if each.position > after]
+            yield entries
             if len(keys) < size and numbers[-1] == last:
                 return
             first, size = numbers.stop, min(4 * size, _LARGEST_PAGE)
@@ -107,15 +134,24 @@ class Journal:
     async def blob(self, name: str) -> bytes | None:
         return await self._store.get(self._blobs + name)
 
-    async def erase(self, tombstone: int) -> None:
+    async def remove_blobs(self, names: Collection[str]) -> None:
+        for key in await self._store.keys(self._blobs):
+            if key.removeprefix(self._blobs) in names:
+                await self._store.delete(key)
+
+    async def erase(self, tombstone: int, known: Erasure | None = None) -> None:
         """Empty all that came before a tombstone. Safe to repeat from any point.
 
         The keys stay: were one removed, a stalled writer could create it again, and believe that
         it still owns the session.
         """
-        for start in range(1, tombstone, _ERASED_AT_ONCE):
-            numbers = range(start, min(start + _ERASED_AT_ONCE, tombstone))
-            await asyncio.gather(*(persist(partial(self._erase, n, tombstone)) for n in numbers))
+
+        async def erase(number: int) -> None:
+            keeps_token = known is None or number in known.needing_tokens
+            await persist(partial(self._erase, number, tombstone, keeps_token))
+
+        for start in range(known.first if known else 1, tombstone, _ERASED_AT_ONCE):
+            await asyncio.gather(*map(erase, range(start, min(start + _ERASED_AT_ONCE, tombstone))))
         for key in await persist(partial(self._store.keys, self._blobs)):
             if int(key.removeprefix(self._blobs).partition("-")[0]) < tombstone:
                 await persist(partial(self._store.delete, key))
@@ -137,10 +173,11 @@ class Journal:
         data = await self._store.get(self._snapshot)
         return (data and codec.decode_snapshot(data)) or Snapshot(0, State())
 
-    async def _erase(self, number: int, tombstone: int) -> None:
-        token = ""  # Kept, for a writer that is still finding out whether it won this key.
-        with suppress(JournalError):
-            token = (await self._read(number)).token
+    async def _erase(self, number: int, tombstone: int, keeps_token: bool) -> None:
+        token = ""
+        if keeps_token:  # For a writer that is still finding out whether it won this key.
+            with suppress(JournalError):
+                token = (await self._read(number)).token
         await self._store.put(self._key(number), codec.encode_entry(Entry(token, (), tombstone)))
 
     async def _read(self, number: int) -> Entry:

@@ -11,6 +11,9 @@ CLAIMS = "claims/"
 REQUESTS = "requests/"
 MARKERS = "markers/"
 LEASES = "leases/"
+INDEX = "index/rows/"
+INDEX_PROGRESS = "index/progress"
+WEBHOOKS = "webhooks/"
 
 
 def folder_name(name: str) -> str:

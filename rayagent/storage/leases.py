@@ -21,6 +21,7 @@ async def renew(store: Store, runtime: str, now: float, pid: int | None) -> None
         "until": now + LEASE_SECONDS,
         "host": socket.gethostname(),
         "pid": pid,
+        "indexes": True,
     }
     await store.put(LEASES + runtime, orjson.dumps(body))
 
@@ -30,7 +31,10 @@ async def give_up(store: Store, runtime: str) -> None:
 
 
 async def seconds_left(store: Store, runtime: str, now: float) -> float:
-    data = await store.get(LEASES + runtime)
+    return _seconds_left(await store.get(LEASES + runtime), now)
+
+
+def _seconds_left(data: bytes | None, now: float) -> float:
     try:
         lease = orjson.loads(data or b"")
         # A developer who kills a script and runs it again need not wait for the lease.
@@ -41,11 +45,18 @@ async def seconds_left(store: Store, runtime: str, now: float) -> float:
         return 0
 
 
-async def clear_lapsed(store: Store, now: float) -> None:
-    """Remove the leases of runtimes that died, or that could not reach the store to let go."""
+async def clear_lapsed(store: Store, now: float) -> bool:
+    """Remove the leases of runtimes that died, or that could not reach the store to let go.
+
+    Returns whether any, lapsed or not, was of release 0.1.0, which keeps no index.
+    """
+    found_old = False
     for key in await store.keys(LEASES):
-        if not await seconds_left(store, key.removeprefix(LEASES), now):
+        data = await store.get(key)
+        found_old |= data is not None and b'"indexes"' not in data
+        if not _seconds_left(data, now):
             await store.delete(key)
+    return found_old
 
 
 def _is_running(pid: int) -> bool:

@@ -8,7 +8,7 @@ import orjson
 
 from rayagent.core.commands import Address
 from rayagent.storage.formats import FIRST_FORMAT
-from rayagent.storage.layout import MARKERS, folder_name
+from rayagent.storage.layout import MARKERS, SESSIONS, TENANTS, folder_name
 from rayagent.storage.store import Store
 
 _PAGE = 1000
@@ -37,6 +37,11 @@ class Marker:
     @property
     def folders(self) -> Folders:
         return self.agent, self.session, self.tenant
+
+    @property
+    def session_prefix(self) -> str:
+        root = self.tenant and f"{TENANTS}{self.tenant}/"
+        return f"{root}{SESSIONS}{self.agent}/{self.session}/"
 
     @property
     def key(self) -> str:

@@ -2,12 +2,17 @@
 
 import asyncio
 import json
+import os
 import threading
-from collections.abc import Callable, Iterator
+from base64 import b64encode
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import astuple, dataclass, field
-from functools import cache
+from contextlib import suppress
+from dataclasses import astuple, dataclass, field, replace
+from functools import lru_cache
+from hashlib import md5
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from rayagent.errors import ConfigError, RayAgentError, Unavailable
@@ -19,6 +24,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+KMS_KEY_VARIABLE = "RAYAGENT_S3_KMS_KEY"
+_FILES = ("credentials_file", "config_file")
 _CONCURRENT_REQUESTS = 64
 _PAGE_SIZE = 1000
 _CUT_UPLOAD = ("RequestTimeout", "IncompleteBody")
@@ -38,6 +45,22 @@ class Connection:
     access_key: str | None = field(default=None, repr=False)
     secret_key: str | None = field(default=None, repr=False)
     token: str | None = field(default=None, repr=False)
+    profile: tuple[str, str, str] | None = None
+    """Where a token that expires came from: the profile's name, and its two files."""
+    kms_key: str | None = None
+
+    def renewed(self) -> "Connection":
+        """With what the profile has now, on a machine that has its files."""
+        if self.profile is None:
+            return self
+        files = map(Path, self.profile[1:])
+        changed_at = tuple(each.is_file() and each.stat().st_mtime_ns for each in files)
+        return _from_profile(self, changed_at) if any(changed_at) else self
+
+    @classmethod
+    def from_json(cls, values: list[Any]) -> "Connection":
+        fields: list[Any] = [tuple(each) if type(each) is list else each for each in values]
+        return cls(*fields)
 
     @classmethod
     def from_environment(cls) -> "Connection":
@@ -66,9 +89,33 @@ class Connection:
                 "The S3 endpoint must be an http or https URL without credentials. "
                 "Set AWS_ENDPOINT_URL to one such as http://localhost:9000."
             )
+        kms_key = os.environ.get(KMS_KEY_VARIABLE) or None
         if found is None or isinstance(found, RefreshableCredentials):
-            return cls(endpoint, region)
-        return cls(endpoint, region, found.access_key, found.secret_key, found.token)
+            return cls(endpoint, region, kms_key=kms_key)
+        profile = None
+        if found.token and found.method in ("shared-credentials-file", "config-file"):
+            first, second = (str(Path(session.get_config_variable(e)).expanduser()) for e in _FILES)
+            profile = session.profile or "default", first, second
+        keys = found.access_key, found.secret_key, found.token
+        return cls(endpoint, region, *keys, profile, kms_key)
+
+
+@lru_cache(maxsize=8)
+def _from_profile(connection: Connection, _changed_at: object) -> Connection:
+    from botocore.exceptions import BotoCoreError
+    from botocore.session import Session
+
+    assert connection.profile
+    session = Session(profile=connection.profile[0])
+    for name, path in zip(_FILES, connection.profile[1:], strict=True):
+        session.set_config_variable(name, path)
+    with suppress(BotoCoreError):  # The file may be half written. It will then change again.
+        resolver = session.get_component("credential_provider")
+        for method in ("shared-credentials-file", "config-file"):
+            if found := resolver.get_provider(method).load():
+                keys = {"access_key": found.access_key, "secret_key": found.secret_key}
+                return replace(connection, **keys, token=found.token)
+    return connection
 
 
 @dataclass(frozen=True)
@@ -97,12 +144,12 @@ class S3Store:
         return await self._request(read)
 
     async def put(self, key: str, data: bytes) -> None:
-        await self._request(lambda client: client.put_object(**self._locate(key), Body=data))
+        await self._request(lambda client: client.put_object(**self._upload(key, data)))
 
     async def create(self, key: str, data: bytes) -> bool:
         def write(client: "S3Client") -> bool:
             try:
-                client.put_object(**self._locate(key), Body=data, IfNoneMatch="*")
+                client.put_object(**self._upload(key, data), IfNoneMatch="*")
             except client.exceptions.ClientError as error:
                 if _status(error) == 412:
                     return False
@@ -133,6 +180,29 @@ class S3Store:
 
         return await self._request(lambda client: list(islice(listed(client), limit)))
 
+    async def lifecycle(self) -> tuple[bool, Sequence[Mapping[str, Any]]]:
+        """Whether the bucket keeps old versions, or ever did, and its lifecycle rules."""
+
+        def read(client: "S3Client") -> tuple[bool, Sequence[Mapping[str, Any]]]:
+            is_versioned = "Status" in client.get_bucket_versioning(Bucket=self.bucket)
+            try:
+                rules = client.get_bucket_lifecycle_configuration(Bucket=self.bucket)["Rules"]
+            except client.exceptions.ClientError as error:
+                if _status(error) != 404:
+                    raise
+                rules = []
+            return is_versioned, rules
+
+        return await self._request(read)
+
+    def _upload(self, key: str, data: bytes) -> dict[str, Any]:
+        # Object Lock refuses a PUT with no checksum, and this is the kind that every store knows.
+        checksum = b64encode(md5(data, usedforsecurity=False).digest()).decode()
+        upload = self._locate(key) | {"Body": data, "ContentMD5": checksum}
+        if kms_key := self.connection.kms_key:
+            upload |= {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": kms_key}
+        return upload
+
     def _locate(self, key: str) -> dict[str, Any]:
         return {"Bucket": self.bucket, "Key": self.prefix + key}
 
@@ -162,7 +232,7 @@ class S3Store:
         # Causes are dropped because a server's error text can quote the access key.
         try:
             with _client_lock:
-                client = _client(self.connection)
+                client = _client(self.connection.renewed())
             return send(client)
         except ClientError as error:
             raise self._refusal(error) from None
@@ -218,14 +288,14 @@ class S3Store:
 
 def _restore(fields: str) -> S3Store:
     bucket, prefix, connection = json.loads(fields)
-    return S3Store(bucket, prefix, Connection(*connection))
+    return S3Store(bucket, prefix, Connection.from_json(connection))
 
 
 def _status(error: "ClientError") -> int:
     return error.response["ResponseMetadata"]["HTTPStatusCode"]
 
 
-@cache
+@lru_cache(maxsize=8)
 def _client(connection: Connection) -> "S3Client":
     import boto3
     from botocore.config import Config

@@ -2,8 +2,12 @@
 
 import os
 import re
+import shutil
+
+import pytest
 
 from rayagent import Runtime, Scaling
+from rayagent.fleet.fleet import Fleet
 from rayagent.storage.folder import FolderStore
 from tests.support.bank import Playwright, script, teller, use
 from tests.support.waiting import until
@@ -40,7 +44,7 @@ async def requests_of_an_idle_runtime(agent, folder, monkeypatch):
         patch.setattr("rayagent.session.sweep.SWEEP_INTERVAL", 0.001)
         async with Runtime(agent, local=True):
             await until(lambda: len(store.sweeps()) > SWEEPS)
-    return store.requests[: store.sweeps()[SWEEPS]]
+    return [each for each in store.requests[: store.sweeps()[SWEEPS]] if each[1] != "markers/"]
 
 
 async def put_to_sleep_awaiting_approval(agent, folder):
@@ -48,13 +52,17 @@ async def put_to_sleep_awaiting_approval(agent, folder):
         turn = await runtime.session(agent, "0").send(script(use("refund", key="a")))
         assert (await turn.wait()).status == "waiting"
     # Whatever else it had left behind, such as a marker, the copies would lack.
+    shutil.rmtree(folder / "index")
     files = [each for each in folder.rglob("*") if each.is_file()]
     assert all(each.is_relative_to(folder / "sessions/teller/0") for each in files)
     return [each.relative_to(folder / "sessions/teller/0") for each in files]
 
 
-async def test_ten_thousand_sleepers_add_no_request_at_start_up_or_when_idle(tmp_path, monkeypatch):
-    empty, crowded = tmp_path / "empty", tmp_path / "crowded"
+@pytest.mark.heavy
+async def test_none_of_ten_thousand_sleepers_is_read_at_start_up_or_when_idle(
+    tmp_path, monkeypatch
+):
+    crowded = tmp_path / "crowded"
     sessions = crowded / "sessions/teller"
     with Playwright() as model:
         agent = teller(model.model())
@@ -63,10 +71,11 @@ async def test_ten_thousand_sleepers_add_no_request_at_start_up_or_when_idle(tmp
                 (sessions / str(number) / file).parent.mkdir(parents=True, exist_ok=True)
                 os.link(sessions / "0" / file, sessions / str(number) / file)
 
-        with_none = await requests_of_an_idle_runtime(agent, empty, monkeypatch)
-        with_sleepers = await requests_of_an_idle_runtime(agent, crowded, monkeypatch)
+        async with Runtime(store=crowded) as operator:
+            await operator._service.hosting.fleet(Fleet.rebuild, False, lambda _: None)
+        requests = await requests_of_an_idle_runtime(agent, crowded, monkeypatch)
 
-    assert with_sleepers == with_none
-    assert sum(listed for _, _, listed in with_sleepers) == 0
+    assert {key.partition("/")[0] for _, key, _ in requests} == {"probe", "leases", "index"}
+    assert len(requests) < 30
     async with Runtime(store=crowded) as reader:
         assert (await reader.session("teller", str(SLEEPERS - 1)).status()).status == "waiting"

@@ -79,14 +79,16 @@ class Shell(ExitStack):
         ledger = self.folder / "ledger"
         return ledger.read_text().splitlines() if ledger.exists() else []
 
-    def start_turn(self, session_id, input, *steps, agent="desk"):
+    def start_turn(self, session_id, input, *steps, agent="desk", **options):
         """Set a session up through the Python API, which saves starting a process."""
         self.model.add(*steps)
         defined = Agent(agent, model=self.model.model(), tools=desk.agent.tools, on_unknown="ask")
 
         async def converse():
             async with Runtime(defined, store=self.store, local=True, sweep=False) as runtime:
-                return await (await runtime.session(agent, session_id).send(input)).wait()
+                return await (
+                    await runtime.session(agent, session_id).send(input, **options)
+                ).wait()
 
         return _run(converse())
 

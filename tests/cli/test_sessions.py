@@ -1,7 +1,7 @@
 import json
 
 from rayagent import Image
-from rayagent.testing import call, say
+from rayagent.testing import call, http_error, say
 from tests.cli.shell import HOSTILE, assert_inert, suggested
 
 
@@ -99,3 +99,36 @@ def test_deny_respond_and_settle_each_carry_the_turn_to_the_next_question(shell,
     assert b"Too dear" in model.requests[-1].body and b"By wire" in model.requests[-1].body
     assert [each.answer for each in shell.events("s", "input.received")] == [False, None, True]
     assert shell.ledger() == []
+
+
+def test_sessions_are_found_summed_up_and_erased(shell):
+    shell.start_turn("a", "Where is my parcel?", "Here.")
+    shell.start_turn("b", HOSTILE, http_error(401))
+    shell.start_turn("c", "Hello", "Hello.")
+    assert "all 3 session(s)" in shell.run("sessions", "index").stderr
+    failed = shell.run("sessions", "list", "--outcome", "failed", "--since", "2h").stdout
+    assert_inert(failed)
+    assert "failed (bad_key)" in failed and len(failed.splitlines()) == 2
+    assert shell.run("sessions", "list", "--search", "PARCEL", "--count").stdout == "1\n"
+    assert [e["id"] for e in json_lines(shell.run("sessions", "list", "--limit=1", "--json"))] == [
+        "c"
+    ]
+    assert "1 bad_key" in shell.run("sessions", "totals").stdout
+    assert "2h or 7d" in shell.refusal("sessions", "list", "--since", "yesterday")
+
+    shell.start_turn("d", "Hello", "Hello.", metadata={"user": "u7"})
+    assert "--tenant or --metadata" in shell.refusal("sessions", "erase")
+    assert "erase 1 session(s). Add --yes" in shell.refusal(
+        "sessions", "erase", "--metadata", "user=u7"
+    )
+    assert "Erased 1 " in shell.run("sessions", "erase", "--metadata", "user=u7", "--yes").stderr
+    assert shell.run("sessions", "list", "--count").stdout == "3\n"
+
+
+def test_doctor_says_what_a_renamed_agent_would_strand(shell):
+    shell.start_turn("a", "Refund", call("refund", cents=1), agent="old desk")
+    shell.model.add("OK")
+    findings = json_lines(shell.run("doctor", "desk.py", "--json"))
+    (stranded,) = [each for each in findings if each["subject"] == "sessions"]
+    assert stranded["verdict"] == "warning"
+    assert stranded["message"].startswith("1 session(s) of 'old desk'")

@@ -63,10 +63,20 @@ def test_only_sessions_that_are_idle_stand_in_for_spare_actors():
     assert pool(p.Reported("old0", "busy", (A,))) == [p.Start("x1")]
 
 
+def test_places_go_to_tenants_in_turn_and_to_a_batch_last():
+    pool = Pool(sessions_per_actor=10, max_actors=1, spare_actors=0)
+    loud = [Address("shop", f"s{number}", "loud") for number in range(3)]
+    row, quiet = Address("shop", "row"), Address("shop", "s", "quiet")
+    for wanted in (p.Wanted(row, in_batch=True), *map(p.Wanted, [*loud, quiet])):
+        pool(wanted)
+    granted = [each.address for each in pool(p.Tick(), p.Reported("x1", "all", ()))[1:]]
+    assert granted == [loud[0], quiet, *loud[1:], row]
+
+
 def test_a_message_between_sessions_neither_waits_nor_jumps_the_queue():
     pool = Pool(ready=1, max_actors=1)
     assert pool(p.Wanted(A), p.Wanted(B, at_once=True)) == []
-    assert (pool(p.Tick()), pool.state.queue) == ([p.Grant(A, "old0")], {})
+    assert (pool(p.Tick()), list(pool.state.queue)) == ([p.Grant(A, "old0")], [])
 
 
 def test_an_actor_that_is_slow_to_start_survives_a_dip_in_demand():

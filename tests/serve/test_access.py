@@ -51,7 +51,7 @@ async def test_the_key_guards_every_route(tmp_path, monkeypatch):
     monkeypatch.setenv("RAYAGENT_API_KEY", "sesame\n")
     async with serving(tmp_path) as api:
         routes = await every_route(api.http)
-        assert len(routes) == 28
+        assert len(routes) == 30
         for method, path in [*routes, ("GET", "/v1/later")]:
             for given in (b"", b"Bearer sesam", b"Basic sesame", b"sesame", b"Bearer s\xe9same"):
                 refused = await api.http.request(method, path, headers={"authorization": given})
@@ -99,7 +99,7 @@ async def test_trusted_metadata_overrides_the_callers(tmp_path):
 
 
 async def test_listings_and_their_cursors_show_only_ones_own(tmp_path, monkeypatch):
-    monkeypatch.setattr(listings, "_BATCH", 2)
+    monkeypatch.setattr(listings, "_CHECKED_AT_ONCE", 2)
     mine = {"a1", "a2", "a3", "m1", "z1"}
     theirs = {f"{letter}-secret{number}" for letter in "bn" for number in range(7)}
 

@@ -77,6 +77,8 @@ APPROVED = {"state": "approval-responded", "approval": {"id": "<refund>", "appro
 CASES = [
     Case("GET /v1/agents", "read"),
     Case(f"GET {AGENT}/sessions", "read"),
+    Case(f"GET {AGENT}/session-count", "read settle"),
+    Case(f"GET {AGENT}/totals", "read settle"),
     Case(f"GET {SESSION}", "read"),
     Case(f"DELETE {SESSION}", "delete", session="idle"),
     Case(f"DELETE {SESSION}", "delete settle"),

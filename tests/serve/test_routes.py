@@ -164,7 +164,7 @@ async def test_paging(api):
 async def test_a_broken_store_is_not_ready(tmp_path):
     async with serving(tmp_path / "store") as api:
         assert (await api.http.get("/readyz")).json() == {"status": "ok"}
-        (tmp_path / "store").mkdir(exist_ok=True)
-        (tmp_path / "store" / "readiness").symlink_to("readiness")
+        (tmp_path / "store").rmdir()
+        (tmp_path / "store").symlink_to("store")
         assert refusal(await api.http.get("/readyz")) == (503, "store_unavailable")
         assert (await api.http.get("/healthz")).status_code == 200

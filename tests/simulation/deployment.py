@@ -7,6 +7,7 @@ import pickle
 from functools import partial
 
 from rayagent.core.api.schemas import ActorInfo
+from rayagent.execution.pacing import Pacing
 from rayagent.execution.supervisor import FORGOTTEN, WriteSupervisor
 from rayagent.placement.directory import Directory
 from rayagent.placement.interfaces import DIRECTORY, DirectoryClient, Load
@@ -140,7 +141,12 @@ class Deployment:
     def directory(self, actor):
         sim = self.sim
         return Directory(
-            Cluster(self, actor), self._deps(None), sim.registry.agents, sim.scaling, None
+            Cluster(self, actor),
+            self._deps(None),
+            sim.registry.agents,
+            sim.scaling,
+            None,
+            sim.fleet,
         )
 
     def supervisor(self, actor):
@@ -167,7 +173,9 @@ class Deployment:
             await (asyncio.Event().wait() if is_wedged else asyncio.sleep(sim.random.random()))
             calls = Calls(sim)
             calls.supervisor = WatchedSupervisors(cluster)
-            return self._deps(Executor(sim.registry, calls, keys))
+            return self._deps(
+                Executor(sim.registry, calls, keys, pacing=Pacing(DirectoryClient(cluster)))
+            )
 
         info = ActorInfo(id=actor.name, node=actor.node, pid=0)
         return WatchedSessionActor(cluster, DirectoryClient(cluster), sim.scaling, info, prepare)

@@ -64,6 +64,14 @@ class VirtualLoop(asyncio.AbstractEventLoop):
     def create_future(self):
         return asyncio.Future(loop=self)
 
+    def run_in_executor(self, _executor, function, *arguments):
+        """In place of a thread, in a later turn of the loop."""
+
+        async def call():
+            return function(*arguments)
+
+        return self.create_task(call())
+
     def create_task(self, coroutine, *, name=None, context=None):
         context = context or copy_context()
         task = asyncio.Task(coroutine, loop=self, name=name, context=context)

@@ -99,7 +99,9 @@ def _deletion_is_thorough(sim, client, story, deletion):
     # A write that was on its way during the deletion is beyond it.
     last_writes = {each.key: each.landed_at for each in sim.bucket.landed if each.wrote}
     kept = sim.bucket.under(client.prefix)
-    older = [key for key in kept if last_writes[key] < tombstone.stored_at]
+    older = [
+        key for key in kept if last_writes[key] < tombstone.stored_at and "/journal/" not in key
+    ]
     left = [key for key in older if f"/blobs/{tombstone.position[0]}-" not in key]
     require(1, not left, "left files", left)
 
@@ -248,6 +250,8 @@ async def idle_is_free(sim, requests):
     for request in requests:
         tidies = request.key.startswith("leases/") and request.verb != "put"
         sweeps = tidies or (request.verb, request.key) == ("list", "markers/")
+        # Merging may have work left from before. It reads no session, and then has none.
+        sweeps |= request.key.startswith("index/")
         require(6, sweeps, "with every session asleep", request)
     for site in sim.sites:
         for client in sim.clients:

@@ -10,11 +10,16 @@ from unittest.mock import patch
 
 from rayagent import Scaling
 from rayagent.batches import conversation
+from rayagent.fleet import fleet as upkeep
+from rayagent.fleet.settings import FleetSettings
+from rayagent.fleet.webhook import Deliverer, Webhook
+from rayagent.index import merging, segments
 from rayagent.session import committer, feed, sweep
 from rayagent.storage import journal, markers
 from tests.simulation import (
     agent,
     features,
+    fleet,
     open_agent,
     placement,
     promises,
@@ -53,6 +58,7 @@ class Simulation:
         self.is_stormy = False
         self.crowding = 0
         """The share of messages to a sleeping session for which no place is free."""
+        self.fleet = FleetSettings()
         self.snapshot_after = committer._SNAPSHOT_AT_SLEEP
         self._outside = Process(self.loop, "outside")
         self._notes, self._names = [], Counter()
@@ -167,6 +173,7 @@ class Simulation:
         self.note("faults and clients stop")
         await self.settle()
         await self._keep_silence()
+        await fleet.has_converged(self)
         if self.deployment:
             self.placement.drained_nodes_are_left(self.deployment)
         self.model.follow()
@@ -191,6 +198,7 @@ class Simulation:
         random = self.random
         self.registry = agent.random_registry(random, self.features)
         self.crowding = random.choice([0, 0.5, 1])
+        self.fleet = FleetSettings(webhook=random.choice([None, Webhook("nowhere", b"key")]))
         self.scaling = Scaling(
             idle_timeout=random.choice([0, 0.5, 4]),
             drain_timeout=random.choice([1, 20]),
@@ -234,7 +242,7 @@ class Simulation:
     async def _keep_silence(self):
         # A session woken by a request that stored nothing has no marker to wait for.
         await asyncio.sleep(self.scaling.idle_timeout + 1)
-        await self.settle()
+        await self.settle(lambda: fleet.is_not_built(self))
         since = len(self.bucket.sent)
         await asyncio.sleep(_SILENCE_SECONDS)
         await promises.idle_is_free(self, self.bucket.sent[since:])
@@ -276,6 +284,10 @@ class Simulation:
                 (conversation, "random", self.random),
                 (markers, "_PAGE", choose([2, 1000])),
                 (feed, "_RECORDS_KEPT", choose([3, 128])),
+                (segments, "MOST_ROWS", choose([2, 5000])),
+                (merging, "_MOST_SMALL", choose([2, 6])),
+                (upkeep, "_TIDY_WHEN_BUSY", choose([2, 10])),
+                (Deliverer, "run", lambda _: asyncio.sleep(0)),  # The checker reads the outbox.
             ]:
                 stack.enter_context(patch.object(module, name, value))
             yield

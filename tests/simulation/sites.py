@@ -3,7 +3,6 @@
 import asyncio
 from contextlib import suppress
 from contextvars import copy_context
-from dataclasses import replace
 from functools import partial
 
 from rayagent.core.replies import Capacity
@@ -12,6 +11,7 @@ from rayagent.execution.calls import ask_model, run_timed
 from rayagent.execution.registry import AgentRegistry
 from rayagent.execution.supervisor import FORGOTTEN, WriteSupervisor
 from rayagent.execution.work import ModelWork, WorkerLost, perform
+from rayagent.index.pending import PendingUpdates
 from rayagent.session.dependencies import Dependencies, Executor
 from rayagent.session.in_process import InProcess
 from rayagent.session.posting import store_for
@@ -36,7 +36,13 @@ class Clock:
 def dependencies(sim, runtime, executor, clock):
     # The context says which process a task belongs to, so jobs must inherit it.
     return Dependencies(
-        sim.bucket, runtime, executor, clock.now, sim.token, new_context=copy_context
+        sim.bucket,
+        runtime,
+        executor,
+        clock.now,
+        sim.token,
+        updates=PendingUpdates(notifies=sim.fleet.webhook is not None),
+        new_context=copy_context,
     )
 
 
@@ -46,7 +52,7 @@ class Calls:
     def __init__(self, sim):
         self._sim = sim
 
-    async def ask(self, work, emit):
+    async def ask(self, work, emit, _lane):
         return await ask_model(self._perform, work, emit)
 
     async def run(self, work, emit):
@@ -124,8 +130,8 @@ class Pool(InProcess):
     """Like Ray's, it may have no place for the recipient of a message until later."""
 
     def __init__(self, sim, deps, scaling, sweep):
-        super().__init__(deps, scaling, sweep=sweep, pid=None)
-        self._sim, self._deps = sim, replace(deps, post=self.post)
+        super().__init__(deps, scaling, sweep=sweep, pid=None, settings=sim.fleet)
+        self._sim = sim
 
     async def post(self, address, command):
         sim = self._sim

@@ -64,6 +64,18 @@ class Bucket:
             "list", prefix, lambda: [key for key in self.under(prefix) if key > after][:limit]
         )
 
+    async def folders(self, prefix, *, after="", limit=None):
+        def names():
+            parts = (key.removeprefix(prefix).partition("/") for key in self.under(prefix))
+            later = (
+                name
+                for name, slash, _ in parts
+                if slash and (not after or name + "/" > after + "/")
+            )
+            return list(dict.fromkeys(later))[:limit]
+
+        return await self._send("list", prefix, names)
+
     def under(self, prefix):
         return sorted(key for key in self.objects if key.startswith(prefix))
 

@@ -33,6 +33,7 @@ from rayagent.core.rules import (
 from rayagent.errors import Unavailable
 from rayagent.execution import lifespans, supervisor
 from rayagent.execution.registry import AgentRegistry
+from rayagent.fleet import fleet
 from rayagent.placement import keys, policy, router, session_actor
 from rayagent.placement.nodes import NodeWatch
 from rayagent.placement.policy import sizing
@@ -446,6 +447,32 @@ def keep_the_messages_after_an_edit(patch):
 def give_a_resumed_row_a_new_session(patch):
     serials = count()
     patch(Row, "session_in", lambda self, batch: f"{batch}-{next(serials)}")
+
+
+@breaks("index")
+def remove_the_marker_before_the_row_is_stored(patch):
+    patch(Committer, "store_updates", do_nothing)
+    patch(fleet, "STORE_EVERY", 20)
+
+
+@breaks("index")
+def remove_merged_segments_before_their_successor_is_stored(patch):
+    async def put_later(self, key, data, put=Bucket.put):
+        if key.startswith("index/rows/") and not key.startswith("index/rows/000000000"):
+            asyncio.get_running_loop().call_later(20, self.objects.update, {key: data})
+        else:
+            await put(self, key, data)
+
+    patch(Bucket, "put", put_later)
+
+
+@breaks("webhook")
+def tell_nothing_of_what_a_lost_owner_did(patch):
+    def only_of_own_commits(self, records, notify_of=Committer.notify_of):
+        if asyncio.current_task().get_coro().__qualname__ == Committer.run.__qualname__:
+            notify_of(self, records)
+
+    patch(Committer, "notify_of", only_of_own_commits)
 
 
 @pytest.mark.parametrize(("promise", "features", "variant"), VARIANTS)

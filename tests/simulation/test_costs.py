@@ -16,7 +16,10 @@ def test_writes_do_not_depend_on_how_many_tokens_stream():
         sim.model.fixed_seconds, sim.model.fixed_pieces = 1, pieces
         await client.send()
         await sim.settle()
-        return sum(each.wrote and "leases/" not in each.key for each in sim.bucket.landed)
+        return sum(
+            each.wrote and each.key.startswith(("sessions/", "markers/"))
+            for each in sim.bucket.landed
+        )
 
     assert play(partial(count_writes, 1)) == play(partial(count_writes, 100))
 
@@ -70,5 +73,6 @@ async def test_a_session_that_waits_for_a_deadline_is_left_alone_until_then(sim,
     await asyncio.sleep(20)
     since = len(sim.bucket.sent)
     await asyncio.sleep(270)
-    assert {each.key for each in sim.bucket.sent[since:]} == {"markers/", "leases/"}
+    looked_at = {"markers/", "leases/", "index/progress", "index/rows/"}
+    assert {each.key for each in sim.bucket.sent[since:]} == looked_at
     await until(lambda: facts(sim, client, "CallEnded", outcome="denied"))

@@ -75,7 +75,8 @@ async def test_an_input_whose_key_arrives_during_a_hand_over_goes_to_the_next_ac
     sim.deployment.actors[DIRECTORY].pause(2)
     sending = asyncio.create_task(client.send(when_busy="queue", key="of-another"))
     await asyncio.sleep(1)
-    actor.process.spawn(actor.target.drain())
+    await actor.process.call(actor.target.drain())
+    actor.crash()  # As the pool does with an actor that it has drained.
     assert await sending
     *_, before, accepted = facts(sim, client, "Claimed", "InputAccepted")
     assert (before.type, accepted.type) == ("Claimed", "InputAccepted")

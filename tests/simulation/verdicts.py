@@ -34,6 +34,8 @@ PROMISES = {
     "drains": "A node that is drained is left",
     "results": "A write's result is lost only with its supervisor",
     "keys": "A turn's credentials last only as long as the turn",
+    "index": "The index converges on the journals",
+    "webhook": "The webhook is told at least once",
     None: "Nothing raises",
 }
 

@@ -15,9 +15,11 @@ from pathlib import Path
 import pytest
 import urllib3
 
+from rayagent import Agent, Runtime
 from rayagent.errors import ConfigError, InvalidInput, Unavailable
 from rayagent.storage.folder import FolderStore
 from rayagent.storage.opening import open_store, probe
+from rayagent.testing import ScriptedModel
 from tests.support.stores import ACCESS_KEY, SECRET_KEY, Bucket, Minio, aws_environment
 from tests.support.waiting import free_port
 
@@ -32,12 +34,21 @@ def open_at(monkeypatch):
     return open_at
 
 
-@pytest.fixture(params=["folder", "minio", "moto"])
-def store(request, tmp_path, open_at):
+THROUGH_OBSTORE = [pytest.param(each, marks=pytest.mark.heavy) for each in ("obstore", "azurite")]
+
+
+@pytest.fixture(params=["folder", "minio", "moto", *THROUGH_OBSTORE])
+def store(request, tmp_path, open_at, monkeypatch):
     if request.param == "folder":
         return open_store(tmp_path / "store")
-    bucket = Bucket(request.getfixturevalue(request.param))
-    return open_at(bucket.endpoint, bucket.new_url())
+    if request.param == "azurite":
+        server = request.getfixturevalue("azurite")
+        for name, value in (server.environment | {"AZURE_OPENAI_API_KEY": "other"}).items():
+            monkeypatch.setenv(name, value)
+        return open_store(server.new_url())
+    client = "obstore" if request.param == "obstore" else "boto3"
+    bucket = Bucket(request.getfixturevalue("moto" if request.param == "moto" else "minio"))
+    return open_at(bucket.endpoint, bucket.new_url(), RAYAGENT_S3_CLIENT=client)
 
 
 @pytest.fixture
@@ -106,7 +117,7 @@ class TestContract:
             assert await store.create("a/b", b"2" * size) is False
         assert await store.get("a/b") == b"1" * size
 
-    @pytest.mark.parametrize("store", ["folder", "minio"], indirect=True)
+    @pytest.mark.parametrize("store", ["folder", "minio", *THROUGH_OBSTORE], indirect=True)
     async def test_racing_creators_have_one_winner(self, store):
         for race in range(25):
             key = f"races/{race}/key"
@@ -146,6 +157,16 @@ class TestContract:
     async def test_the_probe_passes_and_leaves_nothing(self, store):
         await asyncio.gather(probe(store), probe(store))
         assert await store.keys("") == []
+
+    async def test_a_session_runs_is_found_and_is_deleted(self, store):
+        with ScriptedModel("Hello.") as script:
+            agent = Agent("desk", model=script.model())
+            async with Runtime(agent, store=store.url, local=True) as runtime:
+                await (await runtime.session(agent, "A/1").send("Hi")).wait()
+        async with Runtime(store=store.url) as runtime:
+            assert [each.id async for each in runtime.sessions(outcome="completed")] == ["A/1"]
+            await runtime.session("desk", "A/1").delete()
+            assert await runtime.count() == 0
 
     async def test_a_pickle_works_in_a_process_without_the_settings(self, store):
         await store.put("a/b", b"travelled")
@@ -268,7 +289,8 @@ class TestS3:
         written, removed = careless_server.requests[-2:]
         assert removed == ("DELETE", written[1])
 
-    async def test_the_probe_refuses_an_unreachable_endpoint(self, open_at):
+    async def test_the_probe_refuses_an_unreachable_endpoint(self, open_at, monkeypatch):
+        monkeypatch.setattr("rayagent.storage.opening._PROBE_PAUSES", [0])
         endpoint = f"http://127.0.0.1:{free_port()}"
         with pytest.raises(ConfigError, match=f"Cannot reach .* at {endpoint} .*AWS_ENDPOINT_URL"):
             await probe(open_at(endpoint))
@@ -320,7 +342,8 @@ class TestOpening:
         assert careless_server.requests == []
 
     @pytest.mark.parametrize(
-        "url", ["", "gs://b/p", "redis://u:hunter2@h", "s3://", "s3://u:hunter2@b/p", "s3://b/../c"]
+        "url",
+        ["", "ftp://b/p", "redis://u:hunter2@h", "s3://", "s3://u:hunter2@b/p", "s3://b/../c"],
     )
     def test_other_urls_are_refused(self, url):
         with pytest.raises(ConfigError, match="s3://bucket/prefix") as refusal:

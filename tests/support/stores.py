@@ -1,4 +1,4 @@
-"""Stores for tests: folders, and buckets on a real MinIO or, without one, on moto."""
+"""Stores for tests: folders, buckets on a real MinIO or else on moto, and Azurite's containers."""
 
 import os
 import shutil
@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import uuid
+from base64 import b64encode
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,10 +18,13 @@ from tests.support.waiting import free_port
 
 ACCESS_KEY = "rayagent-test-key"
 SECRET_KEY = "rayagent-test-secret"
+KMS_KEY = "rayagent-test-kms-key"
+_THIRTY_TWO_BYTES = b64encode(b"rayagent-test-key-of-32-bytes...").decode()
+_AZURITE = Path(__file__).parents[1] / "storage" / "node_modules" / ".bin" / "azurite-blob"
 
 
 class Server:
-    """An S3 server on loopback, which keeps its port and its folder across a restart."""
+    """An object store on loopback, which keeps its port and its folder across a restart."""
 
     ready_path: str
 
@@ -51,7 +55,9 @@ class Server:
             "MINIO_ROOT_USER": ACCESS_KEY,
             "MINIO_ROOT_PASSWORD": SECRET_KEY,
             "MINIO_BROWSER": "off",
+            "AZURITE_ACCOUNTS": f"rayagent:{_THIRTY_TWO_BYTES}",
             "MINIO_UPDATE": "off",
+            "MINIO_KMS_SECRET_KEY": f"{KMS_KEY}:{_THIRTY_TWO_BYTES}",
         }
         with log.open("ab") as output:
             self._process = subprocess.Popen(
@@ -99,10 +105,39 @@ class Moto(Server):
         return [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(self.port)]
 
 
+class Azurite(Server):
+    def __init__(self, folder):
+        if not _AZURITE.exists():
+            pytest.skip("Azurite is not installed: npm install --prefix tests/storage")
+        super().__init__(folder)
+        self.environment = {
+            "AZURE_STORAGE_ACCOUNT_NAME": "rayagent",
+            "AZURE_STORAGE_ACCOUNT_KEY": _THIRTY_TWO_BYTES,
+            "AZURE_STORAGE_ENDPOINT": f"{self.endpoint}/rayagent",
+        }
+
+    def command(self):
+        quiet = "--silent", "--disableTelemetry", "--skipApiVersionCheck", "--inMemoryPersistence"
+        return [_AZURITE, "--blobHost", "127.0.0.1", "--blobPort", str(self.port), *quiet]
+
+    def new_url(self):
+        from azure.storage.blob import BlobServiceClient
+
+        credential = {"account_name": "rayagent", "account_key": _THIRTY_TWO_BYTES}
+        name = f"test-{uuid.uuid4().hex[:12]}"
+        BlobServiceClient(f"{self.endpoint}/rayagent", credential).create_container(name)
+        return f"az://{name}/prefix"
+
+    def _is_ready(self):
+        with suppress(httpx.TransportError):
+            return bool(httpx.get(self.endpoint, trust_env=False))
+        return False
+
+
 class Bucket:
     """A new bucket on a running server."""
 
-    def __init__(self, server):
+    def __init__(self, server, **options):
         self.server = server
         self.endpoint = server.endpoint
         self.name = f"test-{uuid.uuid4().hex[:12]}"
@@ -110,7 +145,7 @@ class Bucket:
         self.client = boto3.Session(ACCESS_KEY, SECRET_KEY, region_name="us-east-1").client(
             "s3", endpoint_url=server.endpoint
         )
-        self.client.create_bucket(Bucket=self.name)
+        self.client.create_bucket(Bucket=self.name, **options)
 
     def new_url(self):
         return f"s3://{self.name}/{uuid.uuid4().hex[:12]}"
@@ -129,7 +164,7 @@ def aws_environment(endpoint):
 def no_real_aws():
     """Whoever runs the tests may have an account, and no test should be able to reach it."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("AWS_")]:
+        for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
             patch.delenv(name)
         for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
             patch.setenv(name, os.devnull)
@@ -146,6 +181,12 @@ def minio(tmp_path_factory):
 @pytest.fixture(scope="session")
 def moto(tmp_path_factory):
     with Moto(tmp_path_factory.mktemp("moto")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def azurite(tmp_path_factory):
+    with Azurite(tmp_path_factory.mktemp("azurite")) as server:
         yield server
 
 

@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from rayagent import InvalidInput, OutcomeUnknown, ToolContext, timer_tools, tool
+from rayagent import InvalidInput, Limits, OutcomeUnknown, ToolContext, timer_tools, tool
 from rayagent.core import milestones as m
 from rayagent.core.rules import timers
 from rayagent.core.state import State
@@ -83,7 +83,7 @@ async def test_a_bad_time_is_refused_with_the_reason(start, when, reason):
 )
 def test_a_schedule_fires_once_for_all_that_it_missed_and_keeps_local_time(now, following):
     state = State(timers={"t": m.TimerSet("t", "Hi.", 0, "30 2 * * *", PARIS.key)})
-    fired, sent = timers.fire(state, datetime.fromisoformat(now).timestamp())
+    fired, sent = timers.fire(state, datetime.fromisoformat(now).timestamp(), Limits())
     assert (fired.next_due, sent.text) == (datetime.fromisoformat(following).timestamp(), "Hi.")
 
 

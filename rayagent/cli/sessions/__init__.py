@@ -3,11 +3,13 @@
 import typer
 
 from rayagent.cli.env_file import WithEnvFile
-from rayagent.cli.sessions import answering, managing
+from rayagent.cli.sessions import answering, finding, managing
 
 app = typer.Typer(no_args_is_help=True, help="Read, answer and delete stored sessions.")
-app.command("list", cls=WithEnvFile)(managing.list_sessions)
+app.command("list", cls=WithEnvFile)(finding.list_sessions)
 for command in (managing.show, managing.export, managing.delete):
     app.command(cls=WithEnvFile)(command)
+for of_many in (finding.totals, finding.erase, finding.index):
+    app.command(cls=WithEnvFile, rich_help_panel="Many sessions at once")(of_many)
 for answer in (answering.approve, answering.deny, answering.respond, answering.settle):
     app.command(cls=WithEnvFile, rich_help_panel="Answers to waiting calls")(answer)

@@ -1,4 +1,4 @@
-"""The commands that read and delete sessions."""
+"""The commands that read and delete sessions, given their ids."""
 
 import sys
 from typing import Annotated
@@ -9,28 +9,6 @@ from rayagent.cli import options
 from rayagent.cli.terminal import as_json, note
 from rayagent.core.text import inert
 from rayagent.errors import JournalError
-
-
-def list_sessions(
-    agent: options.AgentName = None,
-    tenant: options.Tenant = None,
-    store: options.Store = options.DEFAULT_STORE,
-    url: options.Url = None,
-    json: options.Json = False,
-) -> None:
-    """List sessions, the latest first."""
-    from rayagent.cli.sessions.reports import print_table
-    from rayagent.cli.sessions.stored import sessions_at
-
-    stored = sessions_at(store, url, tenant)
-    statuses = sorted(stored.statuses(agent), key=lambda each: str(each.updated_at), reverse=True)
-    if json:
-        for status in statuses:
-            print(as_json(status.model_dump(mode="json")))
-    elif statuses:
-        print_table(statuses)
-    else:
-        note(f"There are no sessions{f' of {agent!r}' if agent else ''} {stored.place}.")
 
 
 def show(

@@ -6,7 +6,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rayagent.cli.terminal import as_json, one_line, out
-from rayagent.core.api.schemas import Message, SessionStatus
+from rayagent.core.api.schemas import Message, SessionStatus, Totals
 from rayagent.core.text import inert
 
 _ROLE_STYLES = {"user": "bold green", "assistant": "bold blue", "tool": "bold cyan"}
@@ -14,7 +14,7 @@ _ROLE_STYLES = {"user": "bold green", "assistant": "bold blue", "tool": "bold cy
 
 def print_table(statuses: list[SessionStatus]) -> None:
     tenants = ["TENANT"] if any(each.tenant for each in statuses) else []
-    headings = "SESSION", "AGENT", *tenants, "STATUS", "TOKENS", "UPDATED"
+    headings = "SESSION", "AGENT", *tenants, "STATUS", "TOKENS", "UPDATED", "TITLE"
     table = Table(*headings, box=None, pad_edge=False)
     table.columns[0].overflow = "fold"  # An id is of no use unless it is whole.
     for status in statuses:
@@ -25,6 +25,25 @@ def print_table(statuses: list[SessionStatus]) -> None:
             _condition(status),
             f"{status.usage.total_tokens:,}",
             f"{status.updated_at.astimezone():%Y-%m-%d %H:%M}" if status.updated_at else "",
+            Text(one_line(status.title or "", 30)),
+        )
+    out.print(table, soft_wrap=False)
+
+
+def print_totals(totals: list[Totals]) -> None:
+    headings = "HOUR", "AGENT", "TENANT", "TURNS", "FAILURES", "TOKENS", "COST", "WAITING"
+    table = Table(*headings, box=None, pad_edge=False)
+    for each in totals:
+        failures = ", ".join(f"{count} {code}" for code, count in each.failures.items())
+        table.add_row(
+            f"{each.hour.astimezone():%Y-%m-%d %H:%M}",
+            Text(one_line(each.agent)),
+            Text(one_line(each.tenant or "")),
+            f"{each.turns:,}",
+            Text(one_line(failures)),
+            f"{each.input_tokens + each.output_tokens:,}",
+            "unknown" if each.cost is None else f"${each.cost:,.2f}",
+            f"{each.waiting_approvals:,}",
         )
     out.print(table, soft_wrap=False)
 
@@ -57,4 +76,6 @@ def _id(status: SessionStatus) -> str:
 
 def _condition(status: SessionStatus) -> str:
     counts = {"queued": len(status.queue), "unknown": len(status.unknown_effects)}
-    return ", ".join([status.status, *(f"{n} {what}" for what, n in counts.items() if n)])
+    error = status.last_turn and status.last_turn.error
+    failure = [f"failed ({one_line(error.code)})"] if error and status.status == "idle" else []
+    return ", ".join([status.status, *failure, *(f"{n} {what}" for what, n in counts.items() if n)])

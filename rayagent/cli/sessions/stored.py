@@ -1,6 +1,7 @@
 """Finding and using sessions: in a store, through a runtime with no agent, or on a server."""
 
 import asyncio
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, cast
@@ -9,12 +10,15 @@ from rayagent.cli.background import served_agents
 from rayagent.cli.sessions.transcripts import transcript
 from rayagent.cli.terminal import note
 from rayagent.client import Client
-from rayagent.core.api import inputs
-from rayagent.core.api.schemas import SessionStatus
+from rayagent.core.api import filters, inputs
+from rayagent.core.api.filters import Conditions, Moment
+from rayagent.core.api.schemas import SessionStatus, Totals
 from rayagent.core.commands import Address
 from rayagent.errors import InvalidInput, NotFound, RayAgentError
+from rayagent.fleet.fleet import Fleet
 from rayagent.handles import Session
 from rayagent.runtime import Runtime
+from rayagent.session.service import Service
 from rayagent.storage.folder import FolderStore
 from rayagent.storage.journal import Journal
 from rayagent.storage.layout import SESSIONS, folder_name, tenant_prefix
@@ -22,12 +26,13 @@ from rayagent.storage.opening import open_store
 from rayagent.storage.store import Store
 
 T = TypeVar("T")
+Report = Callable[[int], None]
 
 
 def sessions_at(store: str, url: str | None, tenant: str | None) -> "Stored":
     if url and tenant is not None:
         raise InvalidInput("A server tells the tenant from your credentials. Leave --tenant out.")
-    return _OnServer(url) if url else _InStore(store, inputs.tenant(tenant))
+    return _OnServer(url) if url else InStore(store, inputs.tenant(tenant))
 
 
 class Stored(ABC):
@@ -51,23 +56,43 @@ class Stored(ABC):
         return Address(agents[0], session_id, self.tenant)
 
     def statuses(self, agent: str | None) -> list[SessionStatus]:
-        async def collect() -> list[SessionStatus]:
-            async with self._open() as sessions:
-                if isinstance(sessions, Client):
-                    return [each async for each in sessions.sessions(agent)]
-                return [each async for each in sessions.sessions(agent, tenant=self.tenant or None)]
+        async def collect(sessions: Runtime | Client) -> list[SessionStatus]:
+            return [each async for each in sessions.sessions(agent, tenant=self.tenant or None)]
 
-        return asyncio.run(collect())
+        return self._run(collect)
+
+    def latest(
+        self, agent: str | None, conditions: Conditions, limit: int | None
+    ) -> list[SessionStatus]:
+        async def collect(sessions: Runtime | Client) -> list[SessionStatus]:
+            found, tenant = [], self.tenant or None
+            async for each in sessions.sessions(agent, tenant=tenant, order="recent", **conditions):
+                found.append(each)
+                if len(found) == limit:
+                    break
+            return found
+
+        return self._run(collect)
+
+    def count(self, agent: str | None, conditions: Conditions) -> int:
+        return self._run(lambda each: each.count(agent, tenant=self.tenant or None, **conditions))
+
+    def totals(self, agent: str | None, since: Moment | None, until: Moment | None) -> list[Totals]:
+        tenant = self.tenant or None
+        return self._run(lambda each: each.totals(agent, tenant=tenant, since=since, until=until))
 
     def ask(self, address: Address, request: Callable[[Session], Awaitable[T]]) -> T:
+        def session(of: Runtime | Client) -> Session:
+            if isinstance(of, Client):
+                return of.session(address.agent, address.session)
+            return of.session(address.agent, address.session, tenant=address.tenant or None)
+
+        return self._run(lambda sessions: request(session(sessions)))
+
+    def _run(self, request: Callable[[Runtime | Client], Awaitable[T]]) -> T:
         async def work() -> T:
             async with self._open() as sessions:
-                if isinstance(sessions, Client):
-                    return await request(sessions.session(address.agent, address.session))
-                tenant = address.tenant or None
-                return await request(
-                    sessions.session(address.agent, address.session, tenant=tenant)
-                )
+                return await request(sessions)
 
         return asyncio.run(work())
 
@@ -81,7 +106,7 @@ class Stored(ABC):
     async def _agents_with(self, session_id: str, agent: str | None) -> list[str]: ...
 
 
-class _InStore(Stored):
+class InStore(Stored):
     def __init__(self, url: str, tenant: str) -> None:
         self._url, self._store, self.tenant = url, open_store(url), tenant
         self.place = f"in {self._store.url}"
@@ -94,6 +119,13 @@ class _InStore(Stored):
     async def transcript(self, session: Session) -> dict[str, Any]:
         return await transcript(session, self._store)
 
+    def erase(self, agent: str | None, metadata: dict[str, Any], report: Report) -> int:
+        wanted = filters.checked(agent, self.tenant or None, {"metadata": metadata}, time.time())
+        return self._run(lambda runtime: _service_of(runtime).erase(wanted, report))
+
+    def build_index(self, anew: bool, report: Report) -> None:
+        self._run(lambda runtime: _service_of(runtime).hosting.fleet(Fleet.rebuild, anew, report))
+
     def _open(self) -> Runtime:
         return Runtime(store=self._url)
 
@@ -104,6 +136,11 @@ class _InStore(Stored):
         prefixes = (f"{root}{folder}/{folder_name(session_id)}/" for folder in folders)
         found = await asyncio.gather(*(Journal(self._store, prefix).load() for prefix in prefixes))
         return [each.state.agent for each in found if each.state.session]
+
+
+def _service_of(runtime: Runtime | Client) -> Service:
+    assert isinstance(runtime, Runtime)
+    return runtime._service
 
 
 class _OnServer(Stored):

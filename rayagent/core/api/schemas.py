@@ -10,6 +10,7 @@ from rayagent.core.messages import DocumentRef, ImageRef, Outcome, Usage
 from rayagent.errors import Conflict
 
 FinalStatus = Literal["completed", "failed", "cancelled"]
+Status = Literal["idle", "running", "waiting"]
 PendingKind = Literal["approval", "result", "settlement", "secrets"]
 Source = Literal["user", "timer", "tool", "parent", "batch"]
 Output = TypeVar("Output")
@@ -99,6 +100,18 @@ class TurnState(ApiSchema):
         return self.output if output_type is str else output_types.parse(output_type, self.output)
 
 
+class TurnSummary(ApiSchema):
+    """How a turn ended. `session.turn(id)` has its output too."""
+
+    id: str
+    status: FinalStatus
+    stop_reason: str
+    error: TurnError | None = None
+    usage: Usage = Usage()
+    model: str | None = None
+    finished_at: datetime
+
+
 class ActorInfo(ApiSchema):
     id: str
     node: str
@@ -136,7 +149,11 @@ class SessionStatus(ApiSchema):
     agent: str
     id: str
     tenant: str | None = None
-    status: Literal["idle", "running", "waiting"]
+    status: Status
+    title: str | None = None
+    """The beginning of its first message."""
+    last_turn: TurnSummary | None = None
+    """The latest that ran and has ended."""
     actor: ActorInfo | None = None
     turn: TurnState | None = None
     queue: list[TurnState] = []
@@ -155,6 +172,24 @@ class SessionStatus(ApiSchema):
     created_at: datetime | None = None
     """None for a session that has had no input."""
     updated_at: datetime | None = None
+
+
+class Totals(ApiSchema):
+    """What one agent did for one tenant in one hour."""
+
+    agent: str
+    tenant: str | None = None
+    hour: datetime
+    turns: int = 0
+    """Those that ended in it."""
+    failures: dict[str, int] = {}
+    """How many of them failed, by their error's code."""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = 0
+    """Dollars. None if a model with no known price took part."""
+    waiting_approvals: int = 0
+    """Those that were asked for in it, and still wait."""
 
 
 class Message(ApiSchema):

@@ -33,6 +33,8 @@ def session_status(state: State, address: Address) -> SessionStatus:
         tenant=address.tenant or None,
         status="waiting" if waiting else "running" if running else "idle",
         turn=turn,
+        title=state.title or None,
+        last_turn=state.last_turn,
         queue=[_queued_turn(each) for each in state.queue],
         pending=turn.pending if turn else [],
         unknown_effects=[each.effect for each in unknown_writes if each.status == "unknown"],

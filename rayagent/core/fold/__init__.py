@@ -4,9 +4,11 @@ from dataclasses import fields, replace
 
 from rayagent.core import milestones as m
 from rayagent.core.commands import ForkSnapshot
-from rayagent.core.fold import calls, conversation, secrets, sub_agents, turns
+from rayagent.core.fold import calls, conversation, files, secrets, sub_agents, summary, turns
 from rayagent.core.repairs import Repair
 from rayagent.core.state import Delegation, Dropped, Input, State
+
+_OWNERS_KEPT = 100
 
 
 def apply(state: State, record: m.Record) -> None:
@@ -15,6 +17,8 @@ def apply(state: State, record: m.Record) -> None:
     if turn and turn.working_since is not None and not isinstance(record.milestone, m.Acquired):
         turn.worked += max(0, at - turn.working_since)
     _apply_to_session(state, record)
+    files.apply(state, record.milestone)
+    summary.apply(state, record)
     if state.session:
         state.updated_at = at
     if turn := state.turn:
@@ -38,13 +42,13 @@ def _apply_to_session(state: State, record: m.Record) -> None:
         case m.Rewound():
             _rewind(state, milestone, record.position)
         case m.DelegationBegan():
-            state.delegation = Delegation(milestone)
+            state.delegation, state.in_batch = Delegation(milestone), milestone.in_batch
         case m.DelegationStopped():
             sub_agents.stop_delegation(state)
         case m.MessageDelivered():
             sub_agents.note_delivery(state, milestone)
         case m.Acquired():
-            _acquire(state, milestone)
+            _acquire(state, milestone, record.position)
         case m.Released():
             state.owner = ""
         case m.SessionDeleted():
@@ -56,6 +60,9 @@ def _apply_to_session(state: State, record: m.Record) -> None:
         case m.InputAccepted():
             new = Input(record.position.turn_id, state.inputs + 1, record.at, milestone)
             conversation.enqueue(state, new)
+            state.in_batch |= milestone.source == "batch" and state.inputs == 1
+            if milestone.source in ("user", "batch"):
+                state.timer_turns = 0
         case m.SecretsGiven():
             secrets.give(state, milestone)
         case m.TurnStarted():
@@ -64,18 +71,14 @@ def _apply_to_session(state: State, record: m.Record) -> None:
             turns.end(state, milestone)
         case m.ModelDescribed():
             state.capacities[milestone.model] = milestone.capacity
-        case m.FileWritten():
-            state.files[milestone.path] = milestone
-        case m.FileDeleted():
-            del state.files[milestone.path]
+        case m.FileWritten() | m.FileDeleted():
+            pass  # `files.apply` does it.
         case m.TimerSet():
             state.timers[milestone.timer] = milestone
             state.remember_request(milestone.request, milestone.timer)
-        case m.TimerFired() if milestone.next_due is not None:
-            state.timers[milestone.timer] = replace(
-                state.timers[milestone.timer], due=milestone.next_due
-            )
-        case m.TimerFired() | m.TimerCancelled():
+        case m.TimerFired():
+            _fire(state, milestone)
+        case m.TimerCancelled():
             del state.timers[milestone.timer]
         case _ if isinstance(milestone, m.CallMilestone):
             calls.apply(state, milestone, record.at)
@@ -84,12 +87,23 @@ def _apply_to_session(state: State, record: m.Record) -> None:
             turns.apply(state, state.turn, milestone, record.at)
 
 
-def _acquire(state: State, acquired: m.Acquired) -> None:
+def _acquire(state: State, acquired: m.Acquired, position: m.Position) -> None:
+    if state.owner != acquired.owner and position.entry > 1:
+        state.last_entries = [*state.last_entries[-_OWNERS_KEPT:], position.entry - 1]
     if acquired.crashed and state.turn:
         state.turn.crashes += 1
     for call in state.background.values():
         call.crashes += state.owner not in ("", acquired.owner)
     state.owner = acquired.owner
+
+
+def _fire(state: State, fired: m.TimerFired) -> None:
+    timer = state.timers[fired.timer]
+    state.timer_turns = state.timer_turns + 1 if timer.is_the_models else 0
+    if fired.next_due is None:
+        del state.timers[fired.timer]
+    else:
+        state.timers[fired.timer] = replace(timer, due=fired.next_due)
 
 
 def _inherit(state: State, fork_snapshot: ForkSnapshot) -> None:

@@ -95,6 +95,7 @@ def _start(state: State, call: CallState, started: m.CallStarted, at: float) -> 
         assert state.turn
         call.child = Child(started.child, started.limits, state.turn.worked)
         state.children.append(started.child)
+        state.turn.sub_agents += 1
     for write in state.unknown_writes.values():
         is_claimed = call.claim is not None and call.claim.key == write.claim
         if write.digest == call.digest and write.bars_a_repeat and not is_claimed:

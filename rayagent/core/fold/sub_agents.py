@@ -20,6 +20,7 @@ def apply_report(state: State, turn: Turn, report: m.ChildReported) -> None:
         turn.usage += ending.usage
         state.usage += ending.usage
         turn.calls += ending.calls
+        turn.sub_agents += ending.sub_agents
         # Sub-agents that work side by side use up the same seconds.
         turn.worked = max(turn.worked, child.worked_before + ending.worked)
 

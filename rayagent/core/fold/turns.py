@@ -80,6 +80,7 @@ def apply(state: State, turn: Turn, milestone: m.TurnMilestone, at: float) -> No
             state.summary_overflows += milestone.overflowed
         case m.CallHeld():
             turn.pending[milestone.pending.call_id] = milestone.pending
+            turn.asked_at[milestone.pending.call_id] = at
         case m.ScriptCalled():
             calls.add(state, turn, milestone.call, milestone.check, milestone.script)
         case m.ChildReported():
@@ -104,6 +105,7 @@ def end(state: State, ended: m.TurnEnded) -> None:
         delegation.last_turn, delegation.typed = ended, turn.typed
         delegation.calls += turn.calls
         delegation.worked += turn.worked
+        delegation.sub_agents += turn.sub_agents
     # Only the model's own answer can have told the user of an unknown effect, and only of one
     # that it had heard of.
     if ended.status == "completed" and turn.answered not in ("", "final_tool"):

@@ -14,7 +14,7 @@ from rayagent.core.rules.prompts import output_limit
 
 _RETRY_PAUSE = 0.25
 _MAX_BACKOFF = 30.0
-_LONGEST_WAIT_WITH_A_FALLBACK = 10.0
+LONGEST_WAIT_WITH_A_FALLBACK = 10.0
 # These do not show that anything is wrong with the model's server.
 _NO_FAULT_OF_THE_SERVER = ("truncated", "context_overflow", "withheld")
 
@@ -156,7 +156,7 @@ def _is_failing(ctx: RuleContext, failure: Failure, delay: float) -> bool:
     if is_refusal or step.trials.answered or failure.reason in _NO_FAULT_OF_THE_SERVER:
         return False
     has_failed_before = any(each not in _NO_FAULT_OF_THE_SERVER for each in step.failures)
-    return has_failed_before or delay > _LONGEST_WAIT_WITH_A_FALLBACK
+    return has_failed_before or delay > LONGEST_WAIT_WITH_A_FALLBACK
 
 
 def _fall_back(failed: m.AttemptFailed, made: int, model: str) -> m.AttemptFailed:

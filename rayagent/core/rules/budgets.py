@@ -37,6 +37,29 @@ def may_cause_crashes(ctx: RuleContext, call: CallState) -> bool:
     return (call.crashes if call.in_background else ctx.turn.crashes) >= ctx.limits.max_crashes
 
 
+def has_room_for_sub_agent(ctx: RuleContext, call: CallState) -> bool:
+    """Earlier calls of the step come first, since they may start at the same moment."""
+    ahead = sum(each.number < call.number for each in _sub_agents_to_start(ctx))
+    return _sub_agents_left(ctx) > ahead
+
+
+def sub_agents_for_each(ctx: RuleContext) -> int:
+    """How many each of the step's sub-agents that have yet to start may begin in turn."""
+    return max(0, _sub_agents_left(ctx) // max(1, len(_sub_agents_to_start(ctx))) - 1)
+
+
+def _sub_agents_to_start(ctx: RuleContext) -> list[CallState]:
+    return [
+        each for each in ctx.turn.open_calls if each.check.runs_on == "agent" and not each.child
+    ]
+
+
+def _sub_agents_left(ctx: RuleContext) -> int:
+    working = (each.child for each in ctx.turn.open_calls if each.child and each.is_with_child)
+    promised: int = sum(each.limits.get("max_sub_agents", 0) for each in working)
+    return ctx.limits.max_sub_agents - ctx.turn.sub_agents - promised
+
+
 def correct_answer(ctx: RuleContext) -> m.Milestone:
     """Send an answer that is not of the output type back, or give up."""
     turn = ctx.turn

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from rayagent.core import milestones as m
 from rayagent.core.api.schemas import Pending, PendingKind
 from rayagent.core.output import Output
-from rayagent.core.rules import background, duplicate_writes
+from rayagent.core.rules import background, budgets, duplicate_writes
 from rayagent.core.rules.context import RuleContext
 from rayagent.core.rules.outcomes import end_call, result_of
 from rayagent.core.state import CallState
@@ -198,6 +198,8 @@ def _objection(ctx: RuleContext, call: CallState) -> str:
         return "Not run: an identical call is in the background. Its result will arrive."
     if call.check.runs_on == "agent" and not limits.max_depth:
         return "Not run: sub-agents may not be nested any deeper. Do the work yourself."
+    if call.check.runs_on == "agent" and not budgets.has_room_for_sub_agent(ctx, call):
+        return f"Not run: this turn has used its {limits.max_sub_agents} sub-agents. Do without."
     if (failures := turn.failures.get(call.digest, 0)) >= limits.max_identical_failures:
         return (
             f"Blocked, and not run: this same call has failed {failures} times and nothing has "

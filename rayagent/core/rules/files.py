@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from rayagent.core import milestones as m
+from rayagent.core.digests import digest
 from rayagent.core.output import blob_name
 from rayagent.core.state import State
 from rayagent.core.workspace_paths import check_room_for, file_content
@@ -10,7 +11,11 @@ from rayagent.core.workspace_paths import check_room_for, file_content
 
 def write(state: State, path: str, data: bytes) -> m.FileWritten:
     check_room_for(len(state.files) + (path not in state.files))
-    return m.FileWritten(path, blob_name(state, file_content(data)), len(data))
+    return m.FileWritten(path, _own_blob(state, path, file_content(data)), len(data))
+
+
+def is_there(state: State, path: str, data: bytes) -> bool:
+    return path in state.files and state.files[path].blob.startswith(blob_name(state, data))
 
 
 def changed_by_a_tool(
@@ -21,8 +26,13 @@ def changed_by_a_tool(
     blobs = {}
     for path, data in changes.items():
         if data is not None:
-            blobs[name := blob_name(state, data)] = data
+            blobs[name := _own_blob(state, path, data)] = data
             milestones.append(m.FileWritten(path, name, len(data)))
         elif path in state.files:
             milestones.append(m.FileDeleted(path))
     return milestones, blobs
+
+
+def _own_blob(state: State, path: str, data: bytes) -> str:
+    """No later write gets this name, so a removal of it that lands late can take nothing else."""
+    return f"{blob_name(state, data)}-{digest(state.session, path, state.file_writes)[:12]}"

@@ -87,7 +87,7 @@ def _handle(
             return Change(timers.cancel(state, command.timer))
         case commands.PutFile():
             file = files.write(state, command.path, command.data)
-            is_there = state.files.get(file.path) == file
+            is_there = files.is_there(state, command.path, command.data)
             return Change([] if is_there else [file], {file.blob: command.data})
         case commands.DeleteFile():
             return Change([m.FileDeleted(command.path)] if command.path in state.files else [])

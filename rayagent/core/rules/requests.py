@@ -24,6 +24,10 @@ def receipt(state: State, command: commands.Command) -> str:
     return state.requests[digest(command.request_id)].partition(":")[2]
 
 
+def is_known(state: State, request_id: str) -> bool:
+    return digest(request_id) in state.requests
+
+
 def new_request(state: State, request_id: str, *content: object, variant: str = "") -> str | None:
     """The key by which a retry of this request is recognized. None if this is such a retry."""
     key = digest(request_id)
@@ -169,6 +173,10 @@ def delete(state: State, command: commands.Delete) -> list[m.Milestone]:
     # A child that has not begun gets a tombstone too, so that a task which arrives late is refused.
     if not state.session and (state.origin or not command.by_parent):
         return []
+    if (since := command.if_idle_since) is not None and (
+        not state.may_expire or (state.updated_at or 0) > since
+    ):
+        raise Conflict("The session has been used since.")
     delegation = state.delegation
     if (
         delegation

@@ -24,7 +24,7 @@ from rayagent.core.commands import (
 from rayagent.core.limits import Limits
 from rayagent.core.output import Output
 from rayagent.core.results import ToolResult
-from rayagent.core.rules import duplicate_writes, requests, secrets
+from rayagent.core.rules import budgets, duplicate_writes, requests, secrets
 from rayagent.core.rules.context import RuleContext
 from rayagent.core.state import CallState, Delegation, State
 from rayagent.errors import Conflict, RayAgentError
@@ -55,11 +55,13 @@ def share_of_budgets(ctx: RuleContext, own: Limits) -> dict[str, Any]:
         share["max_cost"] = max(_LEAST_COST, (limits.max_cost - (turn.usage.cost or 0)) / siblings)
     if limits.max_tool_calls is not None:
         share["max_tool_calls"] = max(0, (limits.max_tool_calls - turn.calls) // siblings)
-    return {
+    lower = {
         name: value
         for name, value in share.items()
         if getattr(own, name) is None or value < getattr(own, name)
     }
+    # Always stated, since what the child may yet use is kept from its siblings.
+    return lower | {"max_sub_agents": min(own.max_sub_agents, budgets.sub_agents_for_each(ctx))}
 
 
 # Sending
@@ -92,6 +94,7 @@ def _task(state: State, call: CallState) -> tuple[Address, SubAgentTask]:
         answers=tuple(map(_as_command, answers)),
         stop=state.turn.stopping is not None,
         secrets=secrets.for_a_child(state),
+        in_batch=state.in_batch,
     )
 
 
@@ -127,14 +130,16 @@ def _ending(state: State, delegation: Delegation) -> DelegationResult:
         why = f"failed: {last.error.message}" if last.error else "was stopped."
         text = f"The sub-agent {why} It may have done part of its task.\n{text}".strip()
     typed, worked = delegation.typed and text == last.output, round(delegation.worked, 3)
-    return DelegationResult(last.status, text, state.usage, delegation.calls, worked, typed)
+    return DelegationResult(
+        last.status, text, state.usage, delegation.calls, worked, typed, delegation.sub_agents
+    )
 
 
 # Receiving
 
 
 def take_task(state: State, task: SubAgentTask, now: float) -> list[m.Milestone]:
-    began = m.DelegationBegan(task.parent, task.call, task.writes_under_way)
+    began = m.DelegationBegan(task.parent, task.call, task.writes_under_way, task.in_batch)
     changes = duplicate_writes.merge(state, task.unknown_writes, from_below=False)
     if not state.session and not state.origin:
         accepted = m.InputAccepted(

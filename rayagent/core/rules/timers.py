@@ -7,6 +7,7 @@ from cronsim import CronSim, CronSimError
 
 from rayagent.core import milestones as m
 from rayagent.core.commands import Schedule
+from rayagent.core.limits import Limits
 from rayagent.core.state import State
 from rayagent.errors import Conflict, InvalidInput
 
@@ -64,7 +65,7 @@ def cancel(state: State, timer_id: str) -> list[m.Milestone]:
     return [m.TimerCancelled(timer_id)] if timer_id in state.timers else []
 
 
-def fire(state: State, now: float) -> list[m.Milestone]:
+def fire(state: State, now: float, limits: Limits) -> list[m.Milestone]:
     """Fire what is due.
 
     A cron timer fires once for all the times that it missed, and not at all while its last input is
@@ -73,6 +74,8 @@ def fire(state: State, now: float) -> list[m.Milestone]:
     timer = min(state.timers.values(), key=lambda each: each.due, default=None)
     if timer is None or timer.due > now:
         return []
+    if timer.is_the_models and state.timer_turns >= limits.max_timer_turns:
+        return [m.TimerCancelled(timer.timer)]
     next_due = _next_time(timer.cron, _zone(timer.timezone), now) if timer.cron else None
     fired = m.TimerFired(timer.timer, next_due)
     if any(each.accepted.timer == timer.timer for each in state.queue):

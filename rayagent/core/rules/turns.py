@@ -82,7 +82,7 @@ def advance(ctx: RuleContext) -> list[m.Milestone]:
     """The next milestones that need nothing from outside; none when there are no more."""
     state, policy = ctx.state, ctx.policy
     turn = state.turn
-    if apart := timers.fire(state, ctx.now) or _end_background_calls(ctx):
+    if apart := timers.fire(state, ctx.now, ctx.limits) or _end_background_calls(ctx):
         return apart
     if turn is None:
         return [

@@ -24,6 +24,7 @@ from itertools import islice
 from typing import assert_never
 
 from rayagent.core.commands import Address
+from rayagent.core.fair_queue import Lane
 from rayagent.errors import ConfigError, RayAgentError, Unavailable
 from rayagent.placement.policy import events as e
 from rayagent.placement.policy import sizing
@@ -82,7 +83,7 @@ def _apply(pool: PoolState, event: e.Event, now: float) -> list[e.Action]:
         case e.Wanted():
             return _enqueue(pool, event, now)
         case e.Unwanted():
-            pool.queue.pop(event.address, None)
+            pool.queue.discard(event.address)
         case e.NeedsOne():
             pool.needs_one, pool.problem = event.needed, None if event.needed else pool.problem
         case e.Found(name):
@@ -122,7 +123,8 @@ def _enqueue(pool: PoolState, wanted: e.Wanted, now: float) -> list[e.Action]:
         return [_give_place(pool, address, actor, now)] if actor else []
     if pool.closed:
         return [e.Refuse(address, _shutting_down())]
-    pool.queue[address], pool.problem = None, None
+    pool.queue.add(address, Lane(wanted.in_batch, address.tenant))
+    pool.problem = None
     return []
 
 
@@ -185,7 +187,7 @@ def _grant(pool: PoolState, now: float) -> list[e.Action]:
     actions: list[e.Action] = []
     for address in list(pool.queue):
         if actor := pool.bound.get(address) or _with_room_for(pool, address):
-            del pool.queue[address]
+            pool.queue.serve(address)
             actions.append(_give_place(pool, address, actor, now))
         elif address not in pool.groups:
             break

@@ -15,6 +15,7 @@ class Wanted:
     address: Address
     at_once: bool = False
     """It takes a place only if one is free and nobody is ahead of it."""
+    in_batch: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from rayagent.core.commands import Address
+from rayagent.core.fair_queue import FairQueue
 from rayagent.errors import RayAgentError
 from rayagent.session.scaling import Scaling, has_elastic_sessions, places_per_actor
 
@@ -47,7 +48,7 @@ class PoolState:
     grants: int = 0
     actors: dict[str, Actor] = field(default_factory=dict)
     bound: dict[Address, Actor] = field(default_factory=dict)
-    queue: dict[Address, None] = field(default_factory=dict)
+    queue: FairQueue[Address] = field(default_factory=FairQueue)
     idle: dict[Address, None] = field(default_factory=dict)
     """Sessions that were idle a moment ago, earliest first. Only their actor is sure."""
     evictions: int = 0

@@ -21,10 +21,10 @@ async def health() -> Health:
 
 @router.get("/readyz")
 async def readiness(app_state: AppStateDep) -> Health:
-    """Whether it can take work: its store answers, and it is not shutting down."""
+    """Whether it can take work: its store can be written, and it is not shutting down."""
     app_state.closing.check()
     try:
-        await asyncio.wait_for(app_state.service.store.get("readiness"), _STORE_TIMEOUT)
+        await asyncio.wait_for(app_state.write_check.run(), _STORE_TIMEOUT)
     except (RayAgentError, TimeoutError):
-        raise Unavailable("The store does not answer.", code="store_unavailable") from None
+        raise Unavailable("The store cannot be written.", code="store_unavailable") from None
     return Health()

@@ -2,7 +2,9 @@
 
 import asyncio
 from dataclasses import replace
+from functools import partial
 
+from rayagent.core.fair_queue import Lane
 from rayagent.core.messages import AssistantMessage
 from rayagent.core.milestones import ModelReplied
 from rayagent.core.replies import Capacity, Delta, Failure, Prompt, Reply
@@ -10,7 +12,7 @@ from rayagent.core.rules import attempts, compaction, prompts
 from rayagent.core.rules.endings import fail
 from rayagent.execution import catalog
 from rayagent.execution.work import Emit, ModelWork, Signal
-from rayagent.models.model import Model, for_tools
+from rayagent.models.model import Model, for_tools, served_as
 from rayagent.session.jobs import guards, steps
 from rayagent.session.jobs.context import JobContext
 from rayagent.tools import answers
@@ -86,7 +88,13 @@ async def _call(session: JobContext, model: Model, prompt: Prompt, emit: Emit) -
     keyed = await _with_key(session, model)
     if isinstance(keyed, Failure):
         return Reply(failure=keyed)
-    reply = await session.executor.calls.ask(ModelWork(keyed, prompt), emit)
+    lane = Lane(session.state.in_batch, session.address.tenant)
+    ask = partial(session.executor.calls.ask, ModelWork(keyed, prompt), emit, lane)
+    has_a_fallback = session.resolved.policy.next_model
+    longest_wait = attempts.LONGEST_WAIT_WITH_A_FALLBACK + 1 if has_a_fallback else None
+    # A turn's own key has a rate limit of its own.
+    limited_as = f"{served_as(model)} {session.resolved.key_id}"
+    reply = await session.executor.pacing.call(limited_as, lane, longest_wait, ask)
     cost = session.executor.registry.cost_of(model, reply.usage)
     return replace(reply, usage=reply.usage.spent_on(model.name, cost))
 

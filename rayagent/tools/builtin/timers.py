@@ -36,6 +36,11 @@ async def set_timer(
         timezone: For at or cron, such as 'Europe/Paris'.
     """
     session: SessionToolContext = ctx.state
+    if session.state.timer_turns >= session.limits.max_timer_turns:
+        raise InvalidInput(
+            f"No timer was set: yours have fired {session.state.timer_turns} times with no word "
+            "from the user, which is the limit. Say where things stand."
+        )
     asked = timers.request("", message, at, delay, cron or None, timezone or None)
     # A model does not know today's date, so a time in the past is a wrong guess and not "now".
     if asked.at is not None and asked.at < session.now:

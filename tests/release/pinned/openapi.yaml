@@ -521,6 +521,11 @@ components:
         reason: {type: string}
       required: [reason, attempt, not_before]
       type: object
+    SessionCount:
+      properties:
+        count: {type: integer}
+      required: [count]
+      type: object
     SessionDeleted:
       properties:
         at: {format: date-time, type: string}
@@ -586,6 +591,10 @@ components:
           - {$ref: '#/components/schemas/ForkPoint'}
           - {type: 'null'}
         id: {type: string}
+        last_turn:
+          anyOf:
+          - {$ref: '#/components/schemas/TurnSummary'}
+          - {type: 'null'}
         metadata:
           additionalProperties: true
           default: {}
@@ -613,6 +622,10 @@ components:
           default: []
           items: {$ref: '#/components/schemas/Timer'}
           type: array
+        title:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
         turn:
           anyOf:
           - {$ref: '#/components/schemas/TurnState'}
@@ -760,6 +773,36 @@ components:
         type: {const: tool.started, default: tool.started, type: string}
       required: [cursor, turn_id, at, call_id, tool, arguments, attempt]
       type: object
+    Totals:
+      properties:
+        agent: {type: string}
+        cost:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          default: 0
+        failures:
+          additionalProperties: {type: integer}
+          default: {}
+          type: object
+        hour: {format: date-time, type: string}
+        input_tokens: {default: 0, type: integer}
+        output_tokens: {default: 0, type: integer}
+        tenant:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        turns: {default: 0, type: integer}
+        waiting_approvals: {default: 0, type: integer}
+      required: [agent, hour]
+      type: object
+    TotalsList:
+      properties:
+        totals:
+          items: {$ref: '#/components/schemas/Totals'}
+          type: array
+      required: [totals]
+      type: object
     TurnError:
       properties:
         code: {type: string}
@@ -876,6 +919,8 @@ components:
         max_queued: {default: 100, minimum: 0.0, type: integer}
         max_repeats: {default: 3, exclusiveMinimum: 0.0, type: integer}
         max_steps: {default: 100, exclusiveMinimum: 0.0, type: integer}
+        max_sub_agents: {default: 100, minimum: 0.0, type: integer}
+        max_timer_turns: {default: 1000, minimum: 0.0, type: integer}
         max_tool_calls:
           anyOf:
           - {minimum: 0.0, type: integer}
@@ -1016,6 +1061,33 @@ components:
           - {type: 'null'}
       required: [id, status, created_at]
       type: object
+    TurnSummary:
+      properties:
+        error:
+          anyOf:
+          - {$ref: '#/components/schemas/TurnError'}
+          - {type: 'null'}
+        finished_at: {format: date-time, type: string}
+        id: {type: string}
+        model:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        status:
+          enum: [completed, failed, cancelled]
+          type: string
+        stop_reason: {type: string}
+        usage:
+          $ref: '#/components/schemas/Usage'
+          default:
+            by_model: {}
+            cache_write_tokens: 0
+            cached_tokens: 0
+            input_tokens: 0
+            output_tokens: 0
+            reasoning_tokens: 0
+      required: [id, status, stop_reason, finished_at]
+      type: object
     TurnWaiting:
       properties:
         at: {format: date-time, type: string}
@@ -1129,6 +1201,90 @@ paths:
             application/json:
               schema: {$ref: '#/components/schemas/ErrorBody'}
       tags: [listings]
+  /v1/agents/{agent}/session-count:
+    get:
+      operationId: count_sessions
+      parameters:
+      - in: path
+        name: agent
+        required: true
+        schema: {type: string}
+      - in: query
+        name: tenant
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      - in: query
+        name: status
+        required: false
+        schema:
+          anyOf:
+          - enum: [idle, running, waiting]
+            type: string
+          - {type: 'null'}
+      - in: query
+        name: needs_input
+        required: false
+        schema: {default: false, type: boolean}
+      - in: query
+        name: outcome
+        required: false
+        schema:
+          anyOf:
+          - enum: [completed, failed, cancelled]
+            type: string
+          - {type: 'null'}
+      - in: query
+        name: metadata
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      - in: query
+        name: batch
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      - in: query
+        name: since
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {type: 'null'}
+      - in: query
+        name: until
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {type: 'null'}
+      - in: query
+        name: search
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/SessionCount'}
+        4XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+        5XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+      tags: [listings]
   /v1/agents/{agent}/sessions:
     get:
       operationId: list_sessions
@@ -1149,6 +1305,20 @@ paths:
         required: false
         schema: {default: 100, maximum: 1000, minimum: 1, type: integer}
       - in: query
+        name: tenant
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      - in: query
+        name: order
+        required: false
+        schema:
+          default: id
+          enum: [id, recent]
+          type: string
+      - in: query
         name: status
         required: false
         schema:
@@ -1160,6 +1330,49 @@ paths:
         name: needs_input
         required: false
         schema: {default: false, type: boolean}
+      - in: query
+        name: outcome
+        required: false
+        schema:
+          anyOf:
+          - enum: [completed, failed, cancelled]
+            type: string
+          - {type: 'null'}
+      - in: query
+        name: metadata
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      - in: query
+        name: batch
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      - in: query
+        name: since
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {type: 'null'}
+      - in: query
+        name: until
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {type: 'null'}
+      - in: query
+        name: search
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
       responses:
         '200':
           content:
@@ -2181,6 +2394,49 @@ paths:
             application/json:
               schema: {$ref: '#/components/schemas/ErrorBody'}
       tags: [turns]
+  /v1/agents/{agent}/totals:
+    get:
+      operationId: totals
+      parameters:
+      - in: path
+        name: agent
+        required: true
+        schema: {type: string}
+      - in: query
+        name: tenant
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      - in: query
+        name: since
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {type: 'null'}
+      - in: query
+        name: until
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {type: 'null'}
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/TotalsList'}
+        4XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+        5XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+      tags: [listings]
 security:
 - key: []
 - {}

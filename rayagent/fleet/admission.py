@@ -1,0 +1,99 @@
+"""Counting each tenant's use against its quotas, in one place for all replicas."""
+
+import asyncio
+import math
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from rayagent.core.api.filters import Filter
+from rayagent.core.rules import quotas
+from rayagent.core.rules.quotas import Allowance, Request, Use
+from rayagent.errors import Unavailable
+from rayagent.index.database import Database
+from rayagent.index.reader import Index
+
+_GOOD_FOR = 2.0
+_RECOUNT_EVERY = 0.1
+"""A turn that has just ended must make room at once, but a flood must not keep the actors busy."""
+
+
+@dataclass(slots=True)
+class _Tenant:
+    use: Use = field(default_factory=Use)
+    measured_at: float = -math.inf
+    counted_at: float = -math.inf
+    """When the last count of its running sessions began."""
+    reading: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Admission:
+    def __init__(
+        self, index: Index, now: Callable[[], float], collect: Callable[[str], Awaitable[None]]
+    ) -> None:
+        """`collect` gives the index a tenant's rows that are not stored yet."""
+        self._index, self._now, self._collect = index, now, collect
+        self._clock = asyncio.get_running_loop().time
+        self._tenants = defaultdict[str, _Tenant](_Tenant)
+        self._refreshed_at = -math.inf
+
+    async def admit(self, name: str, allowed: Allowance, request: Request) -> None:
+        """Raises `Unavailable`. Its detail `may_repeat` says whether the session exists."""
+        tenant, asked_at = self._tenants[name], self._clock()
+        if allowed._replace(turns_per_minute=None) != Allowance():
+            await self._measure(name, tenant, allowed)
+        refusal = self._refusal(tenant, allowed, request)
+        if refusal and refusal.details["quota"] == "concurrent_turns":
+            async with tenant.reading:
+                if tenant.counted_at < asked_at:
+                    await asyncio.sleep(tenant.counted_at + _RECOUNT_EVERY - self._clock())
+                    await self._count(name, tenant)
+            refusal = self._refusal(tenant, allowed, request)
+        if refusal is None:
+            return quotas.admit(tenant.use, request, self._now())
+        await self._refresh()
+        refusal.details["may_repeat"] = (
+            request.key in tenant.use.admitted
+            or not self._index.progress.done
+            or bool(await self._index.use(Database.changed_at, [request.key]))
+        )
+        raise refusal
+
+    def forget_the_quiet(self) -> None:
+        for name, tenant in list(self._tenants.items()):
+            tenant.use.forget_the_past(self._now())
+            if not (tenant.use.starts or tenant.reading.locked()):
+                del self._tenants[name]
+
+    def _refusal(self, tenant: _Tenant, allowed: Allowance, request: Request) -> Unavailable | None:
+        tenant.use.forget_the_past(now := self._now())
+        return quotas.refusal(tenant.use, allowed, request, now)
+
+    async def _measure(self, name: str, tenant: _Tenant, allowed: Allowance) -> None:
+        if self._clock() - tenant.measured_at < _GOOD_FOR:
+            return
+        async with tenant.reading:
+            if self._clock() - tenant.measured_at < _GOOD_FOR:
+                return
+            await self._count(name, tenant)
+            # What is old cannot be running, but it may be large, or have been used today.
+            if allowed.cost_per_day is not None or allowed.stored_bytes is not None:
+                await self._index.cover(Filter(tenant=name))
+            midnight = int(self._now() // quotas.DAY) * quotas.DAY
+            tenant.use.cost = await self._index.use(Database.cost_since, name, midnight)
+            if allowed.stored_bytes is not None:
+                tenant.use.size = await self._index.use(Database.size_of, name)
+            tenant.measured_at = self._clock()
+
+    async def _count(self, name: str, tenant: _Tenant) -> None:
+        tenant.counted_at = self._clock()
+        await self._collect(name)
+        await self._refresh()
+        admitted = list(tenant.use.admitted)
+        counted = await self._index.use(lambda db: (db.running(name), db.changed_at(admitted)))
+        tenant.use.note_running(*counted)
+
+    async def _refresh(self) -> None:
+        if self._clock() - self._refreshed_at > _GOOD_FOR:
+            await self._index.refresh()
+            self._refreshed_at = self._clock()
