@@ -19,7 +19,7 @@ import psutil
 from benchmarks import servers
 from benchmarks.scenarios import ON_A_SLOW_MODEL, SCENARIOS, Result
 
-LIMIT_S = 400
+LIMIT_S = 900
 
 PEERS = {
     "bare": ("bare", servers.no_store),

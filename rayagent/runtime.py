@@ -22,7 +22,9 @@ from rayagent.execution.registry import AgentRegistry
 from rayagent.fleet.fleet import Fleet
 from rayagent.fleet.settings import FleetOptions, Quotas
 from rayagent.handles import Session
+from rayagent.index import scan
 from rayagent.session import listing
+from rayagent.session.dependencies import random_token
 from rayagent.session.hosting import Hosting
 from rayagent.session.in_process import Local, store_only
 from rayagent.session.scaling import Scaling, places_per_actor
@@ -72,6 +74,8 @@ class Runtime:
         self._scaling = scaling or Scaling()
         options = FleetOptions(retention, completions_retention, quotas, webhook)
         self._fleet, self._quotas = options.checked(self._registry, os.environ), quotas
+        if (retention or completions_retention) and not sweep:
+            raise ConfigError("Retention is the sweep's work. Leave out sweep=False.")
         self._local, self._sweep = local, sweep
         self._started: Service | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -224,6 +228,8 @@ class Runtime:
         if not self._registry.agents:
             return store_only(self._store)
         await probe(self._store)
+        if not self._sweep:
+            await scan.begin_if_empty(self._store, random_token())
         if self._local:
             return Local(
                 self._store,

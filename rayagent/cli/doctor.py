@@ -1,6 +1,8 @@
 """`rayagent doctor`: what would stop the agents from running here, and what to do about it."""
 
+import sys
 from collections.abc import AsyncIterator
+from contextlib import redirect_stdout
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
@@ -67,7 +69,8 @@ async def _findings(target: str | None, url: str, local: bool) -> AsyncIterator[
             async for finding in store_checks.check_bucket(store):
                 yield finding
     try:
-        agents = load_agents(target) if target else []
+        with redirect_stdout(sys.stderr):  # What it prints would be taken for a finding.
+            agents = load_agents(target) if target else []
     except RayAgentError as error:
         yield Finding("failed", "target", error.message)
     if store and agents:

@@ -281,6 +281,8 @@ class State:
     """Those with which its latest owners ended. Each may yet be finding out if its write won."""
 
     title: str = ""
+    first_metadata: dict[str, Any] = field(default_factory=dict)
+    """That of its first input, if something with other metadata came before that."""
     last_turn: TurnSummary | None = None
     in_batch: bool = False
     """Whether it is a batch's row, or works for one."""

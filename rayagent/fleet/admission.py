@@ -37,8 +37,8 @@ class Admission:
         self._tenants = defaultdict[str, _Tenant](_Tenant)
         self._refreshed_at = -math.inf
 
-    async def admit(self, name: str, allowed: Allowance, request: Request) -> None:
-        """Raises `Unavailable`. Its detail `may_repeat` says whether the session exists."""
+    async def admit(self, name: str, allowed: Allowance, request: Request) -> float:
+        """Returns when. A refusal's detail `may_repeat` says whether the session exists."""
         tenant, asked_at = self._tenants[name], self._clock()
         if allowed._replace(turns_per_minute=None) != Allowance():
             await self._measure(name, tenant, allowed)
@@ -50,7 +50,8 @@ class Admission:
                     await self._count(name, tenant)
             refusal = self._refusal(tenant, allowed, request)
         if refusal is None:
-            return quotas.admit(tenant.use, request, self._now())
+            quotas.admit(tenant.use, request, now := self._now())
+            return now
         await self._refresh()
         refusal.details["may_repeat"] = (
             request.key in tenant.use.admitted
@@ -58,6 +59,9 @@ class Admission:
             or bool(await self._index.use(Database.changed_at, [request.key]))
         )
         raise refusal
+
+    def give_back(self, name: str, request: Request, at: float) -> None:
+        quotas.give_back(self._tenants[name].use, request, at)
 
     def forget_the_quiet(self) -> None:
         for name, tenant in list(self._tenants.items()):
@@ -83,6 +87,7 @@ class Admission:
             tenant.use.cost = await self._index.use(Database.cost_since, name, midnight)
             if allowed.stored_bytes is not None:
                 tenant.use.size = await self._index.use(Database.size_of, name)
+                tenant.use.sized_at = self._now()
             tenant.measured_at = self._clock()
 
     async def _count(self, name: str, tenant: _Tenant) -> None:

@@ -13,7 +13,7 @@ from rayagent.concurrency import Tasks
 from rayagent.core.api.filters import Filter, Order
 from rayagent.core.api.schemas import Totals
 from rayagent.core.commands import Address, Command, Delete
-from rayagent.core.rules.quotas import Allowance, Request
+from rayagent.core.rules.quotas import DAY, Allowance, Request
 from rayagent.errors import Conflict, RayAgentError
 from rayagent.fleet.admission import Admission
 from rayagent.fleet.settings import FleetSettings
@@ -22,6 +22,7 @@ from rayagent.index import merging, scan
 from rayagent.index.database import Database, Found, Position, Waiting
 from rayagent.index.pending import Updates
 from rayagent.index.reader import Index
+from rayagent.storage.layout import INDEX
 from rayagent.storage.store import Store
 
 logger = logging.getLogger(__name__)
@@ -63,7 +64,6 @@ class Fleet:
         self._merging = asyncio.Lock()
         self._tasks = Tasks()
         self._may_be_incomplete, self._is_busy = asyncio.Event(), False
-        self._saw_an_old_release = False
         self.waiting: list[Waiting] = []
         """For metrics, as of the last round of upkeep."""
 
@@ -104,8 +104,11 @@ class Fleet:
         await self._index.cover(Filter())
         return await self._index.use(Database.unfinished, but_for, MOST_STRANDED)
 
-    async def admit(self, tenant: str, allowed: Allowance, request: Request) -> None:
-        await self._admission.admit(tenant, allowed, request)
+    async def admit(self, tenant: str, allowed: Allowance, request: Request) -> float:
+        return await self._admission.admit(tenant, allowed, request)
+
+    async def give_back(self, tenant: str, request: Request, at: float) -> None:
+        self._admission.give_back(tenant, request, at)
 
     async def purge(self) -> None:
         """Remove from the stored index what it has of sessions that have been deleted."""
@@ -115,17 +118,23 @@ class Fleet:
             await merging.merge(self._index, only_to_purge=True)
 
     async def rebuild(self, anew: bool, report: Callable[[int], None]) -> None:
-        if anew:
+        if anew:  # Restored journals may be behind their rows, which would then win.
             await self._index.distrust()
+            for key in await self._index.store.keys(INDEX):
+                await self._index.store.delete(key)
         await self._index.build(report)
         await self._merge()
 
     async def note_leases(self, has_an_old_release: bool) -> None:
         """Release 0.1.0 changes sessions and tells the index nothing. Catch up once it has left."""
-        if self._saw_an_old_release and not has_an_old_release:
+        store, progress = self._index.store, self._index.progress
+        if has_an_old_release:
+            progress = await scan.read_progress(store)
+            await scan.write_progress(store, progress._replace(beside_an_old_release=True))
+            self._index.progress = self._index.progress._replace(beside_an_old_release=True)
+        elif progress.beside_an_old_release:
             await self._index.distrust()
             self._may_be_incomplete.set()
-        self._saw_an_old_release = has_an_old_release
 
     async def _catch_up(self, tenant: str | None) -> None:
         # In this order, since a row leaves its process only after it has reached the store.
@@ -170,6 +179,7 @@ class Fleet:
                 with _repeated_later("Merging the index"):
                     await self._merge()
                     self.waiting = await self._index.use(Database.waiting)
+                    await self._index.use(Database.forget_spending_before, self._now() - DAY)
                     await self._expire()
             while waited < min(longest_pause, _TIDY_WHEN_BUSY if self._is_busy else longest_pause):
                 await asyncio.sleep(pause := min(STORE_EVERY, longest_pause))

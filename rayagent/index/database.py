@@ -192,6 +192,9 @@ class Database:
         query = "SELECT total(cost) FROM hours WHERE tenant = ? AND hour >= ?"
         return float(self._one(query, tenant, hour)[0])
 
+    def forget_spending_before(self, at: float) -> None:
+        self._all("DELETE FROM hours WHERE id = ? AND hour < ?", _DELETED, hour_of(at))
+
     def size_of(self, tenant: str) -> int:
         return int(self._one("SELECT total(size) FROM sessions WHERE tenant = ?", tenant)[0])
 

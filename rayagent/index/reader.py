@@ -76,7 +76,10 @@ class Index:
     async def build(self, report: Callable[[int], None]) -> None:
         """Store the rows of the sessions that are older than the index, from where that stopped."""
         while not (progress := await scan.read_progress(self.store)).done:
-            rows, onward = await self._next_rows(progress.after)
+            rows, after = await self._next_rows(progress.after)
+            onward = progress._replace(
+                after=after, done=not after, build=progress.build or self.token()
+            )
             await segments.put(self.store, rows, self.token)
             # Otherwise another builder has got further, or the index was lost in the meantime.
             if await scan.read_progress(self.store) == progress:
@@ -104,10 +107,10 @@ class Index:
     async def _read_new(self) -> None:
         # The progress first, so that the listing has all the rows that it speaks of.
         progress = await scan.read_progress(self.store)
-        if self.progress.done and not progress.done:
-            await self.use(lambda _: self._forget())  # The whole store may have been replaced.
+        if self.progress.build not in ("", progress.build):
+            self.progress = scan.Progress()
             self._scanned.clear()
-        self.progress = self.progress._replace(done=self.progress.done and progress.done)
+            await self.use(lambda _: self._forget())  # The whole store may have been replaced.
         while not await self._read_listed():
             progress = await scan.read_progress(self.store)
         self.progress = progress
@@ -141,14 +144,15 @@ class Index:
                     self._scanned[prefix] = max(keys[-1], self._scanned.get(prefix, ""))
                 yield keys[-1]
 
-    async def _next_rows(self, after: str) -> tuple[list[Row], scan.Progress]:
+    async def _next_rows(self, after: str) -> tuple[list[Row], str]:
+        """And the key to go on after, if any."""
         rows: list[Row] = []
         async for prefix in scan.agent_prefixes(self.store, None, None):
             async for keys in scan.keys_under(self.store, prefix, after):
                 rows += await scan.rows_at(self.store, keys)
                 if len(rows) >= _ROWS_PER_CHECKPOINT:
-                    return rows, scan.Progress(keys[-1])
-        return rows, scan.Progress(done=True)
+                    return rows, keys[-1]
+        return rows, ""
 
     def _forget(self) -> None:
         if self._database:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from rayagent.core.api import views
 from rayagent.core.api.filters import labels_of
 from rayagent.core.commands import Address
+from rayagent.core.rules.requests import is_known
 from rayagent.core.state import State, Tally
 from rayagent.storage.layout import session_prefix
 
@@ -80,12 +81,12 @@ def row_of(state: State, key: str, entry: int) -> Row:
         batch=state.session.rpartition("-")[0] if state.in_batch and not is_sub_agent else "",
         text=f"{state.session}\n{state.title}".casefold(),
         is_sub_agent=is_sub_agent,
-        is_completion=bool(_COMPLETION.fullmatch(state.session)),
+        is_completion=bool(_COMPLETION.fullmatch(state.session)) and is_known(state, "completion"),
         branch_of=session_prefix(Address(source.agent, source.id, state.tenant)) if source else "",
         may_expire=state.may_expire,
         size=sum(each.size for each in state.files.values()),
         detail=detail if len(detail) <= _MAX_DETAIL else "",
-        labels=labels_of(state.metadata),
+        labels=tuple(dict.fromkeys([*labels_of(state.metadata), *labels_of(state.first_metadata)])),
         hours=tuple(state.hours.items()),
         # A sub-agent's are counted with its parent, which shows them too.
         approvals=tuple(at for each, at in asked if each.kind == "approval" and not is_sub_agent),

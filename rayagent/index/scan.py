@@ -34,18 +34,29 @@ class Progress(NamedTuple):
     after: str = ""
     """The key of the last."""
     done: bool = False
+    build: str = ""
+    """Random for each, by which a reader knows that what it has read may no longer hold."""
+    beside_an_old_release: bool = False
 
 
 async def read_progress(store: Store) -> Progress:
     try:
         body = orjson.loads(await store.get(INDEX_PROGRESS) or b"")
-        return Progress(str(body["after"]), bool(body["done"]))
+        return Progress(*(body[name] for name in Progress._fields))
     except (ValueError, KeyError, TypeError):
         return Progress()
 
 
 async def write_progress(store: Store, progress: Progress) -> None:
     await store.put(INDEX_PROGRESS, orjson.dumps({"format": 2, **progress._asdict()}))
+
+
+async def begin_if_empty(store: Store, token: str) -> None:
+    """A new store has nothing to add, so its index is complete even if no runtime ever sweeps."""
+    if await store.get(INDEX_PROGRESS) is None:
+        found = await asyncio.gather(*(store.keys(each, limit=1) for each in (SESSIONS, TENANTS)))
+        if not any(found):
+            await write_progress(store, Progress(done=True, build=token))
 
 
 async def agent_prefixes(store: Store, agent: str | None, tenant: str | None) -> AsyncIterator[str]:

@@ -1,18 +1,23 @@
 """Holding a command to its tenant's quotas, before it takes a place or is stored."""
 
 import inspect
+import json
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from rayagent.core import commands
 from rayagent.core.commands import Address, Opening
 from rayagent.core.rules import requests
 from rayagent.core.rules.quotas import Allowance, Request
-from rayagent.errors import ConfigError, Unavailable
+from rayagent.errors import ConfigError, Conflict, InvalidInput, NotFound, Unavailable
 from rayagent.fleet.fleet import Fleet
 from rayagent.fleet.settings import Quotas
 from rayagent.session.hosting import Hosting
 from rayagent.storage.journal import Journal
 from rayagent.storage.layout import session_prefix
 from rayagent.storage.store import Store
+
+_StartsATurn = commands.Send | commands.Schedule
 
 
 async def allowance_of(quotas: Quotas, tenant: str) -> Allowance:
@@ -24,32 +29,65 @@ async def allowance_of(quotas: Quotas, tenant: str) -> Allowance:
     return Allowance(*(getattr(own if e in stated else quotas, e) for e in Allowance._fields))
 
 
-async def admit(
-    store: Store, hosting: Hosting, allowed: Allowance, address: Address, command: Opening
-) -> None:
-    """Raises `Unavailable`, but never for a request that the session has taken before."""
-    key = session_prefix(address)
-    request = Request(key, isinstance(command, commands.Send), _size(command))
+async def within(
+    store: Store,
+    hosting: Hosting,
+    allowed: Allowance,
+    address: Address,
+    command: Opening,
+    submit: Callable[[], Awaitable[str]],
+) -> str:
+    """Submit it if there is room. A request that the session has taken before always has."""
+    # A timer counts as its turn, since that is not refused when it fires.
+    request = Request(session_prefix(address), isinstance(command, _StartsATurn), _size(command))
     if allowed == Allowance() or not (request.starts_a_turn or allowed.stored_bytes is not None):
-        return
+        return await submit()
     try:
-        await hosting.fleet(Fleet.admit, address.tenant, allowed, request)
+        at = await hosting.fleet(Fleet.admit, address.tenant, allowed, request)
     except Unavailable as refusal:
-        if not (refusal.details.pop("may_repeat", False) and isinstance(command, _Repeatable)):
-            raise
-        if not requests.is_known((await Journal(store, key).load()).state, command.request_id):
-            raise
+        if refusal.details.pop("may_repeat", False) and await _is_known(store, address, command):
+            return await submit()
+        raise
+
+    async def give_back() -> None:
+        with suppress(Unavailable):
+            await hosting.fleet(Fleet.give_back, address.tenant, request, at)
+
+    try:
+        receipt = await submit()
+    except (Conflict, InvalidInput, NotFound):  # After any other error it may have been stored.
+        await give_back()
+        raise
+    if isinstance(receipt, requests.Repeat):
+        await give_back()
+    return receipt
 
 
-_Repeatable = commands.Send | commands.Schedule
+async def check_room(hosting: Hosting, allowed: Allowance, address: Address) -> None:
+    """For what starts no turn, and has a size that is not known beforehand."""
+    if allowed.stored_bytes is not None:
+        request = Request(session_prefix(address), False, 0)
+        await hosting.fleet(Fleet.admit, address.tenant, allowed, request)
+
+
+async def _is_known(store: Store, address: Address, command: Opening) -> bool:
+    if not isinstance(command, _StartsATurn):
+        return False
+    state = (await Journal(store, session_prefix(address)).load()).state
+    return requests.is_known(state, command.request_id)
 
 
 def _size(command: Opening) -> int:
     """Of what it brings along. The rest is counted once it is stored."""
+    size = len(json.dumps(command.metadata))
     match command:
         case commands.Send():
             attached = [each.data for each in command.images] + [e.data for e in command.documents]
-            return len(command.text.encode()) + sum(map(len, attached))
+            return size + len(command.text.encode()) + sum(map(len, attached))
+        case commands.Schedule():
+            return size + len(command.text.encode())
         case commands.PutFile():
-            return len(command.data)
-    return 0
+            return size + len(command.data)
+        case commands.Import():
+            return size + len(json.dumps(command.messages))
+    return size

@@ -157,6 +157,7 @@ class Driver:
             raise
         self.record(*change)
         receipt = requests.receipt(self.state, command)
+        receipt = receipt if change.milestones else requests.Repeat(receipt)
         await self.confirm()
         while isinstance(command, commands.Delete) and self.state.deletion:
             if self.failure:

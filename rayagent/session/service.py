@@ -8,7 +8,9 @@ the rules recognize a command that they have seen.
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from rayagent.core.api.filters import Filter
@@ -18,11 +20,12 @@ from rayagent.core.commands import (
     Delete,
     Fork,
     Opening,
-    PutFile,
     Send,
     WithSecrets,
 )
 from rayagent.core.milestones import InputAccepted
+from rayagent.core.rules import requests
+from rayagent.core.rules.quotas import Allowance
 from rayagent.errors import ConfigError, Conflict, JournalError, Unavailable
 from rayagent.execution.registry import AgentRegistry
 from rayagent.fleet.fleet import Fleet
@@ -76,15 +79,20 @@ class Service(Queries):
                 "Secrets are never stored, so a runtime with no agent cannot pass them on. Give "
                 "them to the runtime or the server that runs the turn."
             )
-        if isinstance(command, Opening) and not isinstance(command, Fork):
-            await self._admit(address, command)
         if isinstance(command, Delete):
             await self._delete(address, command)
             await self.hosting.fleet(Fleet.purge)
             return ""
-        receipt = await self._submit(address, command)
+        if self._quotas and isinstance(command, Opening) and not isinstance(command, Fork):
+            allowed = await self._allowance(address, command)
+            submit = partial(self._submit, address, command)
+            receipt = await admitting.within(
+                self.store, self.hosting, allowed, address, command, submit
+            )
+        else:
+            receipt = await self._submit(address, command)
         audit.taken(address, command)
-        return receipt
+        return str.__str__(receipt)
 
     async def erase(self, wanted: Filter, report: Callable[[int], None]) -> int:
         """Delete every session that matches, and return how many there were."""
@@ -112,27 +120,35 @@ class Service(Queries):
         before: str | None,
     ) -> None:
         self.registry.check_is_public(target.agent)
-        # Before its blobs are copied. An empty file stands in for it, since it brings no turn.
-        await self._admit(target, PutFile("", b""))
+        if self._quotas:  # Before its blobs are copied.
+            allowed = await admitting.allowance_of(self._quotas, target.tenant)
+            await admitting.check_room(self.hosting, allowed, target)
         if command := await forking.prepare(self.store, source, turn_id, target, metadata, before):
             await self.submit(target, command)
 
-    async def _admit(self, address: Address, command: Opening) -> None:
-        if self._quotas:
-            allowed = await admitting.allowance_of(self._quotas, address.tenant)
-            if isinstance(command, Send) and allowed.cost_per_day is not None:
-                settings = InputAccepted(model=command.model)
-                self.registry.check_prices(address.agent, settings, has_a_quota=True)
-            await admitting.admit(self.store, self.hosting, allowed, address, command)
+    async def _allowance(self, address: Address, command: Opening) -> Allowance:
+        assert self._quotas
+        allowed = await admitting.allowance_of(self._quotas, address.tenant)
+        if isinstance(command, Send) and allowed.cost_per_day is not None:
+            settings = InputAccepted(model=command.model)
+            self.registry.check_prices(address.agent, settings, has_a_quota=True)
+        return allowed
 
     async def _delete(self, address: Address, command: Delete, catch_up: bool = True) -> None:
-        """Its branches go first, since only through it can a caller who tries again find them."""
-        branches = Filter(address.agent, address.tenant, branch_of=session_prefix(address))
-        async for page in listing.pages(self.hosting, branches, "id", None, 64, catch_up):
-            for branch in page:
-                await self._delete(branch.address, command, False)
-        await self._submit(address, command)
-        audit.taken(address, command)
+        """With its branches. They go first, so that none is left once it is seen to be gone."""
+        family = [address]
+        for source in family:  # It grows meanwhile.
+            wanted = Filter(source.agent, source.tenant, branch_of=session_prefix(source))
+            async for page in listing.pages(self.hosting, wanted, "id", None, 64, catch_up):
+                family += [each.address for each in page if each.address not in family]
+            catch_up = False
+        for each in family if command.only_if_settled and family[1:] else ():
+            # Only to raise if one would refuse, before any is erased.
+            with suppress(JournalError):
+                requests.delete((await self._journal(each).load()).state, command)
+        for each in reversed(family):
+            await self._submit(each, command)
+            audit.taken(each, command)
 
     async def _submit(self, address: Address, command: Command) -> str:
         try:

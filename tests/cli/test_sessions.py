@@ -107,7 +107,7 @@ def test_sessions_are_found_summed_up_and_erased(shell):
     shell.start_turn("c", "Hello", "Hello.")
     assert "all 3 session(s)" in shell.run("sessions", "index").stderr
     failed = shell.run("sessions", "list", "--outcome", "failed", "--since", "2h").stdout
-    assert_inert(failed)
+    assert r"\x1b]0;title" in failed and "\x1b]" not in failed
     assert "failed (bad_key)" in failed and len(failed.splitlines()) == 2
     assert shell.run("sessions", "list", "--search", "PARCEL", "--count").stdout == "1\n"
     assert [e["id"] for e in json_lines(shell.run("sessions", "list", "--limit=1", "--json"))] == [
@@ -126,7 +126,7 @@ def test_sessions_are_found_summed_up_and_erased(shell):
 
 
 def test_doctor_says_what_a_renamed_agent_would_strand(shell):
-    shell.start_turn("a", "Refund", call("refund", cents=1), agent="old desk")
+    shell.start_turn("a", "Refund", call("pay", to="Ada"), agent="old desk")
     shell.model.add("OK")
     findings = json_lines(shell.run("doctor", "desk.py", "--json"))
     (stranded,) = [each for each in findings if each["subject"] == "sessions"]

@@ -94,3 +94,10 @@ async def test_a_replaced_file_is_reclaimed_unless_a_fork_could_have_it(start, s
     session = (await start(agent)).session("shop", "a")
     assert await session.file("notes") == b"the latest"
     assert await (await session.fork("b", turn=turn.id)).file("notes") == b"seen by a turn"
+
+
+async def test_a_users_session_is_erased_also_if_a_file_began_it(start):
+    runtime = await start()
+    await runtime.session("shop", "a").put_file("upload", b"1")
+    await ask(runtime, "a", metadata={"user": "u7"})
+    assert await runtime.erase(metadata={"user": "u7"}) == 1

@@ -19,6 +19,7 @@ from tests.fleet.support import ask, everything_in, ids, reads
 from tests.support.waiting import until
 
 SHOP = "/v1/agents/shop"
+NAMED = "support-chat-0123456789abcdef0123"
 
 
 @asynccontextmanager
@@ -169,6 +170,16 @@ async def test_deleting_a_conversation_erases_the_branches_that_its_responses_ma
     assert b"private" not in everything_in(store)
 
 
+async def test_a_deletion_that_is_refused_erases_no_branch(start):
+    runtime = await start()
+    turn = await ask(runtime, "a")
+    branch = await runtime.session("shop", "a").fork("response-0123456789abcdef0123", turn=turn.id)
+    await ask(runtime, "a", "ship")
+    async with serving(runtime, authorize=lambda _r, _a, _s, action: action != "settle") as http:
+        assert (await http.delete(f"{SHOP}/sessions/a")).status_code == 403
+    assert await ids(runtime) == ["a", branch.id]
+
+
 async def test_a_fork_that_was_asked_for_outlives_its_source(start):
     runtime = await start()
     await ask(runtime, "a")
@@ -179,13 +190,13 @@ async def test_a_fork_that_was_asked_for_outlives_its_source(start):
 
 async def test_the_sessions_of_chat_completions_can_expire_alone(start):
     runtime = await start(completions_retention=timedelta(seconds=1))
-    await ask(runtime, "chat-42")
+    await ask(runtime, NAMED)
     async with serving(runtime) as http:
         messages = [{"role": "user", "content": "Hi"}]
         await openai(http).chat.completions.create(model="shop", messages=messages)
 
     async def only_the_named_one_is_left():
-        return await ids(runtime) == ["chat-42"]
+        return await ids(runtime) == [NAMED]
 
     await until(only_the_named_one_is_left)
 

@@ -11,6 +11,7 @@ import pytest
 
 from rayagent import Runtime
 from rayagent.core.api.filters import Filter
+from rayagent.fleet.fleet import Fleet
 from rayagent.index import merging, reader, scan, segments
 from rayagent.index.database import Database
 from rayagent.index.reader import Index
@@ -152,3 +153,25 @@ async def test_a_renamed_agents_unfinished_sessions_are_reported_and_can_be_sett
         (paid,) = [each async for each in operator.sessions("shop", needs_input=True)]
         await operator.session("shop", "paid").settle(paid.unknown_effects[0].call_id, applied=True)
         assert await operator.count(needs_input=True) == 0
+
+
+async def test_building_anew_follows_journals_that_were_restored(start, store, tmp_path):
+    runtime = await start()
+    await ask(runtime, "a")
+    await runtime.close()
+    shutil.copytree(store / "sessions", tmp_path / "backup")
+    runtime = await start()
+    for id in "ab":
+        await ask(runtime, id, "fail")
+    await runtime.close()
+    async with Runtime(store=store) as reader, Runtime(store=store) as operator:
+        assert await reader.count(outcome="failed") == 2
+        shutil.rmtree(store / "sessions")
+        shutil.copytree(tmp_path / "backup", store / "sessions")
+        await operator._service.hosting.fleet(Fleet.rebuild, True, lambda _: None)
+        assert [e.last_turn.status async for e in reader.sessions(order="recent")] == ["completed"]
+
+
+async def test_a_new_stores_index_is_complete_without_a_sweep(start, store):
+    await ask(await start(sweep=False), "a")
+    assert is_built(store)

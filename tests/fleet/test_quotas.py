@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from rayagent import Agent, ConfigError, Quotas, Runtime, Unavailable
+from rayagent import Agent, ConfigError, Conflict, Quotas, Runtime, Unavailable
 from tests.fleet.support import ask
 
 
@@ -109,3 +109,20 @@ async def test_a_batch_waits_for_its_quota(start):
 def test_dollars_need_prices_at_start_up(script, store):
     with pytest.raises(ConfigError, match="cost_per_day, and no price"):
         Runtime(Agent("shop", model=script.model()), store=store, quotas=Quotas(cost_per_day=5))
+
+
+async def test_a_repeat_or_a_refused_input_uses_nothing_up(start):
+    runtime = await start(quotas=Quotas(turns_per_minute=2, concurrent_turns=1))
+    for _ in range(3):
+        await ask(runtime, "a", request_id="r1")
+    with pytest.raises(Conflict):
+        await ask(runtime, "a", "Other text", request_id="r1")
+    assert (await ask(runtime, "b")).status == "completed"
+
+
+async def test_timers_and_imports_are_no_way_around(start):
+    runtime = await start(quotas=Quotas(turns_per_minute=0, stored_bytes=1000))
+    await refusal(runtime.session("shop", "a").schedule("Hello", delay=0))
+    await refusal(
+        runtime.session("shop", "a").import_messages([{"role": "user", "content": "x" * 2000}])
+    )

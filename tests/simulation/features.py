@@ -255,7 +255,9 @@ def nothing_is_rerun(sim, client):
         for later in client.source.story.of("ModelReplied"):
             for call in later.get("calls", ()) if later.position > point.position else ():
                 require("forks", call["id"] not in inherited, "inherits what came later", call)
-        for blob in re.findall(r"\d+-[0-9a-f]{32}", json.dumps(forked["heritage"])):
+        for blob in re.findall(
+            r"\d+-[0-9a-f]{32}(?:-[0-9a-f]{12})?", json.dumps(forked["heritage"])
+        ):
             key = f"{client.prefix}blobs/{blob}"
             require("forks", any(e.key == key and e.wrote for e in sim.bucket.landed), "lacks", key)
         own = {call["id"] for each in story.of("ModelReplied") for call in each.get("calls", ())}

@@ -19,8 +19,10 @@ def hour_of(at: float) -> int:
 
 def apply(state: State, record: m.Record) -> None:
     match fact := record.milestone:
-        case m.InputAccepted() if not state.title:
-            state.title = _title(fact.text)
+        case m.InputAccepted():
+            state.title = state.title or _title(fact.text)
+            if state.inputs == 1 and fact.metadata != state.metadata:
+                state.first_metadata = fact.metadata
         case m.Imported():
             said = (each.text for each in fact.messages if isinstance(each, UserMessage))
             state.title = _title(next(said, ""))

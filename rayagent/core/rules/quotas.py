@@ -37,6 +37,7 @@ class Use:
     running: set[str] = field(default_factory=set)
     cost: float = 0
     size: int = 0
+    sized_at: float = 0
     admitted: dict[str, float] = field(default_factory=dict)
     """When each session was last given a turn, until its row shows that."""
     starts: deque[float] = field(default_factory=deque)
@@ -76,8 +77,18 @@ def refusal(use: Use, allowed: Allowance, request: Request, now: float) -> Unava
 def admit(use: Use, request: Request, now: float) -> None:
     use.size += request.size
     if request.starts_a_turn:
-        use.admitted[request.key] = now
+        use.admitted.setdefault(request.key, now)
         use.starts.append(now)
+
+
+def give_back(use: Use, request: Request, at: float) -> None:
+    """Undo what `admit` did at that time."""
+    if request.starts_a_turn and at in use.starts:
+        use.starts.remove(at)
+    if use.admitted.get(request.key) == at:
+        del use.admitted[request.key]
+    if at >= use.sized_at:
+        use.size -= request.size
 
 
 def _over(quota: str, what: str, seconds: float) -> Unavailable:

@@ -17,6 +17,10 @@ from rayagent.core.workspace_paths import check_room_for
 from rayagent.errors import Conflict, InvalidInput, NotFound, Unavailable
 
 
+class Repeat(str):
+    """The receipt for a command that changed nothing, since it had been handled before."""
+
+
 def receipt(state: State, command: commands.Command) -> str:
     """The turn that an accepted input became, or the timer that was set. Otherwise empty."""
     if not isinstance(command, commands.Send | commands.Schedule):
