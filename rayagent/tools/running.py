@@ -8,7 +8,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import fields, replace
 from functools import partial
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol
+
+from typing_extensions import TypeIs
 
 from rayagent.core.results import ResultWithFiles, ToolResult
 from rayagent.core.text import valid_utf8
@@ -29,13 +31,16 @@ logger = logging.getLogger(__name__)
 WithDeps = Callable[[ToolContext], Awaitable[ToolContext]]
 
 
-@runtime_checkable
 class Remote(Protocol):
     """A tool that another program runs. It alone knows when it begins, and what a failure means."""
 
     async def run_remotely(
         self, arguments: dict[str, Any], context: ToolContext, begin: Callable[[], Awaitable[bool]]
     ) -> ToolResult | None: ...
+
+
+def _is_remote(tool: object) -> TypeIs[Remote]:
+    return hasattr(tool, "run_remotely")
 
 
 async def run_tool(
@@ -50,7 +55,7 @@ async def run_tool(
 
     `report` gets the tool's progress, on this event loop and only until this returns.
     """
-    if isinstance(tool, Remote):
+    if _is_remote(tool):
         with _on_this_loop(report) as progress:
             return await tool.run_remotely(arguments, replace(context, _report=progress), begin)
     try:
