@@ -5,7 +5,7 @@ import itertools
 import sys
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -39,7 +39,8 @@ PAGES = {
     "tenant": {"tenant": "tenant-7", "order": "recent"},
     "search": {"search": "no such title"},
 }
-_FLOOD, _QUIET_USERS, _SECONDS = 300, 8, 45
+_FLOOD, _QUIET_USERS = 300, 8
+_ALONE_S, _BESIDE_S, _ONSET_S = 20, 45, 10
 
 quotas = Quotas(concurrent_turns=20)
 
@@ -137,27 +138,36 @@ async def batch_flood() -> Result:
 
 
 async def _beside(turn: Callable[[], Awaitable[None]], loud: Callable[[], Any]) -> Result:
-    async def user(number: int, times: list[float]) -> None:
-        await asyncio.sleep(number / 2)
-        end = time.perf_counter() + _SECONDS
-        while (start := time.perf_counter()) < end:
-            await turn()
-            times.append(time.perf_counter() - start)
+    """The flood arrives all at once, so the turns of its first seconds are given apart."""
 
-    async def p99() -> float:
-        times: list[float] = []
-        await asyncio.gather(*(user(number, times) for number in range(_QUIET_USERS)))
+    async def user(number: int, times: dict[float, float], began: float, seconds: float) -> None:
+        await asyncio.sleep(number / 2)
+        while (start := time.perf_counter()) < began + seconds:
+            await turn()
+            times[start - began] = time.perf_counter() - start
+
+    async def turns(seconds: float) -> dict[float, float]:
+        times, began = dict[float, float](), time.perf_counter()
+        await asyncio.gather(*(user(each, times, began, seconds) for each in range(_QUIET_USERS)))
+        return times
+
+    def p99(times: Iterable[float]) -> float:
         return quantiles(times, n=100, method="inclusive")[98]
 
     await turn()
     await asyncio.sleep(SETTLE_S)
-    alone = await p99()
+    alone = p99((await turns(_ALONE_S)).values())
     flooding = asyncio.create_task(loud())
-    beside = await p99()
+    beside = await turns(_BESIDE_S)
     if flooding.done():
         raise RuntimeError("the flood ended early") from flooding.exception()
     flooding.cancel()
-    return {"alone_s": alone, "beside_s": beside, "ratio": beside / alone}
+    await asyncio.wait([flooding])
+    return {
+        "alone_s": alone,
+        "ratio": p99(beside.values()) / alone,
+        "ratio_after_onset": p99(took for at, took in beside.items() if at > _ONSET_S) / alone,
+    }
 
 
 async def _three_journals(shop: Agent) -> list[list[codec.Entry]]:

@@ -52,6 +52,7 @@ class Admission:
         if refusal is None:
             quotas.admit(tenant.use, request, now := self._now())
             return now
+        refusal.retry_after = quotas.time_to_retry(tenant.use, refusal.retry_after, self._now())
         await self._refresh()
         refusal.details["may_repeat"] = (
             request.key in tenant.use.admitted

@@ -126,3 +126,11 @@ async def test_timers_and_imports_are_no_way_around(start):
     await refusal(
         runtime.session("shop", "a").import_messages([{"role": "user", "content": "x" * 2000}])
     )
+
+
+async def test_refused_callers_are_told_to_come_back_at_different_times(start):
+    runtime = await start(quotas=Quotas(concurrent_turns=0))
+    refusals = await asyncio.gather(*(refusal(ask(runtime, f"s{n}")) for n in range(100)))
+    waits = sorted(each.retry_after for each in refusals)
+    assert waits[0] == 1
+    assert 1 < waits[-1] <= 10

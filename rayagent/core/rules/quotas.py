@@ -12,6 +12,7 @@ DAY = 86_400
 _MINUTE = 60
 _RESERVED_FOR = 10.0
 """After that, an input that has not shown in its session's row is taken to have been refused."""
+_RETRIES_A_SECOND, _LONGEST_QUEUE = 10, 60.0
 
 
 class Allowance(NamedTuple):
@@ -42,6 +43,8 @@ class Use:
     """When each session was last given a turn, until its row shows that."""
     starts: deque[float] = field(default_factory=deque)
     """Of the turns of the last minute."""
+    retries_until: float = 0
+    """The latest time at which a refused caller has been told to come back."""
 
     def note_running(self, running: set[str], changed_at: Mapping[str, float]) -> None:
         self.running = running
@@ -72,6 +75,13 @@ def refusal(use: Use, allowed: Allowance, request: Request, now: float) -> Unava
         if len(working) >= most and request.key not in working:
             return _over("concurrent_turns", f"{most:,} turns at once. Wait for one to end", 1)
     return None
+
+
+def time_to_retry(use: Use, earliest: float, now: float) -> float:
+    """Refused callers are spread out, since answering all of them each second is a load itself."""
+    spread = min(max(use.retries_until - now, 0) + 1 / _RETRIES_A_SECOND, _LONGEST_QUEUE)
+    use.retries_until = now + spread
+    return max(earliest, math.ceil(spread))
 
 
 def admit(use: Use, request: Request, now: float) -> None:
