@@ -27,7 +27,10 @@ PEERS = {
     "langgraph": ("on_langgraph", servers.postgres),
     "rayagent": ("on_rayagent", servers.folder),
 }
-VARIANTS = "rayagent takes +dense +minio +obstore +http +write +unlimited, and langgraph +delta."
+VARIANTS = (
+    "rayagent takes +dense, +minio, +obstore, +http and +write, and in a flood +unlimited and "
+    "+replicas. langgraph takes +delta."
+)
 RIVALS = ["dbos", "langgraph"]
 OURS = ["rayagent", "rayagent+http", "rayagent+minio", "rayagent+http+minio+write"]
 PLAN = {
@@ -42,7 +45,7 @@ PLAN = {
 PLAN |= dict.fromkeys(("fanout5000", "burst", "ready", "first_token"), OURS[:1])
 PLAN |= dict.fromkeys(("wake", "wake_long", "commit", "recovery"), OURS[:1])
 PLAN |= dict.fromkeys(("listing", "batch_flood"), OURS[:1])
-PLAN["flood"] = ["rayagent", "rayagent+unlimited"]
+PLAN["flood"] = ["rayagent+unlimited", "rayagent", "rayagent+replicas"]
 MODEL_DELAYS = dict.fromkeys((*ON_A_SLOW_MODEL, "flood", "batch_flood"), (1, 0.05)) | {
     "slow_store": (0.2, 0),
     "first_token": (0.05, 0.005),

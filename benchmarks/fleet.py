@@ -94,6 +94,7 @@ async def listing() -> Result:
 async def flood() -> Result:
     """A tenant's p99 over HTTP, alone and while another keeps 300 requests open."""
     flags = ["--authorize", f"{__name__}:authorize"]
+    flags += ["--replicas", "2"] if setting("REPLICAS") else []
     flags += [] if setting("UNLIMITED") else ["--quotas", f"{__name__}:quotas"]
     async with served(*flags) as client:
         numbers = itertools.count()

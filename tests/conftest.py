@@ -16,6 +16,10 @@ _SLOW = (
     "tests/serve/test_commands.py",
     "tests/serve/test_limits.py::test_generated_requests",
     "tests/simulation/test_broken_variants.py",
+    "tests/simulation/test_fleet.py::test_no_waiting_approval_stays_missing",
+    "tests/simulation/test_seeds.py::test_a_seed_replays_exactly_in_another_process",
+    "tests/storage/test_buckets.py",
+    "tests/storage/test_stores.py::TestContract::test_listings_go_past_one_page[moto]",
 )
 """They start many processes or a browser, or search many seeds."""
 _ONE_KILL_ON_RAY = "test_a_write_outlives_its_actor_and_the_model_sees_its_result[folder"

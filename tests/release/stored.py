@@ -13,6 +13,7 @@ STORE = Path(__file__).with_name("store")
 REPAIRS_STORE = STORE.with_name("repairs-store")
 FORMAT_2_STORE = STORE.with_name("format-2-store")
 OPEN_AGENT_STORE = STORE.with_name("open-agent-store")
+FLEET_STORE = STORE.with_name("fleet-store")
 CONTENTS = STORE.with_name("store-contents.json")
 MILESTONES = STORE.with_name("store-milestones.txt")
 

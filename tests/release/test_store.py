@@ -3,14 +3,17 @@
 import json
 import re
 import shutil
+import time
 
 import pytest
 
 from rayagent import Agent, Model, Runtime
-from rayagent.storage import codec, formats
+from rayagent.storage import codec, formats, outbox
+from rayagent.storage.folder import FolderStore
 from rayagent.testing import ScriptedModel, call
 from tests.release.stored import (
     CONTENTS,
+    FLEET_STORE,
     FORMAT_2_STORE,
     MILESTONES,
     OPEN_AGENT_STORE,
@@ -174,3 +177,16 @@ async def test_the_agent_that_took_over_goes_on_with_what_it_had(tmp_path, scrip
     assert state.usage.cost > waiting.usage.cost > 0
     instructions, asked, *_ = (each["content"] for each in scripted.requests[0].messages)
     assert instructions == "Bill." and "7,100" in asked
+
+
+async def test_the_index_and_the_webhooks_notifications_open(tmp_path):
+    store = FolderStore(shutil.copytree(FLEET_STORE, tmp_path / "store"))
+    batches = [await outbox.read(store, key) for key in await outbox.due_keys(store, time.time())]
+    told = {each.payload["type"] for batch in batches for each in batch.notifications}
+    assert told == {"input.needed", "turn.ended"}
+    async with Runtime(store=store.path) as runtime:
+        assert await runtime.session("shop", "failed").file("notes.txt") == b"Kept."
+        shutil.rmtree(store.path / "tenants")  # So that only the index can know.
+        (waits,) = [each async for each in runtime.sessions(metadata={"user": "u7"})]
+        assert (waits.tenant, waits.title, waits.pending[0].tool) == ("acme", "refund it", "refund")
+        assert [each.failures for each in await runtime.totals() if each.turns] == [{"bad_key": 1}]
