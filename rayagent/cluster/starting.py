@@ -30,7 +30,7 @@ _PRIVATE_RAY = {
 
 _lock = threading.Lock()
 _private_session = ""
-_RUN_USERS_CODE = {"call", "ReplicaActor", "SessionsActor", "SharedWorkerActor"}
+_SHOWN = {"call", "DirectoryActor", "ReplicaActor", "SessionsActor", "SharedWorkerActor"}
 
 
 async def ensure_ray() -> None:
@@ -86,8 +86,8 @@ def connect() -> None:
 
 
 def _show(output: dict[str, Any]) -> None:
-    """What tools and hooks print or log. Standard output is left to the application."""
-    if (output.get("actor_name") or output.get("task_name")) in _RUN_USERS_CODE:
+    """What tools and hooks print or log, and the directory's warnings, on standard error."""
+    if (output.get("actor_name") or output.get("task_name")) in _SHOWN:
         sys.stderr.write("".join(f"{inert(line)}\n" for line in output["lines"]))
 
 

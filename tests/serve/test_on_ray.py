@@ -158,6 +158,8 @@ class TestRayagentServe:
             ("ray_rayagent_turns_total", 'status="completed"', "} 1.0"),
             ("ray_rayagent_inputs_required_total", 'kind="approval"', "} 1.0"),
             ("ray_rayagent_sessions{", 'status="waiting"', "} 1.0"),
+            ("ray_rayagent_sessions_needing_input{", 'agent="shop"', "} 1.0"),
+            ("ray_rayagent_oldest_wait_seconds{", 'agent="shop"'),
             ("ray_rayagent_commit_seconds_count", 'agent="shop"'),
             ("ray_rayagent_wake_seconds_count", 'agent="shop"'),
         ]

@@ -110,8 +110,8 @@ def put_without_the_condition(patch):
 
 @breaks(3)
 def remove_the_keys_of_a_deleted_session(patch):
-    async def erase_and_remove(self, tombstone, erase=Journal.erase):
-        await erase(self, tombstone)
+    async def erase_and_remove(self, tombstone, known=None, erase=Journal.erase):
+        await erase(self, tombstone, known)
         with suppress(Unavailable):
             await self._store.delete(self._key(tombstone - 1))
 
@@ -212,8 +212,8 @@ def keep_unknown_writes_from_a_child(patch):
 
 @breaks("timers", "timers")
 def fire_a_timer_again(patch):
-    def fire_twice(state, now, fire=timers.fire):
-        fired = fire(state, now)
+    def fire_twice(*arguments, fire=timers.fire):
+        fired = fire(*arguments)
         return [*fired, *fired[1:]]
 
     patch(timers, "fire", fire_twice)
