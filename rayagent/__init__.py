@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         BackgroundCall,
         Call,
         File,
+        FileChange,
         Message,
         Pending,
         SessionStatus,
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
     from rayagent.models.prices import Prices
     from rayagent.runtime import Runtime
     from rayagent.session.scaling import Scaling
+    from rayagent.shell.tool import shell_tool
     from rayagent.sync import Blocking
     from rayagent.tools.builtin.code import code_tool
     from rayagent.tools.builtin.timers import timer_tools
@@ -65,6 +67,7 @@ __all__ = [
     "Document",
     "Event",
     "File",
+    "FileChange",
     "Image",
     "InvalidInput",
     "JournalError",
@@ -95,6 +98,7 @@ __all__ = [
     "Usage",
     "code_tool",
     "run",
+    "shell_tool",
     "timer_tools",
     "tool",
     "workspace_tools",
@@ -117,6 +121,7 @@ _MODULES = (
     "core.api.schemas",
     "tools.builtin.workspace",
     "tools.builtin.timers",
+    "shell.tool",
     "agent",
     "session.scaling",
     "core.api.events",

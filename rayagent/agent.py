@@ -123,10 +123,19 @@ class Agent:
         return f"Agent({self.name!r}, model={self.model.name!r})"
 
     def as_tool(
-        self, *, name: str | None = None, description: str | None = None, approval: Approval = False
+        self,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        approval: Approval = False,
+        files: bool = False,
     ) -> Tool[..., Any]:
-        """This agent as another's tool. Each call runs it in a new session of its own."""
-        return AgentTool(self, name, description, approval)
+        """This agent as another's tool. Each call runs it in a new session of its own.
+
+        Args:
+            files: That session begins with a copy of the caller's workspace.
+        """
+        return AgentTool(self, name, description, approval, files)
 
     def _mistakes(self) -> Iterable[str]:
         if not isinstance(self.name, str) or not re.fullmatch(r"\w[\w .-]{0,63}", self.name):
@@ -173,9 +182,14 @@ class AgentTool(Tool[..., Any]):
     runs_on = "agent"
 
     def __init__(
-        self, agent: Agent, name: str | None, description: str | None, approval: Approval
+        self,
+        agent: Agent,
+        name: str | None,
+        description: str | None,
+        approval: Approval,
+        files: bool,
     ) -> None:
-        self.agent = agent
+        self.agent, self.files = agent, files
         super().__init__(
             _delegate,
             name=name or re.sub("[ .]", "_", agent.name),

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Hashable
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
@@ -112,3 +112,48 @@ class SilenceTimer:
             self._timer = asyncio.get_running_loop().call_later(self._slice, self._wait, slices - 1)
         else:
             self._callback()
+
+
+async def for_each(
+    items: Collection[T], work: Callable[[T], Awaitable[object]], at_once: int = 32
+) -> None:
+    """Several at a time. The first exception stops the rest."""
+    waiting = iter(items)
+
+    async def take_turns() -> None:
+        for item in waiting:
+            await work(item)
+
+    if len(items) <= 1:
+        return await take_turns()
+    tasks = [asyncio.create_task(take_turns()) for _ in range(min(at_once, len(items)))]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        await _stop(tasks)
+    return None
+
+
+async def first_of(*work: Coroutine[Any, Any, T]) -> T:
+    """The result or exception of whichever ends first, once the others have been stopped."""
+    tasks = [asyncio.create_task(each) for each in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        await _stop(tasks)
+    return next(each for each in tasks if each in done).result()
+
+
+async def in_thread(function: Callable[..., T], *args: Any) -> T:
+    """Unlike `asyncio.to_thread`, a cancel waits for the function, which cannot be stopped."""
+    running = asyncio.ensure_future(asyncio.to_thread(function, *args))
+    try:
+        return await asyncio.shield(running)
+    finally:
+        await asyncio.gather(running, return_exceptions=True)
+
+
+async def _stop(tasks: list[asyncio.Task[Any]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)

@@ -10,14 +10,24 @@ from typing import Any, Protocol, TypeVar, get_args
 from rayagent.core import commands
 from rayagent.core.api import inputs
 from rayagent.core.api.events import AnyEvent
-from rayagent.core.api.schemas import File, Message, SessionStatus, Source, Timer, TurnState
+from rayagent.core.api.schemas import (
+    File,
+    FileChange,
+    Message,
+    SessionStatus,
+    Source,
+    Timer,
+    TurnState,
+)
 from rayagent.core.commands import Address, WhenBusy
 from rayagent.core.limits import Limits
 from rayagent.core.rules import imported_messages, timers
-from rayagent.core.workspace_paths import canonical_path, file_content
+from rayagent.core.workspace import NewFile, canonical_path, file_content, folder_prefix
 from rayagent.errors import InvalidInput
 from rayagent.models.model import Model
 from rayagent.tools.output import to_result
+from rayagent.workspace import transfers
+from rayagent.workspace.transfers import LocalPath
 
 Secrets = Mapping[str, str] | None
 _WithSecrets = TypeVar("_WithSecrets", bound=commands.WithSecrets)
@@ -60,6 +70,11 @@ class Backend(Protocol):
 
     async def file(self, address: Address, path: str) -> bytes: ...
 
+    def folder(self, address: Address, prefix: str) -> AsyncIterator[tuple[str, NewFile]]:
+        """The files whose paths begin with the prefix, under the rest of their paths."""
+
+    async def diff(self, address: Address, turn_id: str) -> list[FileChange]: ...
+
 
 class Turn:
     """One input, through to its answer."""
@@ -85,6 +100,10 @@ class Turn:
         if not state.at_rest:
             raise TimeoutError(f"Turn {self.id} is still {state.status} after {timeout:g} s.")
         return state
+
+    async def diff(self) -> list[FileChange]:
+        """How the session's files changed while it ran, or have so far."""
+        return await self._backend.diff(self._address, self.id)
 
     async def cancel(self) -> None:
         """Stop it, keeping what it has said. Returns once that is stored; `wait` sees it end."""
@@ -266,10 +285,30 @@ class Session:
         self, path: str, data: bytes | str, *, metadata: Mapping[str, Any] | None = None
     ) -> None:
         """Store a file in the workspace. If that creates the session, it gets the `metadata`."""
-        command = commands.PutFile(
-            canonical_path(path), file_content(data), inputs.metadata(metadata)
-        )
-        await self._submit(command)
+        files = {canonical_path(path): NewFile(file_content(data))}
+        await self._submit(commands.PutFiles(files, inputs.metadata(metadata)))
+
+    async def upload_folder(
+        self,
+        source: LocalPath,
+        folder: str = "",
+        *,
+        exclude: Sequence[str] = (),
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Store what is in a local folder, in a `folder` of the workspace or else at its top.
+
+        Other files stay. If it is interrupted, call it again.
+
+        Args:
+            exclude: Patterns for names or paths to leave out, such as ".venv" or "*.log".
+        """
+        async for files in transfers.read(source, folder_prefix(folder), exclude):
+            await self._submit(commands.PutFiles(files, inputs.metadata(metadata)))
+
+    async def download_folder(self, target: LocalPath, folder: str = "") -> None:
+        """Write the workspace, or a `folder` of it, into a local folder. Other files there stay."""
+        await transfers.write(target, self._backend.folder(self._address, folder_prefix(folder)))
 
     async def delete_file(self, path: str) -> None:
         await self._submit(commands.DeleteFile(canonical_path(path)))

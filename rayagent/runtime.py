@@ -228,6 +228,7 @@ class Runtime:
         if not self._registry.agents:
             return store_only(self._store)
         await probe(self._store)
+        await self._registry.check_sandboxes()
         if not self._sweep:
             await scan.begin_if_empty(self._store, random_token())
         if self._local:

@@ -84,6 +84,7 @@ class BlockingTurn(_Wrapper):
     state = _waiting(Turn.state)
     wait = _waiting(Turn.wait)
     cancel = _waiting(Turn.cancel)
+    diff = _waiting(Turn.diff)
 
 
 class BlockingSession(_Wrapper):
@@ -112,6 +113,8 @@ class BlockingSession(_Wrapper):
     files = _waiting(Session.files)
     file = _waiting(Session.file)
     put_file = _waiting(Session.put_file)
+    upload_folder = _waiting(Session.upload_folder)
+    download_folder = _waiting(Session.download_folder)
     delete_file = _waiting(Session.delete_file)
     move_to_background = _waiting(Session.move_to_background)
     cancel_call = _waiting(Session.cancel_call)

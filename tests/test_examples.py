@@ -25,6 +25,10 @@ PAGES = {
         [call("hotels", task="Lyon"), call("book", city="Lyon"), "Booked.", "All set."],
         "All set.",
     ),
+    "shell": (
+        [call("shell", command="sort -o sales.csv sales.csv"), "Done."],
+        "sales.csv modified",
+    ),
     "timers": (["Hello."], "Hello."),
     "slow-tools": ([call("train", model="s"), "Started.", "It got 93%."], "Started.\nIt got 93%."),
     "code-mode": (

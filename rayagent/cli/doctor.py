@@ -33,7 +33,7 @@ def doctor(
     local: options.Local = False,
     json: options.Json = False,
 ) -> None:
-    """Check the store, the models and the Ray cluster. Exits with 1 if a check fails."""
+    """Check the store, models, sandboxes and Ray cluster. Exits with 1 if a check fails."""
     import asyncio
 
     async def report() -> bool:
@@ -54,7 +54,14 @@ def doctor(
 async def _findings(target: str | None, url: str, local: bool) -> AsyncIterator["Finding"]:
     from rayagent.cli import store_checks
     from rayagent.cli.target import load_agents
-    from rayagent.cluster.diagnosis import Finding, check_cluster, check_model, check_store
+    from rayagent.cluster.diagnosis import (
+        Finding,
+        check_cluster,
+        check_model,
+        check_sandboxes,
+        check_store,
+    )
+    from rayagent.execution.registry import shells_of
     from rayagent.storage.opening import open_store
 
     store, agents = None, []
@@ -87,6 +94,7 @@ async def _findings(target: str | None, url: str, local: bool) -> AsyncIterator[
     )
     for model in dict.fromkeys(models):
         yield await check_model(model)
-    if not local:
-        for finding in await check_cluster(store, agents):
-            yield finding
+    for finding in await (
+        check_sandboxes(shells_of(agents)) if local else check_cluster(store, agents)
+    ):
+        yield finding

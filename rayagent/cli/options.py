@@ -98,6 +98,10 @@ Tenant = Annotated[
         "--tenant", envvar="RAYAGENT_TENANT", metavar="NAME", help="Only this tenant's sessions."
     ),
 ]
+Exclude = Annotated[
+    list[str] | None,
+    typer.Option(metavar="PATTERN", help="Names or paths not to upload. May be repeated."),
+]
 Json = Annotated[
     bool, typer.Option("--json", envvar="RAYAGENT_JSON", help="Print JSON, for programs.")
 ]

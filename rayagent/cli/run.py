@@ -32,6 +32,13 @@ def run(
         list[str] | None,
         typer.Option("--file", metavar="FILE", help="A document to send. May be repeated."),
     ] = None,
+    upload: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FOLDER", exists=True, file_okay=False, help="Put its files in the workspace."
+        ),
+    ] = None,
+    exclude: options.Exclude = None,
     json: options.Json = False,
 ) -> None:
     """Send one input to an agent and stream its answer. Ctrl-C cancels the turn."""
@@ -50,6 +57,9 @@ def run(
 
     with agent.reach() as background:
         session = background.runtime.session(agent.name, chosen_id)
+        if upload:
+            # The default store is in the working directory, which is the likeliest to be uploaded.
+            background.wait(session.upload_folder(upload, exclude=[".rayagent", *(exclude or ())]))
         try:
             turn = Conversation(background, session, quiet=json).send(parts, agent.turn_model)
         except Conflict:

@@ -5,14 +5,16 @@ import random
 import re
 import ssl
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
-from typing import Any
+from typing import IO, Any, TypeVar
 
 import httpx
 
 from rayagent.client.failures import refusal
 from rayagent.errors import ConfigError, Unavailable
+
+T = TypeVar("T")
 
 # Far above a stream's heartbeat and a long poll, so only a dead connection is silent for that long.
 _TIMEOUT = httpx.Timeout(45, connect=10)
@@ -57,11 +59,32 @@ class Connection:
     async def request(
         self, method: str, path: str, *, max_wait: float | None = None, **options: Any
     ) -> bytes:
+        return await self._repeated(httpx.Response.aread, method, path, max_wait, options)
+
+    async def download(self, path: str, file: IO[bytes], **options: Any) -> None:
+        """Leaves the file at its start."""
+
+        async def save(response: httpx.Response) -> None:
+            file.truncate(file.seek(0))
+            async for chunk in response.aiter_bytes():
+                file.write(chunk)
+            file.seek(0)
+
+        await self._repeated(save, "GET", path, None, options)
+
+    async def _repeated(
+        self,
+        read: Callable[[httpx.Response], Awaitable[T]],
+        method: str,
+        path: str,
+        max_wait: float | None,
+        options: dict[str, Any],
+    ) -> T:
         backoff = Backoff(self.max_wait if max_wait is None else max_wait)
         while True:
             try:
                 async with self.attempt(method, path, **options) as response:
-                    return await response.aread()
+                    return await read(response)
             except Unavailable as trouble:
                 await backoff.pause(trouble)
 

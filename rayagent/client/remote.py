@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import AsyncIterator
 from dataclasses import replace
+from tempfile import TemporaryFile
 from typing import Any
 
 from rayagent.client import routes, streams
@@ -12,10 +13,12 @@ from rayagent.client.decoding import decode
 from rayagent.client.failures import not_our_api
 from rayagent.core import commands
 from rayagent.core.api.events import AnyEvent
-from rayagent.core.api.schemas import File, Message, SessionStatus, Totals, TurnState
+from rayagent.core.api.schemas import File, FileChange, Message, SessionStatus, Totals, TurnState
 from rayagent.core.commands import Address
+from rayagent.core.workspace import NewFile
 from rayagent.errors import InvalidInput
 from rayagent.models.model import Model
+from rayagent.workspace import archives
 
 _LONG_POLL = 20.0
 """Short enough that no proxy takes the silence for a dead request."""
@@ -104,6 +107,17 @@ class Remote:
 
     async def file(self, address: Address, path: str) -> bytes:
         return await self._connection.request("GET", routes.of_session(address, "files", path))
+
+    async def folder(self, address: Address, prefix: str) -> AsyncIterator[tuple[str, NewFile]]:
+        path, params = routes.of_session(address, "archive"), _MISSING_OK | {"folder": prefix}
+        with TemporaryFile() as archive:
+            await self._connection.download(path, archive, params=params)
+            for each in archives.unpacked(archive):
+                yield each
+
+    async def diff(self, address: Address, turn_id: str) -> list[FileChange]:
+        found = self._listed(routes.of_session(address, "turns", turn_id, "diff"), "changes")
+        return [decode(FileChange, each) async for each in found]
 
     async def agents(self) -> AsyncIterator[str]:
         async for agent in self._listed("/v1/agents", "agents"):

@@ -6,6 +6,7 @@ import time
 from base64 import b64encode
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from itertools import starmap
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -17,6 +18,7 @@ from rayagent.core.commands import Address
 from rayagent.core.digests import digest
 from rayagent.core.documents import Document
 from rayagent.core.images import Image
+from rayagent.workspace import archives
 
 _BYTES = "application/octet-stream"
 _YEAR_9999 = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
@@ -93,10 +95,8 @@ def request_for(address: Address, command: commands.Command) -> Request:
             )
         case commands.Unschedule(timer):
             return Request("DELETE", of_session(address, "timers", timer), {})
-        case commands.PutFile(path, data, metadata):
-            headers = {"content-type": _BYTES, "rayagent-metadata": json.dumps(metadata)}
-            options = {"content": data, "headers": headers}
-            return Request("PUT", of_session(address, "files", path), options)
+        case commands.PutFiles():
+            return _upload(address, command)
         case commands.DeleteFile(path):
             return Request("DELETE", of_session(address, "files", path), {})
         case commands.Resume():
@@ -104,6 +104,17 @@ def request_for(address: Address, command: commands.Command) -> Request:
         case commands.Delete(by=by):
             return Request("DELETE", of_session(address), {"params": {"by": by} if by else {}})
     raise TypeError(f"No route takes a {type(command).__name__}.")
+
+
+def _upload(address: Address, command: commands.PutFiles) -> Request:
+    headers = {"content-type": _BYTES, "rayagent-metadata": json.dumps(command.metadata)}
+    (path, first), *others = command.files.items()
+    if not others and first.kind is None:
+        where, content = of_session(address, "files", path), first.data
+    else:
+        content = b"".join(starmap(archives.packed, command.files.items())) + archives.END
+        where = of_session(address, "archive")
+    return Request("PUT", where, {"content": content, "headers": headers})
 
 
 def _turn_options(command: commands.Send) -> dict[str, Any]:

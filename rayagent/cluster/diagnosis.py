@@ -20,9 +20,11 @@ from rayagent.cluster.resources import demand, describe, some_node_has
 from rayagent.core.messages import UserMessage
 from rayagent.core.replies import Prompt
 from rayagent.errors import RayAgentError
+from rayagent.execution.registry import shells_of
 from rayagent.models.client import call_model
 from rayagent.models.model import Model
 from rayagent.session.dependencies import random_token
+from rayagent.shell.tool import ShellTool
 from rayagent.storage.opening import probe
 from rayagent.storage.store import Store
 
@@ -44,6 +46,7 @@ class _NodeReport:
     store_problem: str
     compiled: bool
     idle_worker_ms: int
+    sandboxes: list[Finding]
 
 
 async def check_store(store: Store) -> Finding:
@@ -78,6 +81,20 @@ async def check_model(model: Model) -> Finding:
     return Finding("failed", subject, failure.message + remedy)
 
 
+async def check_sandboxes(shells: Sequence[ShellTool], subject: str = "sandbox") -> list[Finding]:
+    findings = []
+    for shell in shells:
+        try:
+            await shell.check()
+        except RayAgentError as error:
+            findings.append(Finding("failed", subject, error.message))
+        else:
+            findings.append(
+                Finding("ok", subject, f"{type(shell.sandbox).__name__} runs a command.")
+            )
+    return findings
+
+
 async def check_cluster(store: Store | None, agents: Sequence[Agent]) -> list[Finding]:
     """`store` is None if it does not work even here."""
     try:
@@ -91,7 +108,8 @@ async def check_cluster(store: Store | None, agents: Sequence[Agent]) -> list[Fi
     if store:
         await store.put(key, token)
     try:
-        for found in await asyncio.gather(*(_check_node(n, store, key, token) for n in nodes)):
+        checks = (_check_node(node, store, key, token, shells_of(agents)) for node in nodes)
+        for found in await asyncio.gather(*checks):
             findings += found
     finally:
         if store:
@@ -100,15 +118,17 @@ async def check_cluster(store: Store | None, agents: Sequence[Agent]) -> list[Fi
 
 
 async def _check_node(
-    node: dict[str, Any], store: Store | None, key: str, token: bytes
+    node: dict[str, Any], store: Store | None, key: str, token: bytes, shells: list[ShellTool]
 ) -> list[Finding]:
+    shells = [each for each in shells if set(each.resources or ()) <= set(node["Resources"])]
     subject = f"node {node['NodeManagerAddress']} ({node['NodeID'][:8]})"
     here = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
     task: Any = ray.remote(_look_around).options(
         num_cpus=0, max_retries=0, scheduling_strategy=here
     )
     try:
-        report: _NodeReport = await asyncio.wait_for(task.remote(store, key, token), _NODE_TIMEOUT)
+        looking = task.remote(store, key, token, shells, subject)
+        report: _NodeReport = await asyncio.wait_for(looking, _NODE_TIMEOUT)
     except (RayError, TimeoutError) as error:
         reason = (str(error).strip() or "It did not answer").splitlines()[-1]
         return [Finding("failed", subject, f"{reason}. Install this version of rayagent on it.")]
@@ -133,10 +153,12 @@ async def _check_node(
         )
         findings.append(Finding("warning", subject, message))
     all_is_well = "It runs tasks, and can use the store." if store else "It runs tasks."
-    return findings or [Finding("ok", subject, all_is_well)]
+    return [*(findings or [Finding("ok", subject, all_is_well)]), *report.sandboxes]
 
 
-def _look_around(store: Store | None, key: str, token: bytes) -> _NodeReport:
+def _look_around(
+    store: Store | None, key: str, token: bytes, shells: list[ShellTool], subject: str
+) -> _NodeReport:
     """Runs on a node."""
     from_environment = os.environ.get(starting.IDLE_WORKER_VARIABLE, _DEFAULT_IDLE_WORKER_MS)
     setting = starting.IDLE_WORKER_VARIABLE.removeprefix("RAY_")
@@ -145,6 +167,7 @@ def _look_around(store: Store | None, key: str, token: bytes) -> _NodeReport:
         store_problem=asyncio.run(_store_problem(store, key, token)) if store else "",
         compiled=Path(cache_from_source(ray.__file__)).exists(),
         idle_worker_ms=int(ray_internals.system_config().get(setting, from_environment)),
+        sandboxes=asyncio.run(check_sandboxes(shells, subject)),
     )
 
 

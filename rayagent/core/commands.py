@@ -9,6 +9,7 @@ from rayagent.core.images import Image
 from rayagent.core.messages import ModelMessage, Usage
 from rayagent.core.results import ToolResult
 from rayagent.core.unknown_writes import UnknownWrite
+from rayagent.core.workspace import FileKind, NewFile, ShellState
 
 WhenBusy = Literal["queue", "steer", "interrupt", "reject"]
 Purpose = Literal["answer", "compact", "regenerate", "retry"]
@@ -123,9 +124,8 @@ class Unschedule:
 
 
 @dataclass(frozen=True, slots=True)
-class PutFile:
-    path: str
-    data: bytes
+class PutFiles:
+    files: dict[str, NewFile]
     metadata: dict[str, Any] = field(default_factory=dict)
 
 
@@ -148,6 +148,9 @@ class ForkSnapshot:
     history: tuple[str, ...]
     """Blobs that each hold a page of the full conversation."""
     active_agent: str = ""
+    file_kinds: dict[str, FileKind] = field(default_factory=dict)
+    """Of those that are not plain files."""
+    shell: ShellState | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -214,6 +217,8 @@ class SubAgentTask:
     stop: bool
     secrets: tuple[Secret, ...] = ()
     in_batch: bool = False
+    files: tuple[tuple[str, NewFile], ...] = ()
+    """The parent has copied their blobs to the child."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -239,7 +244,7 @@ class SubAgentReport:
     ending: DelegationResult | None = None
 
 
-Opening = Send | Schedule | PutFile | Fork | Import
+Opening = Send | Schedule | PutFiles | Fork | Import
 """The commands that create a session if it does not exist."""
 
 Control = Decide | Respond | Settle | Cancel | CancelCall | Unschedule | Delete

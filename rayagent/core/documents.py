@@ -5,7 +5,7 @@ import mimetypes
 from dataclasses import KW_ONLY, dataclass
 
 from rayagent.core.messages import DocumentRef, ImageRef, UserMessage
-from rayagent.core.workspace_paths import MAX_FILE_BYTES, canonical_path
+from rayagent.core.workspace import MAX_FILE_BYTES, canonical_path
 from rayagent.errors import InvalidInput
 
 PDF, TEXT, OTHER = "application/pdf", "text/plain", "application/octet-stream"

@@ -17,6 +17,7 @@ from rayagent.core.repairs import Repair
 from rayagent.core.replies import Capacity
 from rayagent.core.results import Effect, ToolLocation
 from rayagent.core.unknown_writes import UnknownWrite
+from rayagent.core.workspace import FileKind, ShellState
 
 # The session
 
@@ -389,6 +390,8 @@ class CallStarted:
     """The child's share of this turn's budgets."""
     claim: ClaimId | None = None
     """The record that this attempt must be the one to create, if its tool has `once_per`."""
+    gives_files: bool = False
+    """The child begins with a copy of the workspace as it is now."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -543,11 +546,19 @@ class FileWritten:
     path: str
     blob: str
     size: int
+    kind: FileKind = "file"
+    shared: bool = False
+    """Another file has or had this blob, as after a copy or a rename."""
 
 
 @dataclass(frozen=True, slots=True)
 class FileDeleted:
     path: str
+
+
+@dataclass(frozen=True, slots=True)
+class ShellChanged:
+    shell: ShellState
 
 
 TurnMilestone = (
@@ -607,6 +618,7 @@ Milestone = (
     | TimerCancelled
     | FileWritten
     | FileDeleted
+    | ShellChanged
 )
 
 

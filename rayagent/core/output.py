@@ -1,7 +1,6 @@
 """How a tool's output and a user's images are split between the journal and blobs."""
 
 from dataclasses import dataclass, field, replace
-from hashlib import sha256
 
 from rayagent.core.documents import Document
 from rayagent.core.images import Image
@@ -9,6 +8,7 @@ from rayagent.core.messages import DocumentRef, ImageRef
 from rayagent.core.milestones import FileWritten
 from rayagent.core.results import INLINE_BYTES, ToolResult
 from rayagent.core.state import State
+from rayagent.core.workspace import content_digest
 
 READ_FILE = "workspace_read"
 """The built-in tool that pages through a stored file."""
@@ -31,7 +31,7 @@ class Output:
 
 def blob_name(state: State, data: bytes) -> str:
     # The origin keeps a deleted session's blobs apart from those of the next under its id.
-    return f"{state.origin}-{sha256(data).hexdigest()[:32]}"
+    return f"{state.origin}-{content_digest(data)}"
 
 
 def attach(

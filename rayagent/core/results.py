@@ -5,6 +5,7 @@ from typing import Literal
 
 from rayagent.core.images import Image
 from rayagent.core.replies import ToolSchema
+from rayagent.core.workspace import NewFile, ShellState
 
 Effect = Literal["read", "idempotent", "write"]
 ToolLocation = Literal["worker", "client", "session", "agent", "script"]
@@ -30,6 +31,8 @@ class ToolSpec:
     """A short digest of what a person approves: the parameters, the effect and where it runs."""
     claims: bool = False
     """Whether it has `once_per`."""
+    if_unfinished: str = ""
+    """What the model is told of a call that began and did not succeed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,8 +66,9 @@ class ToolResult:
 class ResultWithFiles(ToolResult):
     """A class apart, since write supervisors pass plain results between releases."""
 
-    files: dict[str, bytes | None] = field(default_factory=dict)
+    files: dict[str, NewFile | None] = field(default_factory=dict)
     """By path, what the tool wrote. None is for a file that it deleted."""
+    shell: ShellState | None = None
 
 
 @dataclass(frozen=True, slots=True)

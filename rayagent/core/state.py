@@ -11,6 +11,7 @@ from rayagent.core.messages import ModelMessage, Usage
 from rayagent.core.repairs import Repair, Trials
 from rayagent.core.replies import Capacity
 from rayagent.core.unknown_writes import UnknownWrite
+from rayagent.core.workspace import ShellState
 
 REPEAT_WINDOW = 1000
 """How many of its latest request ids, and of its latest answers, a session knows again."""
@@ -55,6 +56,8 @@ class Child:
     last_report: int = 0
     needs_answer: bool = False
     ending: DelegationResult | None = None
+    files: list[m.FileWritten] = field(default_factory=list)
+    """Those that it is to begin with, until it has its task."""
 
 
 @dataclass(slots=True)
@@ -322,6 +325,7 @@ class State:
     """Kind and call id -> the answer given, oldest first."""
     unknown_writes: dict[str, UnknownWrite] = field(default_factory=dict)
     files: dict[str, m.FileWritten] = field(default_factory=dict)
+    shell: ShellState = field(default_factory=ShellState)
     file_writes: int = 0
     new_blobs: dict[str, None] = field(default_factory=dict)
     """Of the files written since the last point at which a fork could begin."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
-from rayagent.agent import Agent, AgentTool, models_of, only_reads, team_of
+from rayagent.agent import Agent, AgentTool, models_of, only_reads, team_of, tools_of_team
 from rayagent.core.digests import digest
 from rayagent.core.limits import Limits
 from rayagent.core.messages import Usage
@@ -27,6 +27,7 @@ from rayagent.models.model import (
     with_credentials,
 )
 from rayagent.models.providers import PROVIDER_VARIABLES
+from rayagent.shell.tool import ShellTool
 
 logger = logging.getLogger(__name__)
 
@@ -67,6 +68,12 @@ class AgentRegistry:
 
     def credentials_digest(self) -> str:
         return digest(self._environ, sorted(self._keys))
+
+    async def check_sandboxes(self) -> None:
+        """At start-up. One that asks for resources may be meant for other nodes than this."""
+        for shell in shells_of(self.public.values()):
+            if not shell.resources:
+                await shell.check()
 
     def warn_of_unused_settings(self) -> None:
         for model in dict.fromkeys(self.models):
@@ -235,6 +242,15 @@ class AgentRegistry:
         if (known := self._listed_prices.get(served_as(model))) is not None:
             return known
         return prices.listed(model.name, provider_of(model), model.base_url or "")
+
+
+def shells_of(agents: Iterable[Agent]) -> list[ShellTool]:
+    """With those of their handoffs and sub-agents."""
+    tools = list(dict.fromkeys(tool for agent in agents for tool in tools_of_team(agent)))
+    for tool in tools:  # It grows meanwhile.
+        if isinstance(tool, AgentTool):
+            tools += [each for each in tools_of_team(tool.agent) if each not in tools]
+    return [each for each in tools if isinstance(each, ShellTool)]
 
 
 def _name(credentials: Credentials, *place: object) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, create_model
 
 from rayagent.core.api import inputs
-from rayagent.core.api.schemas import File, Message, SessionStatus, Timer, Totals
+from rayagent.core.api.schemas import File, FileChange, Message, SessionStatus, Timer, Totals
 from rayagent.core.commands import WhenBusy
 from rayagent.core.documents import Document
 from rayagent.core.images import Image
@@ -184,6 +184,10 @@ class TimerList(BaseModel):
 
 class FileList(BaseModel):
     files: list[File]
+
+
+class Diff(BaseModel):
+    changes: list[FileChange]
 
 
 class Health(BaseModel):

@@ -32,7 +32,7 @@ _ACTIONS: dict[type, Action] = {
     commands.Import: "send",
     commands.Schedule: "send",
     commands.Unschedule: "send",
-    commands.PutFile: "send",
+    commands.PutFiles: "send",
     commands.DeleteFile: "send",
     commands.MoveToBackground: "send",
     commands.CancelCall: "send",
@@ -166,7 +166,7 @@ class Caller(Queries):
 
 def _granted(command: Command, grant: Grant) -> Command:
     """The hook's word counts above the caller's."""
-    if isinstance(command, commands.Send | commands.Schedule | commands.PutFile | commands.Import):
+    if isinstance(command, commands.Send | commands.Schedule | commands.PutFiles | commands.Import):
         command = replace(command, metadata=_overridden(command.metadata, grant))
     if isinstance(command, _Signed) and grant.by is not None:
         command = replace(command, by=grant.by)

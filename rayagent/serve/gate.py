@@ -20,9 +20,10 @@ from rayagent.session import audit
 MAX_BODY_BYTES = 32 << 20
 MAX_NESTING = 64
 MAX_VALUES = 250_000
+_HEADERS = 16 << 10
 
 _OPEN_TO_ALL = ("/healthz", "/readyz", "/openapi.json")
-_FILE = re.compile(r"/v1/agents/[^/]+/sessions/[^/]+/files/")
+_FILE = re.compile(r"/v1/agents/[^/]+/sessions/[^/]+/(files/|archive$)")
 
 
 class Gate:
@@ -93,8 +94,9 @@ def _keep_encoded(scope: Scope) -> str:
 
 
 def _check_size_and_type(request: Request, is_file: bool, size: int) -> None:
-    if size > MAX_BODY_BYTES:
-        advice = "Split the file." if is_file else "Send images by URL."
+    # There is room for an archive's headers around the largest file.
+    if size > MAX_BODY_BYTES + (_HEADERS if is_file else 0):
+        advice = "Split it." if is_file else "Send images by URL."
         raise InvalidInput(
             f"A request's body is at most {MAX_BODY_BYTES >> 20} MiB. {advice}", code="too_large"
         )

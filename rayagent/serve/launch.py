@@ -53,6 +53,7 @@ class Launch:
             registry.warn_of_unused_settings()
             fleet = self.fleet.checked(registry, os.environ)
             await probe(self.store)
+            await registry.check_sandboxes()
             hosting = Local(
                 self.store, registry, self.scaling, Telemetry(), sweep=True, settings=fleet
             )
@@ -85,6 +86,7 @@ class Launch:
             registry.warn_of_unused_settings()
             self.fleet.checked(registry, os.environ)
             asyncio.run(probe(self.store))
+            asyncio.run(registry.check_sandboxes())
             listen(self.host, self.port).close()
         logging.getLogger("ray.serve").addFilter(lambda record: record.levelno > logging.INFO)
         stop = threading.Event()

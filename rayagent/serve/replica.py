@@ -85,6 +85,7 @@ class Replica:
         options: FleetOptions = pickle.loads(config.pickled_fleet)
         fleet = options.checked(registry, os.environ)
         await probe(store)
+        await registry.check_sandboxes()
         hosting = await join(store, registry, scaling, fleet, sweep=True, code=config.code)
         self._service = Service(store, hosting, registry, scaling.max_wait, options.quotas)
         self._closing = Closing()

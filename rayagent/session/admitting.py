@@ -86,8 +86,8 @@ def _size(command: Opening) -> int:
             return size + len(command.text.encode()) + sum(map(len, attached))
         case commands.Schedule():
             return size + len(command.text.encode())
-        case commands.PutFile():
-            return size + len(command.data)
+        case commands.PutFiles():
+            return size + sum(len(each.data) for each in command.files.values())
         case commands.Import():
             return size + len(json.dumps(command.messages))
     return size

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from rayagent.concurrency import Notifier
+from rayagent.concurrency import Notifier, for_each
 from rayagent.core.api.notifications import notifications
 from rayagent.core.commands import Address
 from rayagent.core.milestones import (
@@ -192,8 +192,7 @@ class Committer:
         if self._marker is None:
             # Before the first entry, or a crash could leave work that no sweep finds.
             self._marker = await self._put_marker(0, batch.entry, self._deps.runtime)
-        for name, data in batch.blobs.items():
-            await persist(partial(self._journal.put_blob, name, data))
+        await for_each(batch.blobs.items(), self._put_blob)
         entry = Entry(self._deps.token(), batch.records, attached=_attached(batch))
         self._size = self._size.plus(batch.records, await self._journal.append(batch.entry, entry))
         self.writing_since = None
@@ -211,6 +210,10 @@ class Committer:
         self._deps.observer.committed(self._address, batch.records, self._deps.now() - began)
         if snapshot:
             await self._save(snapshot, batch.entry)
+
+    async def _put_blob(self, blob: tuple[str, bytes]) -> None:
+        await persist(partial(self._journal.put_blob, *blob))
+        self._deps.store_deadline.renew()
 
     async def _put_marker(self, due: float, entry: int, runtime: str) -> Marker:
         marker = new_marker(self._address, due, entry, runtime, self._deps.token())

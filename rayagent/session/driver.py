@@ -303,6 +303,11 @@ class Driver:
         if self._unstored_blobs:
             await self.stored()
 
+    async def copy_blobs(self, address: Address, names: Mapping[str, str]) -> None:
+        await self.stored()  # So that a deletion of this session knows of that one.
+        theirs = Journal(self.store, session_prefix(address))
+        await persist(partial(theirs.copy_blobs, self.journal, names))
+
     async def post(self, address: Address, message: Command) -> None:
         await self.stored()  # A message may only tell of what is already stored.
         await persist(partial(self.deps.post, address, message))

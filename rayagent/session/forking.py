@@ -8,7 +8,8 @@ from rayagent.core.api.schemas import Message
 from rayagent.core.commands import Address, Fork, ForkSnapshot, Rewind
 from rayagent.core.output import blob_name
 from rayagent.core.rules import forks
-from rayagent.session.history import INHERITED, History, as_model_messages, as_pages
+from rayagent.core.workspace import for_another_session
+from rayagent.session.history import INHERITED, History, as_model_messages, as_pages, since_opening
 from rayagent.storage.journal import Journal
 from rayagent.storage.layout import session_prefix
 from rayagent.storage.store import Store
@@ -27,7 +28,7 @@ async def prepare(
     state = (await new.load()).state
     if forks.is_repeat(state, source, turn_id, before):
         return None
-    records = await _since_opening(old)
+    records = await since_opening(old)
     if before is None:
         count = forks.branch_point(records, source, turn_id)
     elif before.startswith(INHERITED):
@@ -37,7 +38,7 @@ async def prepare(
     copies: dict[str, str] = {}
 
     def rename(blob: str) -> str:
-        return copies.setdefault(blob, f"{state.origin}-{blob.partition('-')[2]}")
+        return blob and copies.setdefault(blob, for_another_session(blob, state.origin))
 
     fork_snapshot = forks.fork_snapshot(records, count, rename, before)
     if state.forked_from == fork_snapshot.point:
@@ -54,9 +55,7 @@ async def prepare(
     pages = {blob_name(state, page): page for page in as_pages(inherited)}
     for name, page in pages.items():
         await new.put_blob(name, page)
-    for name, copy in copies.items():
-        if (data := await old.blob(name)) is not None:
-            await new.put_blob(copy, data)
+    await new.copy_blobs(old, copies)
     # A deletion empties the entries before the blobs, so this shows that no blob went unseen.
     opened = await old.record_at(records[0].position)
     if opened is None or not isinstance(opened.milestone, m.SessionOpened):
@@ -71,7 +70,7 @@ async def prepare_rewind(store: Store, address: Address, message_id: str) -> Rew
     It is known by its request id, or by its id in `messages()`.
     """
     journal = Journal(store, session_prefix(address))
-    records = await _since_opening(journal)
+    records = await since_opening(journal)
     if command := forks.rewind_to_input(records, message_id):
         return command
     messages = await _messages(journal, records) if message_id.startswith(INHERITED) else []
@@ -108,16 +107,3 @@ def _inherited(message: Message, rename: forks.Rename) -> Message:
     return message.model_copy(
         update={"turn_id": "", "images": [*images], "documents": [*documents]}
     )
-
-
-async def _since_opening(journal: Journal) -> list[m.Record]:
-    records: list[m.Record] = []
-    async for page in journal.pages(m.Position()):
-        for record in page:
-            if isinstance(record.milestone, m.SessionOpened):
-                records = [record]
-            elif isinstance(record.milestone, m.SessionDeleted):
-                records = []
-            elif records:
-                records.append(record)
-    return records

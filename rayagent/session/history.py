@@ -206,3 +206,16 @@ def _imported(imported: m.Imported, at: float) -> Iterator[Message]:
 def _imported_call(call: ToolCall) -> Call:
     arguments = json.loads(call.arguments) if is_json_object(call.arguments) else {}
     return Call(call_id=call.id, tool=call.name, arguments=arguments)
+
+
+async def since_opening(journal: Journal) -> list[m.Record]:
+    records: list[m.Record] = []
+    async for page in journal.pages(m.Position()):
+        for record in page:
+            if isinstance(record.milestone, m.SessionOpened):
+                records = [record]
+            elif isinstance(record.milestone, m.SessionDeleted):
+                records = []
+            elif records:
+                records.append(record)
+    return records

@@ -6,19 +6,21 @@ from contextlib import aclosing, suppress
 from functools import partial
 from typing import TypeVar
 
-from rayagent.concurrency import SharedCalls
+from rayagent.concurrency import SharedCalls, for_each
 from rayagent.core import milestones as m
 from rayagent.core.api import events, views
 from rayagent.core.api.events import AnyEvent
-from rayagent.core.api.schemas import File, Message, SessionStatus, TurnState
+from rayagent.core.api.schemas import File, FileChange, Message, SessionStatus, TurnState
 from rayagent.core.commands import Address
+from rayagent.core.workspace import NewFile
 from rayagent.errors import NotFound, Unavailable
 from rayagent.session.feed import PAGE_TEXT, Cursor, Live, Page, text_size
-from rayagent.session.history import find_input, read_messages
+from rayagent.session.history import find_input, read_messages, since_opening
 from rayagent.session.hosting import Hosting
 from rayagent.storage.journal import Journal
 from rayagent.storage.layout import session_prefix
 from rayagent.storage.store import Store
+from rayagent.workspace import diffs, transfers
 
 T = TypeVar("T")
 
@@ -104,18 +106,40 @@ class Queries:
         return messages, onward and str(Cursor(onward))
 
     async def files(self, address: Address) -> list[File]:
-        files = (await self._journal(address).load()).state.files
-        return [File(path=path, size=files[path].size) for path in sorted(files)]
+        files = sorted((await self._journal(address).load()).state.files.items())
+        return [File(path=path, size=each.size, kind=each.kind) for path, each in files]
 
     async def file(self, address: Address, path: str) -> bytes:
         journal = self._journal(address)
         missing = None
         # A blob can be removed between the two reads, if the file is replaced just then.
         while (file := (await journal.load()).state.files.get(path)) and file != missing:
-            if (data := await journal.blob(file.blob)) is not None:
+            if (data := await journal.blob(file.blob) if file.blob else b"") is not None:
                 return data
             missing = file
         raise NotFound(f"The {address} has no file {path[:200]!r}.")
+
+    async def folder(self, address: Address, prefix: str) -> AsyncIterator[tuple[str, NewFile]]:
+        journal, contents = self._journal(address), {}
+        files = sorted((await journal.load()).state.files.items())
+        inside = [each for path, each in files if path.startswith(prefix)]
+        if prefix and not inside and prefix[:-1] not in (p for p, e in files if e.kind == "folder"):
+            raise NotFound(f"The {address} has no folder {prefix[:200]!r}.")
+
+        async def fetch(file: m.FileWritten) -> None:
+            data = await journal.blob(file.blob) if file.blob else b""
+            contents[file.path] = await self.file(address, file.path) if data is None else data
+
+        for group in transfers.groups(inside, lambda each: each.size):
+            await for_each(group, fetch)
+            for each in group:
+                yield each.path.removeprefix(prefix), NewFile(contents.pop(each.path), each.kind)
+
+    async def diff(self, address: Address, turn_id: str) -> list[FileChange]:
+        journal = self._journal(address)
+        if await find_input(journal, turn_id) is None:
+            raise _no_turn(address, turn_id)
+        return await diffs.of_turn(await since_opening(journal), turn_id, journal.blob)
 
     async def _stored_turn(self, address: Address, turn_id: str) -> TurnState:
         journal = self._journal(address)

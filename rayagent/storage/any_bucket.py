@@ -76,6 +76,10 @@ class AnyBucket:
             return True
         return False
 
+    async def copy(self, source: str, target: str) -> None:
+        with self._client() as client, suppress(FileNotFoundError):
+            await client.copy_async(self.prefix + source, self.prefix + target)
+
     async def delete(self, key: str) -> None:
         with self._client() as client, suppress(FileNotFoundError):
             await client.delete_async(self.prefix + key)

@@ -59,6 +59,9 @@ class FolderStore:
     async def create(self, key: str, data: bytes) -> bool:
         return await self._in_thread(lambda: _create(self._locate(key), data))
 
+    async def copy(self, source: str, target: str) -> None:
+        await self._in_thread(lambda: _link(self._locate(source), self._locate(target)))
+
     async def delete(self, key: str) -> None:
         await self._in_thread(lambda: _remove(self._locate(key)))
 
@@ -119,6 +122,19 @@ def _create(file: str, data: bytes) -> bool:
         except FileExistsError:
             return False
         return True
+
+
+def _link(source: str, target: str) -> None:
+    _make_directory(Path(target).parent)
+    try:
+        with suppress(FileExistsError, FileNotFoundError):
+            os.link(source, target)
+    except OSError as error:
+        if error.errno != errno.EMLINK:  # A file can only have so many names.
+            raise
+        if (data := _read(source)) is not None:
+            _replace(target, data)
+    _sync(os.path.dirname(target))
 
 
 def _remove(file: str) -> None:

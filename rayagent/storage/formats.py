@@ -52,6 +52,7 @@ MILESTONES: dict[str, tuple[type, int]] = {
     "SessionDeleted": (m.SessionDeleted, 1),
     "SessionOpened": (m.SessionOpened, 1),
     "SessionScrubbed": (m.SessionScrubbed, 1),
+    "ShellChanged": (m.ShellChanged, 2),
     "Steered": (m.Steered, 1),
     "TimerCancelled": (m.TimerCancelled, 1),
     "TimerFired": (m.TimerFired, 1),
@@ -75,6 +76,8 @@ STORED_FIELD_NAMES = {
 Every other field is stored under its own name.
 """
 
+_NO_FILES = ("link", "folder")
+
 
 def format_of(tag: str, milestone: m.Milestone) -> int:
     """The lowest format that can read it."""
@@ -90,7 +93,13 @@ def _has_a_field_of_format_2(milestone: m.Milestone) -> bool:
             return milestone.purpose == "retry" or bool(milestone.documents)
         case m.TurnStarted():
             return milestone.unchecked
+        case m.FileWritten():
+            return milestone.kind in _NO_FILES
+        case m.CallStarted():
+            return milestone.gives_files
         case m.Forked(inherited):
+            if any(kind in _NO_FILES for kind in inherited.file_kinds.values()):
+                return True
             asked = (each for each in inherited.messages if isinstance(each, UserMessage))
             attached = (one for each in asked for one in each.images)
             return bool(inherited.active_agent) or DocumentRef in map(type, attached)

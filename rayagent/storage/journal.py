@@ -1,13 +1,14 @@
 """One session's journal: numbered, immutable entries, with its snapshot and blobs beside them."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Collection, Sequence
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from typing import NamedTuple
 
+from rayagent.concurrency import for_each
 from rayagent.core.fold import apply
 from rayagent.core.milestones import Position, Record, SessionDeleted
 from rayagent.core.state import State
@@ -134,10 +135,19 @@ class Journal:
     async def blob(self, name: str) -> bytes | None:
         return await self._store.get(self._blobs + name)
 
+    async def copy_blobs(self, source: "Journal", names: Mapping[str, str]) -> None:
+        """From their names there to their names here. No byte passes through this process."""
+
+        async def copy(name: str) -> None:
+            await self._store.copy(source._blobs + name, self._blobs + names[name])
+
+        await for_each(names, copy)
+
     async def remove_blobs(self, names: Collection[str]) -> None:
-        for key in await self._store.keys(self._blobs):
-            if key.removeprefix(self._blobs) in names:
-                await self._store.delete(key)
+        keys = await self._store.keys(self._blobs)
+        await for_each(
+            [k for k in keys if k.removeprefix(self._blobs) in names], self._store.delete
+        )
 
     async def erase(self, tombstone: int, known: Erasure | None = None) -> None:
         """Empty all that came before a tombstone. Safe to repeat from any point.
@@ -152,9 +162,9 @@ class Journal:
 
         for start in range(known.first if known else 1, tombstone, _ERASED_AT_ONCE):
             await asyncio.gather(*map(erase, range(start, min(start + _ERASED_AT_ONCE, tombstone))))
-        for key in await persist(partial(self._store.keys, self._blobs)):
-            if int(key.removeprefix(self._blobs).partition("-")[0]) < tombstone:
-                await persist(partial(self._store.delete, key))
+        keys = await persist(partial(self._store.keys, self._blobs))
+        old = [k for k in keys if int(k.removeprefix(self._blobs).partition("-")[0]) < tombstone]
+        await for_each(old, lambda key: persist(partial(self._store.delete, key)))
         await persist(partial(self._store.delete, self._snapshot))
 
     async def erase_damaged(self, token: str, at: float) -> None:

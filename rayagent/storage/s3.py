@@ -158,6 +158,14 @@ class S3Store:
 
         return await self._request(write)
 
+    async def copy(self, source: str, target: str) -> None:
+        def copy(client: "S3Client") -> None:
+            original: Any = self._locate(source)
+            with suppress(client.exceptions.NoSuchKey):
+                client.copy_object(CopySource=original, **self._locate(target), **self._encryption)
+
+        await self._request(copy)
+
     async def delete(self, key: str) -> None:
         await self._request(lambda client: client.delete_object(**self._locate(key)))
 
@@ -198,10 +206,12 @@ class S3Store:
     def _upload(self, key: str, data: bytes) -> dict[str, Any]:
         # Object Lock refuses a PUT with no checksum, and this is the kind that every store knows.
         checksum = b64encode(md5(data, usedforsecurity=False).digest()).decode()
-        upload = self._locate(key) | {"Body": data, "ContentMD5": checksum}
-        if kms_key := self.connection.kms_key:
-            upload |= {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": kms_key}
-        return upload
+        return self._locate(key) | self._encryption | {"Body": data, "ContentMD5": checksum}
+
+    @property
+    def _encryption(self) -> dict[str, Any]:
+        kms_key = self.connection.kms_key
+        return {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": kms_key} if kms_key else {}
 
     def _locate(self, key: str) -> dict[str, Any]:
         return {"Bucket": self.bucket, "Key": self.prefix + key}

@@ -23,6 +23,9 @@ class Store(Protocol):
     async def create(self, key: str, data: bytes) -> bool:
         """Write the object unless the key is taken. False may mean taken by this very call."""
 
+    async def copy(self, source: str, target: str) -> None:
+        """Inside the store, if there is such an object. Only for objects that never change."""
+
     async def delete(self, key: str) -> None:
         """Remove the object, if there is one."""
 

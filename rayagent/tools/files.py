@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Coroutine, Mapping
 from typing import TYPE_CHECKING, Any
 
-from rayagent.core.workspace_paths import canonical_path, check_room_for, file_content
+from rayagent.core.workspace import NewFile, canonical_path, check_room_for, file_content
 from rayagent.errors import ConfigError, InvalidInput, NotFound
 
 if TYPE_CHECKING:
@@ -79,7 +79,10 @@ class Files:
         return self.list()
 
     def _has(self, path: str) -> bool:
-        return self._changes[path] is not None if path in self._changes else path in self._stored
+        return self._changes[path] is not None if path in self._changes else self._is_stored(path)
+
+    def _is_stored(self, path: str) -> bool:
+        return path in self._stored and self._stored[path].kind in ("file", "executable")
 
     def _existing(self, path: str) -> str:
         if not self._has(path := canonical_path(path)):
@@ -90,7 +93,8 @@ class Files:
     def _change(self, path: str, data: bytes | None) -> None:
         if self._read_only:
             raise ConfigError("Only a tool can change files. A hook may read them.")
-        count = self._count + (data is not None) - self._has(path)
+        was_there = self._has(path) if path in self._changes else path in self._stored
+        count = self._count + (data is not None) - was_there
         written = self._written + len(data or b"") - len(self._changes.get(path) or b"")
         if count > self._count:
             check_room_for(count)
@@ -102,10 +106,18 @@ class Files:
         self._changes[path], self._count, self._written = data, count, written
 
 
-def changes_in(files: Files, redact: Callable[[str], str]) -> dict[str, bytes | None]:
+def changes_in(files: Files, redact: Callable[[str], str]) -> dict[str, NewFile | None]:
     """Bytes that are no text pass through unchanged, unless a secret is among them."""
-    return {
-        redact(path): data
-        and redact(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
-        for path, data in dict(files._changes).items()
-    }
+
+    def redacted(data: bytes) -> NewFile:
+        text = redact(data.decode(errors="surrogateescape"))
+        return NewFile(text.encode(errors="surrogateescape"))
+
+    changes = dict(files._changes).items()
+    return {redact(path): None if data is None else redacted(data) for path, data in changes}
+
+
+def stored_in(files: Files) -> "tuple[Mapping[str, FileWritten], Fetch]":
+    """For the shell, which needs links and folders too."""
+    assert files._fetch
+    return files._stored, files._fetch

@@ -42,6 +42,7 @@ class Cluster:
         self.nodes, self.library = _Part(self._ask, "nodes"), _Part(self._ask, "library")
         self._logs, self._lock = logs, threading.Lock()
         self._scratch = Path(tempfile.mkdtemp())  # A socket's path has to be short.
+        self._scratch.chmod(0o711)  # For the sandbox, which runs as nobody.
         self._connection, theirs = Pipe()
         inherited = {
             name: value

@@ -3,9 +3,11 @@
 import asyncio
 import logging
 import os
+import secrets
 import sys
 import threading
 from multiprocessing.connection import Connection
+from pathlib import Path
 from unittest.mock import patch
 
 import ray
@@ -14,10 +16,11 @@ from ray._private import internal_api, services, state
 from ray._private.node import Node
 
 import rayagent.serve
-from rayagent import RayAgentError, Runtime
+from rayagent import RayAgentError, Runtime, shell_tool
 from tests.chaos import network
 from tests.chaos.cluster import WorkerNode
 from tests.chaos.processes import kill_family
+from tests.shell.support import workspace
 from tests.support.bank import teller
 from tests.support.waiting import free_port
 
@@ -107,7 +110,9 @@ class Nodes:
             )
         # Ray passes the other three on to the raylet, and omits this one.
         flag = f"--dashboard_agent_listen_port={options['dashboard_agent_listen_port']}"
-        with _started_through(wrapper, flag):
+        # Each node has a disk of its own.
+        cache = Path(os.environ["RAY_TMPDIR"], f"disk-{secrets.token_hex(4)}")
+        with _started_through([*wrapper, "env", f"RAYAGENT_SHELL_CACHE={cache}"], flag):
             return self._add(memory=PLENTY, **options)
 
     def _add(self, **options):
@@ -130,6 +135,12 @@ class Library:
 
     async def open(self, store, scaling):
         self._runtime = await Runtime(self._agent, store=store, scaling=scaling).start()
+
+    async def give_a_shell(self):
+        self._agent = teller(self._agent.model, shell_tool(sandbox="bubblewrap"))
+
+    async def files(self, session):
+        return await workspace(self._session(session))
 
     async def close(self):
         await self._runtime.close()

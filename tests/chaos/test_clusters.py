@@ -14,6 +14,7 @@ from tests.chaos.faults import TITLES
 from tests.chaos.interrupted import InterruptedWork
 from tests.chaos.judge import of_type, stored
 from tests.chaos.processes import kill_family
+from tests.shell.support import PROJECT, needs_bubblewrap
 from tests.support.bank import script, speak, use
 from tests.support.waiting import until
 
@@ -139,6 +140,45 @@ async def test_the_sessions_of_a_killed_node_finish_elsewhere_unasked(testbed):
         assert len(ledger.lines("pay", each)) == 1
         recoveries = of_type("session.recovered", await client.history(each))
         assert len(recoveries) == (homes[each] == doomed)
+
+
+@needs_bubblewrap
+async def test_a_command_whose_node_is_killed_leaves_the_same_files_elsewhere(testbed):
+    cluster = await testbed.cluster()
+    await cluster.replace_lost_nodes()
+    library = cluster.library
+    await library.give_a_shell()
+    await library.open(f"s3://{testbed.bucket.name}/coding", Scaling(spare_actors=0))
+    write = "".join(f"cat > {path} <<'END'\n{text}END\n" for path, text in PROJECT.items())
+    dates = "export GIT_{AUTHOR,COMMITTER}_DATE=2026-01-01T00:00Z"
+    # Git's index holds inodes and times, so it is built again without them.
+    commit = "git add -A; git commit -qm done; rm .git/index; git read-tree HEAD"
+    coding = script(
+        use("shell", command=f"{dates}; git init -q -b main; {write}{commit}"),
+        use(
+            "shell", command=f"sed -i 's/.1:.//' prices.py; date +once >> log; sleep 777; {commit}"
+        ),
+        use("shell", command="python3 -m pytest -q | grep -o '1 passed'; git log --format=%s"),
+    )
+
+    def paused():
+        return [each for each in cluster.processes() if processes.title(each) == "sleep 777"]
+
+    async def finish(session, turn):
+        processes.send(signal.SIGTERM, await until(paused))
+        assert (await library.wait(session, turn))["output"].endswith("1 passed\ndone\ndone\n")
+        return await library.files(session)
+
+    undisturbed = await finish("calm", await library.send("calm", coding, testbed.ledger.metadata))
+    turn = await library.send("killed", coding, testbed.ledger.metadata)
+    [first] = await until(paused)
+    raylets = {each.pid for each in (await cluster.nodes.workers()).values()}
+    [doomed] = raylets & {each.pid for each in first.parents()}
+    kill_family(doomed)
+    await until(lambda: not processes.is_alive(first))
+    assert await finish("killed", turn) == undisturbed
+    assert undisturbed["log"] == ("file", b"once\n") and ".git/refs/heads/main" in undisturbed
+    await library.close()
 
 
 async def test_a_new_cluster_resumes_all_that_a_killed_one_was_doing(testbed, tmp_path, capsys):

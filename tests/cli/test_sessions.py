@@ -132,3 +132,22 @@ def test_doctor_says_what_a_renamed_agent_would_strand(shell):
     (stranded,) = [each for each in findings if each["subject"] == "sessions"]
     assert stranded["verdict"] == "warning"
     assert stranded["message"].startswith("1 session(s) of 'old desk'")
+
+
+def test_a_folder_goes_in_and_its_diff_and_files_come_out(shell, model):
+    (shell.folder / "editor.py").write_text(
+        "from rayagent import Agent, shell_tool\n"
+        "agent = Agent('editor', model='openai:m', tools=[shell_tool()])\n"
+    )
+    (shell.folder / "docs").mkdir()
+    (shell.folder / "docs/a.txt").write_text("old\n")
+    (shell.folder / "docs/a.log").touch()
+    model.add(call("shell", command="echo new > a.txt"), "Done.")
+    shell.run("run", "editor.py", "Go.", "--session", "s", "--upload", "docs", "--exclude", "*.log")
+    assert shell.run("sessions", "diff", "s").stdout.endswith("a.txt\n@@ -1 +1 @@\n-old\n+new\n")
+    shell.run("sessions", "upload", "s", "docs", "--folder", "again")
+    shell.run("sessions", "download", "s", "out")
+    found = {e.name + e.read_text() for e in (shell.folder / "out").rglob("*") if e.is_file()}
+    assert found == {"a.txtnew\n", "a.txtold\n", "a.log"}
+    model.add("OK")
+    assert "Bashkit runs a command" in shell.run("doctor", "editor.py").stdout

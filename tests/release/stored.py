@@ -4,7 +4,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import get_args
 
-from rayagent import Agent, Image, OutcomeUnknown, Prices, ToolContext, tool
+from rayagent import Agent, Image, OutcomeUnknown, Prices, ToolContext, shell_tool, tool
 from rayagent.core.claims import ClaimRecord
 from rayagent.core.milestones import Milestone
 from tests.release.describing import class_name, classes_within, stored_text
@@ -70,4 +70,14 @@ def triage(scripted):
         fallback_models=["spare"],
         handoffs=[billing],
         before_turn=lambda _, text: text != "Bad.",
+    )
+
+
+SHELL_STORE = OPEN_AGENT_STORE.with_name("shell-store")
+
+
+def coder(scripted):
+    reviewer = Agent("reviewer", model=scripted.model())
+    return Agent(
+        "coder", model=scripted.model(), tools=[shell_tool(), reviewer.as_tool(files=True)]
     )

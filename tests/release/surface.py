@@ -18,7 +18,14 @@ from rayagent.tools.options import ToolOptions
 from tests.release.describing import class_text, classes_within, function_text, type_name
 
 PINNED = Path(__file__).with_name("pinned")
-MODULES = ("rayagent", "rayagent.serve", "rayagent.testing", "rayagent.mcp", "rayagent.batches")
+MODULES = (
+    "rayagent",
+    "rayagent.serve",
+    "rayagent.testing",
+    "rayagent.mcp",
+    "rayagent.batches",
+    "rayagent.shell",
+)
 _PROSE = ("description", "summary", "title")
 
 

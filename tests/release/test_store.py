@@ -18,8 +18,10 @@ from tests.release.stored import (
     MILESTONES,
     OPEN_AGENT_STORE,
     REPAIRS_STORE,
+    SHELL_STORE,
     STORE,
     close,
+    coder,
     contents,
     milestones_text,
     refund,
@@ -69,7 +71,7 @@ def test_the_milestones_keep_their_names_fields_and_defaults():
 
 
 @pytest.mark.parametrize(
-    ("format", "roots"), [(1, [STORE]), (2, [STORE, FORMAT_2_STORE, OPEN_AGENT_STORE])]
+    ("format", "roots"), [(1, [STORE]), (2, [STORE, FORMAT_2_STORE, OPEN_AGENT_STORE, SHELL_STORE])]
 )
 def test_the_store_holds_every_kind_of_milestone(format, roots):
     entries = [json.loads(p.read_bytes()) for root in roots for p in root.rglob("journal/*/*")]
@@ -81,7 +83,7 @@ def test_the_store_holds_every_kind_of_milestone(format, roots):
 def test_every_entry_is_written_again_byte_for_byte():
     paths = [
         p
-        for root in (STORE, REPAIRS_STORE, FORMAT_2_STORE, OPEN_AGENT_STORE)
+        for root in (STORE, REPAIRS_STORE, FORMAT_2_STORE, OPEN_AGENT_STORE, SHELL_STORE)
         for p in root.rglob("journal/*/*")
     ]
     assert paths
@@ -190,3 +192,15 @@ async def test_the_index_and_the_webhooks_notifications_open(tmp_path):
         (waits,) = [each async for each in runtime.sessions(metadata={"user": "u7"})]
         assert (waits.tenant, waits.title, waits.pending[0].tool) == ("acme", "refund it", "refund")
         assert [each.failures for each in await runtime.totals() if each.turns] == [{"bad_key": 1}]
+
+
+async def test_a_shell_goes_on_where_it_was(tmp_path):
+    shutil.copytree(SHELL_STORE, store := tmp_path / "store")
+    with ScriptedModel(*[call("shell", command="ls; ./link"), "Done."] * 2) as scripted:
+        async with Runtime(coder(scripted), store=store, local=True) as runtime:
+            for name in ("one", "two"):
+                await (await runtime.session("coder", name).send("Again.")).wait()
+                shown = scripted.requests[-1].messages[-1]["content"]
+                assert shown == "Exit status 0.\nempty\ngo\nlink\n1\n"
+            [child] = [each async for each in runtime.sessions("reviewer")]
+            assert await runtime.session("reviewer", child.id).file("a/go") == b"echo $A\n"

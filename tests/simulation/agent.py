@@ -31,6 +31,7 @@ from rayagent.execution.registry import AgentRegistry
 from rayagent.tools.builtin.code import CallFailed, CodeTool
 from rayagent.tools.context import without_secrets
 from tests.simulation.loop import Process
+from tests.simulation.shell import Shell
 
 AGENT = "shop"
 FEATURES = ("workspace", "agents", "timers", "slow", "code", "forks", "typed", "remote", "batch")
@@ -266,7 +267,7 @@ _TOOLS_OF = {
         _working("renew", once_per=["order"], once_for=RENEWS_AFTER, effect="idempotent"),
     ],
     "remote": [_RemoteTool(ship, timeout=10)],
-    "files": [stamp, peek],
+    "files": [stamp, peek, Shell()],
 }
 _TIGHT = {"max_queued": 2, "max_steps": 2, "turn_timeout": 8, "max_crashes": 2}
 _SHARED = {"max_tool_calls": 6, "max_turn_tokens": 1500, "max_parallel_agents": 2}
@@ -309,7 +310,7 @@ def registry(features=(), on_unknown="tell", hooked=False, **limits):
     )
     below = []
     for name in ("porter", "buyer") if "agents" in features else ():
-        below = [define(name, below, **hooks)]
+        below = [define(name, below, **hooks).as_tool(files="files" in features)]
     handoffs = [define("cashier", below, without="bake")] if "handoffs" in features else []
     with patch("rayagent.execution.registry.Lifespans", _LifespansOfEachProcess):
         return AgentRegistry([define(AGENT, below, handoffs=handoffs, **hooks, **guards)], {})

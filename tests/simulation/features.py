@@ -67,7 +67,11 @@ def _versions(sim, client):
             files = _inherited(sim, client)
         elif fact.get("path") in PATHS:
             path, text = fact["path"], _blob(sim, client, fact) if "blob" in fact else None
-            if _changes_a_file(following) and not _answers_a_repeat(sim, story, following):
+            if "shared" in fact and client.parent:
+                before = client.intent.position
+                theirs = [e for f, e in _versions(sim, client.parent) if f.position < before]
+                require("workspace", theirs[-1][path] == text, "not its parent's", fact, text)
+            elif _changes_a_file(following) and not _answers_a_repeat(sim, story, following):
                 meant = _meant(story, following, files)
                 require("workspace", (path, text) == meant, "not what was meant", text, meant)
                 require("workspace", following.stored_at == fact.stored_at, "stored apart", fact)
@@ -358,7 +362,9 @@ def repeated_steps_do_not_run(client):
         calls, again = earlier.get("calls", []), later.get("calls", [])
         done = _asked(calls) - _asked(each for each in calls if each["id"] not in succeeded)
         # A call that follows a new one may be meant, and a read runs unless nothing has changed.
-        is_whole = done == _asked(calls) == _asked(again)
+        # After a handoff the same step can name a tool that is gone, and then it is no repeat.
+        is_valid = not any("problem" in each for each in later.get("checks", []))
+        is_whole = is_valid and done == _asked(calls) == _asked(again)
         for each, check in zip(again, later.get("checks", []), strict=True):
             if not _asked([each]) <= _asked(calls):
                 break

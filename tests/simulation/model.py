@@ -14,7 +14,7 @@ PATHS = ("a.txt", "b.txt")
 _CALLS = {"look": 6, "save": 4, "mail": 8, "pay": 5, "refund": 3, "ask_user": 2, "export": 1}
 _CALLS |= {"workspace_write": 8, "workspace_edit": 8, "workspace_delete": 2, "workspace_read": 3}
 _CALLS |= {"book": 6, "bake": 6, "ship": 8, "timer_cancel": 2, "close": 25, "renew": 12}
-_CALLS |= {"transfer_to_cashier": 14, "transfer_to_shop": 10, "stamp": 12, "peek": 10}
+_CALLS |= {"transfer_to_cashier": 14, "transfer_to_shop": 10, "stamp": 12, "peek": 10, "shell": 30}
 _BREEDING = {"buyer": 20, "porter": 10, "timer_set": 6, "run_code": 14}
 """Calls that lead to more of them. They stop after a while, so that a run ends."""
 _BREEDS_UNTIL = 15
@@ -155,6 +155,8 @@ class SimulatedModel:
         match name:
             case "transfer_to_cashier" | "transfer_to_shop":
                 return {}
+            case "shell":
+                return {"command": f"run {order}"}
             case "buyer" | "porter":
                 return {"task": f"[task{order}]"}
             case "close" | "renew":  # Few, so that sessions meet at them.

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 
+from tests.simulation import shell
 from tests.simulation.agent import AGENT, BLOCKED, MAX_HANDOFFS, PRICES
 from tests.simulation.verdicts import require
 
@@ -126,7 +127,11 @@ def costs_add_up(life):
 
 
 def files_come_with_results(sim, client, life):
-    written = {each["path"]: each for each in life if each.type == "FileWritten"}
+    written = {
+        each["path"]: each for each in life if each.type == "FileWritten" and "shared" not in each
+    }
+    shell.commands_take_effect_once(client, life)
+    shell.files_have_their_contents(sim, client)
     for ended in (each for each in life if each.type in ("CallEnded", "BackgroundEnded")):
         is_gone = "gone from the store" in ended.get("text", "")
         require("files", not is_gone, "a tool could not read a file", ended)

@@ -56,6 +56,13 @@ class Bucket:
 
         return await self._send("create", key, create, data)
 
+    async def copy(self, source, target):
+        def copy():
+            if source in self.objects:
+                self.objects[target] = self.objects[source]
+
+        await self._send("put", target, copy, self.objects.get(source, b""))
+
     async def delete(self, key):
         await self._send("delete", key, lambda: self.objects.pop(key, None))
 

@@ -432,7 +432,21 @@ def let_a_read_run_ahead_of_its_files(patch):
 
 @breaks("files", "files")
 def drop_what_a_tool_wrote(patch):
-    patch(files, "changed_by_a_tool", lambda *_: ([], {}))
+    patch(files, "changed_by", lambda *_: ([], {}))
+
+
+@breaks("shell", "files")
+def forget_that_a_copy_shares_its_blob(patch):
+    def unshared(state, given, change=files.change):
+        milestones, blobs = change(state, given)
+        return [replace(e, shared=False) if hasattr(e, "shared") else e for e in milestones], blobs
+
+    patch(files, "change", unshared)
+
+
+@breaks("shell", "files", "agents")
+def give_a_child_files_without_their_blobs(patch):
+    patch(Driver, "copy_blobs", do_nothing)
 
 
 @breaks("history", "history")

@@ -27,6 +27,7 @@ PROMISES = {
     "fallbacks": "A failing model is given up for the next",
     "cost": "A turn's cost is that of its calls",
     "files": "What a tool writes is stored with its result",
+    "shell": "A command takes effect once or not at all, and no file loses its content",
     "history": "The model sees what was imported, and nothing that was edited away",
     "places": "No actor is overfull, and an answer or a stop needs no place",
     "kills": "No healthy actor is killed",

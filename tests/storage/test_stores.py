@@ -101,6 +101,14 @@ class TestContract:
         assert await store.get("a/b") is None
         assert await store.keys("a/") == await store.folders("a/") == []
 
+    async def test_a_copy_outlives_its_source_and_can_be_made_again(self, store):
+        await store.put("a/b=c", b"one")
+        for _ in range(2):
+            await store.copy("a/b=c", "d/e/f")
+        await store.delete("a/b=c")
+        await store.copy("a/b=c", "d/g")
+        assert (await store.get("d/e/f"), await store.keys("d/")) == (b"one", ["d/e/f"])
+
     async def test_put_replaces_and_delete_removes(self, store):
         for data in (b"one", b"", bytes(range(256)) * 8192):
             await store.put("a/b", data)

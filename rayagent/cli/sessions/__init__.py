@@ -3,7 +3,7 @@
 import typer
 
 from rayagent.cli.env_file import WithEnvFile
-from rayagent.cli.sessions import answering, finding, managing
+from rayagent.cli.sessions import answering, files, finding, managing
 
 app = typer.Typer(no_args_is_help=True, help="Read, answer and delete stored sessions.")
 app.command("list", cls=WithEnvFile)(finding.list_sessions)
@@ -13,3 +13,5 @@ for of_many in (finding.totals, finding.erase, finding.index):
     app.command(cls=WithEnvFile, rich_help_panel="Many sessions at once")(of_many)
 for answer in (answering.approve, answering.deny, answering.respond, answering.settle):
     app.command(cls=WithEnvFile, rich_help_panel="Answers to waiting calls")(answer)
+for of_files in (files.upload, files.download, files.diff):
+    app.command(cls=WithEnvFile, rich_help_panel="Files")(of_files)

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from rayagent.core import output_types
 from rayagent.core.messages import DocumentRef, ImageRef, Outcome, Usage
+from rayagent.core.workspace import FileKind
 from rayagent.errors import Conflict
 
 FinalStatus = Literal["completed", "failed", "cancelled"]
@@ -143,6 +144,16 @@ class Timer(ApiSchema):
 class File(ApiSchema):
     path: str
     size: int
+    kind: FileKind = Field(default="file", exclude_if=lambda kind: kind == "file")
+    """A link's content is its target. A folder is listed only while it is empty."""
+
+
+class FileChange(File):
+    """What a turn did to one path. A file that it deleted is described as it was."""
+
+    change: Literal["added", "modified", "deleted"]
+    patch: str | None = None
+    """A unified diff. None for what is no text, or too large to compare."""
 
 
 class SessionStatus(ApiSchema):

@@ -7,6 +7,7 @@ from rayagent.core.commands import ForkSnapshot
 from rayagent.core.fold import calls, conversation, files, secrets, sub_agents, summary, turns
 from rayagent.core.repairs import Repair
 from rayagent.core.state import Delegation, Dropped, Input, State
+from rayagent.core.workspace import ShellState
 
 _OWNERS_KEPT = 100
 
@@ -73,6 +74,8 @@ def _apply_to_session(state: State, record: m.Record) -> None:
             state.capacities[milestone.model] = milestone.capacity
         case m.FileWritten() | m.FileDeleted():
             pass  # `files.apply` does it.
+        case m.ShellChanged():
+            state.shell = milestone.shell
         case m.TimerSet():
             state.timers[milestone.timer] = milestone
             state.remember_request(milestone.request, milestone.timer)
@@ -112,7 +115,11 @@ def _inherit(state: State, fork_snapshot: ForkSnapshot) -> None:
     state.unknown_writes = {
         each.effect.call_id: replace(each) for each in fork_snapshot.unknown_writes
     }
-    state.files = {each[0]: m.FileWritten(*each) for each in fork_snapshot.files}
+    state.files = {
+        path: m.FileWritten(path, blob, size, fork_snapshot.file_kinds.get(path, "file"))
+        for path, blob, size in fork_snapshot.files
+    }
+    state.shell = fork_snapshot.shell or ShellState()
     state.active_agent, state.last_metadata = fork_snapshot.active_agent, state.metadata
     conversation.replace_all(state, fork_snapshot.messages)
 

@@ -94,6 +94,7 @@ def _start(state: State, call: CallState, started: m.CallStarted, at: float) -> 
     if started.child:
         assert state.turn
         call.child = Child(started.child, started.limits, state.turn.worked)
+        call.child.files = list(state.files.values()) if started.gives_files else []
         state.children.append(started.child)
         state.turn.sub_agents += 1
     for write in state.unknown_writes.values():

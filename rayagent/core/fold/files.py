@@ -17,7 +17,9 @@ def apply(state: State, milestone: m.Milestone) -> None:
             state.files[path] = milestone
             state.file_writes += 1
             state.unreachable.pop(blob, None)
-            if blob.count("-") > 1:  # Other names go by content alone, so they may be shared.
+            if milestone.shared:
+                state.new_blobs.pop(blob, None)
+            elif blob.count("-") > 1:  # Other names go by content alone, so they may be shared.
                 state.new_blobs[blob] = None
         case m.FileDeleted(path):
             _let_go(state, path)

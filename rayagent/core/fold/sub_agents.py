@@ -2,7 +2,7 @@
 
 from rayagent.core import milestones as m
 from rayagent.core.digests import digest
-from rayagent.core.state import Outbox, State, Turn
+from rayagent.core.state import Child, Outbox, State, Turn
 
 
 def apply_report(state: State, turn: Turn, report: m.ChildReported) -> None:
@@ -36,6 +36,8 @@ def note_delivery(state: State, delivered: m.MessageDelivered) -> None:
     side = state.call(delivered.call).child if delivered.call else state.delegation
     assert side
     side.outbox.delivered = delivered.number
+    if isinstance(side, Child):
+        side.files = []
 
 
 def update_outboxes(state: State) -> None:

@@ -14,6 +14,7 @@ from rayagent.core.fold import apply
 from rayagent.core.fold.calls import mark_unknown
 from rayagent.core.messages import AssistantMessage, ImageRef, ModelMessage
 from rayagent.core.state import Dropped, State
+from rayagent.core.workspace import ShellState
 from rayagent.errors import Conflict, NotFound, Unavailable
 
 _Ref = TypeVar("_Ref", bound=ImageRef)
@@ -84,6 +85,8 @@ def fork_snapshot(
         files=tuple((each.path, rename(each.blob), each.size) for each in state.files.values()),
         history=(),
         active_agent=state.active_agent,
+        file_kinds={path: each.kind for path, each in state.files.items() if each.kind != "file"},
+        shell=None if state.shell == ShellState() else state.shell,
     )
     unheard = [call for call in state.background.values() if call.check.effect != "read"]
     known = {key: (each.status, each.warned_after) for key, each in state.unknown_writes.items()}

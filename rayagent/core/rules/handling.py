@@ -85,10 +85,8 @@ def _handle(
             return Change([replace(timer, request=request)])
         case commands.Unschedule():
             return Change(timers.cancel(state, command.timer))
-        case commands.PutFile():
-            file = files.write(state, command.path, command.data)
-            is_there = files.is_there(state, command.path, command.data)
-            return Change([] if is_there else [file], {file.blob: command.data})
+        case commands.PutFiles():
+            return Change(*files.put(state, command.files))
         case commands.DeleteFile():
             return Change([m.FileDeleted(command.path)] if command.path in state.files else [])
         case commands.Fork():

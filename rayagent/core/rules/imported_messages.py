@@ -27,7 +27,7 @@ from rayagent.core.messages import (
     UserMessage,
 )
 from rayagent.core.state import State
-from rayagent.core.workspace_paths import check_room_for
+from rayagent.core.workspace import check_room_for
 from rayagent.errors import Conflict, InvalidInput
 
 MAX_MESSAGES = 10_000

@@ -69,6 +69,9 @@ def end_call(
         outcome = "unknown"
     if outcome == "unknown":
         text = _UNKNOWN + text
+    spec = ctx.policy.tools.get(call.tool)
+    if spec and spec.if_unfinished and call.attempts and outcome not in ("ok", "background"):
+        text = f"{text}\n[{spec.if_unfinished}]"
     if call.in_background:
         return background.conclude(ctx.state, call, outcome, replace(output, text=text))
     if call.check.runs_on == "script" and outcome != "ok":

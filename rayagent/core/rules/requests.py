@@ -13,7 +13,7 @@ from rayagent.core.rules import background
 from rayagent.core.rules.endings import cancel_queued
 from rayagent.core.rules.outcomes import result_of
 from rayagent.core.state import CallState, State, Turn
-from rayagent.core.workspace_paths import check_room_for
+from rayagent.core.workspace import check_room_for
 from rayagent.errors import Conflict, InvalidInput, NotFound, Unavailable
 
 

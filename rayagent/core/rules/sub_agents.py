@@ -24,9 +24,10 @@ from rayagent.core.commands import (
 from rayagent.core.limits import Limits
 from rayagent.core.output import Output
 from rayagent.core.results import ToolResult
-from rayagent.core.rules import budgets, duplicate_writes, requests, secrets
+from rayagent.core.rules import budgets, duplicate_writes, files, requests, secrets
 from rayagent.core.rules.context import RuleContext
 from rayagent.core.state import CallState, Delegation, State
+from rayagent.core.workspace import NewFile, for_another_session
 from rayagent.errors import Conflict, RayAgentError
 
 _MAX_ANSWER_CHARACTERS = 200_000
@@ -75,6 +76,18 @@ def next_message(state: State, call_id: str) -> tuple[Address, SubAgentTask | Su
     return state.delegation.began.parent, _report(state, state.delegation)
 
 
+def blobs_to_copy(state: State, call_id: str) -> dict[str, str]:
+    """Our name -> the child's, for those that it must have before it gets the next message."""
+    child = state.call(call_id).child if call_id else None
+    return (
+        {each.blob: _for_a_child(each.blob) for each in child.files if each.blob} if child else {}
+    )
+
+
+def _for_a_child(blob: str) -> str:
+    return for_another_session(blob, origin=0)  # A session that was ever deleted takes no task.
+
+
 def no_answer(call_id: str, why: str) -> SubAgentReport:
     text = f"The sub-agent gave no answer, and may have done part of its task. {why}"
     return SubAgentReport(call_id, _LAST_REPORT, ending=DelegationResult("failed", text))
@@ -95,6 +108,10 @@ def _task(state: State, call: CallState) -> tuple[Address, SubAgentTask]:
         stop=state.turn.stopping is not None,
         secrets=secrets.for_a_child(state),
         in_batch=state.in_batch,
+        files=tuple(
+            (each.path, NewFile(kind=each.kind, stored=(_for_a_child(each.blob), each.size)))
+            for each in call.child.files
+        ),
     )
 
 
@@ -145,6 +162,7 @@ def take_task(state: State, task: SubAgentTask, now: float) -> list[m.Milestone]
         accepted = m.InputAccepted(
             text=task.text, metadata=task.metadata, limits=task.limits, source="parent"
         )
+        changes += files.change(state, dict(task.files))[0]
         return [began, *changes, m.DelegationStopped() if task.stop else accepted]
     if state.delegation is None or state.delegation.began.call != task.call:
         raise Conflict("Its session was deleted, or its id is in other use.")

@@ -58,6 +58,9 @@ class JobContext(Protocol):
     async def blobs_stored(self) -> None:
         """Return once another process can read every blob that the state names."""
 
+    async def copy_blobs(self, address: Address, names: Mapping[str, str]) -> None:
+        """To another session, from their names here to their names there."""
+
     async def post(self, address: Address, message: Command) -> None:
         """Have another session store the message, however long that takes."""
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any, cast
 
@@ -107,13 +106,14 @@ def end(
     outcome: Outcome,
     result: ToolResult,
     repeat_of: str = "",
-    changed: Mapping[str, bytes | None] | None = None,
+    made: ToolResult | None = None,
 ) -> None:
+    """`made` is the result as the tool gave it, before any hook replaced it."""
     fitted = output.fit(session.state, call.id, result)
     ctx = session.rule_context
     barred = duplicate_writes.bar_unseen(ctx, call, outcome, result)
     ended = outcomes.end_call(ctx, call, outcome, fitted, repeat_of=repeat_of)
-    written, blobs = files.changed_by_a_tool(session.state, changed or {})
+    written, blobs = files.changed_by(session.state, made)
     session.record([*written, *barred, *ended], fitted.blobs | blobs)
 
 

@@ -30,12 +30,14 @@ async def run(session: JobContext, call: CallState, stopping: bool) -> None:
         assert isinstance(tool, AgentTool)
         child = sub_agents.child_address(session.state, call, tool.agent.name)
         limits = sub_agents.share_of_budgets(session.rule_context, tool.agent.limits)
-        await steps.begin(session, call, child=child, limits=limits)
+        await steps.begin(session, call, child=child, limits=limits, gives_files=tool.files)
 
 
 async def deliver(session: JobContext, call_id: str, number: int) -> None:
     address, message = sub_agents.next_message(session.state, call_id)
     delivered = m.MessageDelivered(call_id, number)
+    if names := sub_agents.blobs_to_copy(session.state, call_id):
+        await session.copy_blobs(address, names)
     try:
         await session.post(address, message)
     except (Conflict, JournalError) as refusal:

@@ -7,7 +7,7 @@ from typing import Any
 
 from rayagent.core import milestones as m
 from rayagent.core.replies import Delta
-from rayagent.core.results import Interruption, ResultWithFiles, ToolResult
+from rayagent.core.results import Interruption, ToolResult
 from rayagent.core.rules import background, files, outcomes
 from rayagent.core.state import CallState
 from rayagent.execution.calls import Ending
@@ -15,6 +15,7 @@ from rayagent.execution.supervisor import VOID
 from rayagent.execution.work import Began, Needs, Signal, ToolWork, Waiting
 from rayagent.session.jobs import claims, steps, tool_contexts
 from rayagent.session.jobs.context import JobContext
+from rayagent.shell.tool import ShellSession, ShellTool
 from rayagent.tools.definition import Tool
 from rayagent.tools.files import Files
 
@@ -67,15 +68,15 @@ async def _conclude(session: JobContext, call: CallState, ending: Ending, cancel
     outcome, result = outcomes.judge(call, ending)
     if outcome == "unknown" and (found := await _verify(session, call, cancel)):
         outcome, result = "ok", found
-    changed = result.files if isinstance(result, ResultWithFiles) else {}
+    made = result
     if not result.deferred and (outcome == "ok" or isinstance(ending, ToolResult)):
         result = await steps.reviewed(session, call, result, cancel)
     if has_claim:
         outcome, result = await claims.report(session, call, outcome, result)
     if result.deferred:
-        written, blobs = files.changed_by_a_tool(session.state, changed)
+        written, blobs = files.changed_by(session.state, made)
         return session.record([*written, *background.defer(call, result.text)], blobs)
-    return steps.end(session, call, outcome, result, changed=changed)
+    return steps.end(session, call, outcome, result, made=made)
 
 
 async def _work(session: JobContext, call: CallState) -> ToolWork:
@@ -83,10 +84,15 @@ async def _work(session: JobContext, call: CallState) -> ToolWork:
     stored = dict(session.state.files) if _takes_context(session, call, tool) else {}
     if stored:
         await session.blobs_stored()  # A read runs ahead of its commit.
+    context = replace(await tool_contexts.for_call(session, call.id), files=Files())
+    if isinstance(tool, ShellTool):
+        context.state = ShellSession(
+            session.store.url, session.state.origin, session.state.created_at, session.state.shell
+        )
     return ToolWork(
         tool=call.tool,
         arguments=call.check.exact or call.arguments,
-        context=replace(await tool_contexts.for_call(session, call.id), files=Files()),
+        context=context,
         files=stored,
         needs=_needs(tool, suspect=call.losses > 0),
         timeout=tool.timeout or limits.tool_timeout,

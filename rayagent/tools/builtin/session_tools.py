@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from rayagent.core.limits import Limits
 from rayagent.core.milestones import Milestone
 from rayagent.core.state import State
-from rayagent.errors import NotFound
+from rayagent.errors import InvalidInput, NotFound
 from rayagent.tools.definition import Tool
 from rayagent.tools.options import ToolOptions
 
@@ -43,9 +43,11 @@ class SessionToolContext:
         return bool(self.changes) and not is_current
 
     async def read(self, path: str) -> bytes:
-        data = await self._blob(self.files[path].blob) if path in self.files else None
-        if data is None:
+        file = self.files.get(path)
+        if file is None or file.kind == "folder" or (data := await self._blob(file.blob)) is None:
             raise self.no_file()
+        if file.kind == "link":
+            raise InvalidInput(f"That is a symbolic link to {data.decode(errors='replace')!r}.")
         return data
 
     def no_file(self) -> NotFound:

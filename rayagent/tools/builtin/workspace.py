@@ -8,7 +8,7 @@ from rayagent.core import milestones as m
 from rayagent.core.output import READ_FILE
 from rayagent.core.results import INLINE_BYTES
 from rayagent.core.rules import files
-from rayagent.core.workspace_paths import canonical_path
+from rayagent.core.workspace import NewFile, canonical_path, file_content, folder_prefix
 from rayagent.errors import InvalidInput
 from rayagent.tools.builtin.session_tools import SessionToolContext, session_tool
 from rayagent.tools.context import ToolContext
@@ -17,6 +17,7 @@ from rayagent.tools.definition import Tool
 _LARGEST_PAGE = INLINE_BYTES - 1024
 _MAX_LISTED, _MAX_MATCHES, _SHOWN_OF_A_LINE = 200, 100, 200
 _MAX_SEARCHED_BYTES = 64 << 20
+_OTHER_KINDS = {"link": "a symbolic link", "folder": "an empty folder"}
 
 _Text = Annotated[str, Field(min_length=1)]
 
@@ -58,7 +59,10 @@ async def list_files(ctx: ToolContext, folder: str = "") -> str:
         folder: Only those in this folder.
     """
     found = _within(ctx.state, folder)
-    lines = [f"{each.path} ({each.size:,} bytes)" for each in found[:_MAX_LISTED]]
+    lines = [
+        f"{each.path} ({_OTHER_KINDS.get(each.kind) or f'{each.size:,} bytes'})"
+        for each in found[:_MAX_LISTED]
+    ]
     if more := len(found) - len(lines):
         lines.append(f"[{more:,} more. Name a folder.]")
     return "\n".join(lines) or "There are no files."
@@ -73,7 +77,7 @@ async def search_files(ctx: ToolContext, text: _Text, path: str = "") -> str:
         path: Only in this file or folder.
     """
     session: SessionToolContext = ctx.state
-    found = _within(session, path)
+    found = [each for each in _within(session, path) if each.kind not in _OTHER_KINDS]
     if sum(each.size for each in found) > _MAX_SEARCHED_BYTES:
         raise InvalidInput(f"That is over {_MAX_SEARCHED_BYTES >> 20} MiB to search. Name a path.")
     matches: list[str] = []
@@ -124,13 +128,12 @@ async def delete_file(ctx: ToolContext, path: str) -> str:
 
 
 def _store(session: SessionToolContext, path: str, data: bytes) -> str:
-    session.changes.append(file := files.write(session.state, path, data))
-    session.blobs[file.blob] = data
+    session.changes, session.blobs = files.put(session.state, {path: NewFile(file_content(data))})
     return f"Stored {path} ({len(data):,} bytes)."
 
 
 def _within(session: SessionToolContext, path: str) -> list[m.FileWritten]:
-    prefix = "" if path in ("", ".", "/", "./") else f"{canonical_path(path)}/"
+    prefix = folder_prefix(path)
     return [session.files[each] for each in sorted(session.files) if f"{each}/".startswith(prefix)]
 
 

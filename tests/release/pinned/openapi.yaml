@@ -103,6 +103,13 @@ components:
           - {type: 'null'}
       required: [approve]
       type: object
+    Diff:
+      properties:
+        changes:
+          items: {$ref: '#/components/schemas/FileChange'}
+          type: array
+      required: [changes]
+      type: object
     DocumentInput:
       additionalProperties: false
       properties:
@@ -163,9 +170,30 @@ components:
       - {$ref: '#/components/schemas/StreamInterrupted'}
     File:
       properties:
+        kind:
+          default: file
+          enum: [file, executable, link, folder]
+          type: string
         path: {type: string}
         size: {type: integer}
       required: [path, size]
+      type: object
+    FileChange:
+      properties:
+        change:
+          enum: [added, modified, deleted]
+          type: string
+        kind:
+          default: file
+          enum: [file, executable, link, folder]
+          type: string
+        patch:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        path: {type: string}
+        size: {type: integer}
+      required: [path, size, change]
       type: object
     FileList:
       properties:
@@ -1446,6 +1474,79 @@ paths:
             application/json:
               schema: {$ref: '#/components/schemas/ErrorBody'}
       tags: [sessions]
+  /v1/agents/{agent}/sessions/{session}/archive:
+    get:
+      operationId: get_archive
+      parameters:
+      - in: path
+        name: agent
+        required: true
+        schema: {type: string}
+      - in: path
+        name: session
+        required: true
+        schema: {type: string}
+      - in: query
+        name: folder
+        required: false
+        schema: {default: '', type: string}
+      - in: query
+        name: missing_ok
+        required: false
+        schema: {default: false, type: boolean}
+      responses:
+        '200':
+          content:
+            application/x-tar: {}
+        4XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+        5XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+      tags: [files]
+    put:
+      operationId: put_archive
+      parameters:
+      - in: path
+        name: agent
+        required: true
+        schema: {type: string}
+      - in: path
+        name: session
+        required: true
+        schema: {type: string}
+      - in: query
+        name: folder
+        required: false
+        schema: {default: '', type: string}
+      - in: header
+        name: Rayagent-Metadata
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      requestBody:
+        content:
+          application/octet-stream:
+            schema: {format: binary, type: string}
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/FileList'}
+        4XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+        5XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+      tags: [files]
   /v1/agents/{agent}/sessions/{session}/calls/{call}/background:
     post:
       operationId: move_to_background
@@ -2343,6 +2444,36 @@ paths:
             application/json:
               schema: {$ref: '#/components/schemas/ErrorBody'}
       tags: [turns]
+  /v1/agents/{agent}/sessions/{session}/turns/{turn}/diff:
+    get:
+      operationId: get_diff
+      parameters:
+      - in: path
+        name: turn
+        required: true
+        schema: {type: string}
+      - in: path
+        name: agent
+        required: true
+        schema: {type: string}
+      - in: path
+        name: session
+        required: true
+        schema: {type: string}
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Diff'}
+        4XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+        5XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+      tags: [files]
   /v1/agents/{agent}/sessions/{session}/turns/{turn}/events:
     get:
       operationId: turn_events
