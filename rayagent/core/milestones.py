@@ -550,6 +550,10 @@ class FileWritten:
     shared: bool = False
     """Another file has or had this blob, as after a copy or a rename."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A call is sent thousands of these, and a frozen dataclass's own way is five times slower.
+        return FileWritten, (self.path, self.blob, self.size, self.kind, self.shared)
+
 
 @dataclass(frozen=True, slots=True)
 class FileDeleted:

@@ -315,6 +315,8 @@ class State:
     last_probe: Repair = field(default_factory=Repair)
     """What the last accepted probe left out, until its search ends. If the turn ends first, as by
     its timeout, the next turn's search starts from here."""
+    unfinished_searches: int = 0
+    """How many turns have timed out in that search since the model last answered."""
     context: dict[str, str] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     """Notes that the model will be given before its next step."""

@@ -4,7 +4,7 @@ import fnmatch
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from stat import S_ISDIR, S_ISLNK, S_ISREG, S_IXUSR
@@ -59,7 +59,7 @@ def scan(root: Path, excludes: Excludes) -> Scan:
     found: dict[str, os.stat_result] = {}
     excluded, prefixes = [], [""]
     for prefix in prefixes:  # It grows meanwhile.
-        with os.scandir(f"{root}/{prefix}") as entries:
+        with _entries(f"{root}/{prefix}") as entries:
             for entry in entries:
                 if excludes(path := prefix + entry.name):
                     excluded.append(path)
@@ -72,6 +72,17 @@ def scan(root: Path, excludes: Excludes) -> Scan:
                 if len(found) + len(excluded) > _MOST_SCANNED:
                     check_room_for(_MOST_SCANNED)
     return Scan(found, excluded)
+
+
+@contextmanager
+def _entries(folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
+    """By descriptor, so that the kernel does not walk the whole path again for each entry."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        with os.scandir(descriptor) as entries:
+            yield entries
+    finally:
+        os.close(descriptor)
 
 
 def kind_of(stat: os.stat_result) -> FileKind | None:

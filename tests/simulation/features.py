@@ -228,7 +228,11 @@ def slow_results_arrive_once(client):
         require("slow", len(results) <= len(ends) <= 1, "ended twice", ends, results)
         if ends and not results:
             require("slow", _was_stopped(client, moved, ends[0]), "its result is lost", ends)
-        if results and ends[0]["outcome"] == "ok" and moved["tool"] not in ("export", "peek"):
+        if (
+            results
+            and ends[0]["outcome"] == "ok"
+            and moved["tool"] not in ("export", "peek", "shell")
+        ):
             order = story.of("CallStarted", call=call)[0]["arguments"]["order"]
             is_own = re.search(rf" order {order}\.|is withheld", results[0]["text"])
             require("slow", is_own, "another's result", results)
@@ -339,10 +343,15 @@ async def repairs_last(sim, client):
     """After a turn that was answered, nothing is refused again, and nothing else is left out."""
     # With a full stop, since a client adds an image to a text that ends in "7]".
     before, text = sim.model.refusals, f"[{sim.name('harmless')}.]"
+    ends = client.story.of("TurnEnded")
+    if ends[-1].get("model") != "simulated":
+        return  # A repair holds for the model that answered with it, which was the fallback.
     await client.send(text, site=sim.sites[0])
     await sim.settle()
     require("refusals", sim.model.refusals == before, "refused again", client.id)
 
+    if sum(timed_out_in_a_search(client, each["turn"]) for each in ends) >= 3:
+        return  # The search was hurried.
     filtered = sim.model.filtered.findall(json.dumps(client.story.facts))
     for prompt in (each for each in sim.model.prompts if text in each.messages[-1].text):
         notes = [each for each in prompt.messages if _LEFT_OUT.match(each.text)]

@@ -285,5 +285,7 @@ def cost_follows_the_work(sim, client, story):
 async def waking_reads_only_the_tail(sim, client):
     since = len(sim.bucket.sent)
     await client.status()
+    if any(each.key.startswith("markers/0") for each in sim.bucket.sent[since:]):
+        return  # A sweep woke it meanwhile, for a marker that it had listed before.
     reads = {each.key for each in sim.bucket.sent[since:] if "/journal/0" in each.key}
     require(7, len(reads) <= sim.snapshot_after, f"waking took {len(reads)} reads", client.id)

@@ -22,9 +22,10 @@ class Shell(ShellTool):
         if not await begin():
             return None
         await asyncio.sleep(0.1 + len(arguments["command"]) % 2)
-        files = {"shell/last": NewFile(context.call_id.encode()), "shell/o": NewFile(kind="folder")}
+        files = {"shell/o": NewFile(kind="folder")}
         if last := stored.get("shell/last"):
-            files[f"shell/{count % 2}"] = NewFile(kind="executable", stored=(last.blob, last.size))
+            files[f"shell/{count}"] = NewFile(kind="executable", stored=(last.blob, last.size))
+        files["shell/last"] = NewFile(context.call_id.encode())
         shell = ShellState(variables={"COUNT": str(count + 1)})
         return ResultWithFiles(f"Exit status 0.\nCommand {count + 1}.", files=files, shell=shell)
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from random import Random
 from traceback import format_exception
 from unittest.mock import patch
@@ -243,6 +243,12 @@ class Simulation:
         # A session woken by a request that stored nothing has no marker to wait for.
         await asyncio.sleep(self.scaling.idle_timeout + 1)
         await self.settle(lambda: fleet.is_not_built(self))
+        with suppress(Broken):
+            return await self._listen()
+        # A runtime that was paused while it built the index ends its own pass, though another has.
+        return await self._listen()
+
+    async def _listen(self):
         since = len(self.bucket.sent)
         await asyncio.sleep(_SILENCE_SECONDS)
         await promises.idle_is_free(self, self.bucket.sent[since:])

@@ -1,6 +1,7 @@
 """Each fault that was found in the protocol, as the shortest story that shows it."""
 
 import asyncio
+import re
 from functools import partial
 
 from rayagent.batches.conversation import Conversation, RowSession
@@ -244,3 +245,20 @@ async def test_actors_that_keep_dying_as_they_start_are_taken_for_bad_code(sim, 
 
     await until(crash_them_all)
     assert "die as they start" in str(ready.exception())
+
+
+@story
+async def test_a_search_for_refused_items_that_outlasts_every_turn_is_cut_short(sim, client):
+    sim.registry = agent.registry(turn_timeout=8)
+    sim.add_site()
+    sim.model.fixed_seconds = 0.8
+    for number in range(24):
+        await client.send(f"[{'bad' if number % 2 else 'good'}{number}.]")
+        await sim.settle()
+    sim.features, sim.model.filtered = ("refusals",), re.compile("bad")
+    endings = []
+    while "completed" not in endings and len(endings) < 10:
+        turn = await client.send(f"[next{len(endings)}.]")
+        await sim.settle()
+        endings += [each["status"] for each in facts(sim, client, "TurnEnded", turn=turn)]
+    assert endings[:3] == ["failed"] * 3 and endings[-1] == "completed"

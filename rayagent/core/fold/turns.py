@@ -95,6 +95,8 @@ def end(state: State, ended: m.TurnEnded) -> None:
         conversation.drop(state, ended.turn)
         return
     state.turn = None
+    if turn.step.trials.refused and ended.error and ended.error.code == "turn_timeout":
+        state.unfinished_searches += 1
     if turn.input.accepted.purpose == "answer" and not turn.unchecked:
         state.last_metadata = turn.input.accepted.metadata
     can_go_on = ended.error and not turn.unchecked
@@ -157,7 +159,7 @@ def _fail_attempt(state: State, turn: Turn, failed: m.AttemptFailed, at: float) 
 
 
 def _begin_step(state: State, turn: Turn, reply: m.ModelReplied) -> None:
-    trials, state.last_probe = turn.step.trials, Repair()
+    trials, state.last_probe, state.unfinished_searches = turn.step.trials, Repair(), 0
     if trials.repair.size and not trials.server_error and reply.finish != "refusal":
         conversation.keep_repair(state, trials.repair, reply.repair_for or reply.author)
     message = AssistantMessage(reply.text, reply.calls, reply.native, reply.author)

@@ -33,6 +33,8 @@ _TRIED_ALONE = 4
 """How many of the likeliest items are each left out alone, which needs no narrowing down."""
 _TOOLS_ALONE = 2
 """After this many tools, the provider is taken to refuse a keyword that any may have."""
+_HURRY_AFTER = 3
+"""Once this many turns have timed out in the search, an answer matters more than a small repair."""
 
 
 def next_repair(ctx: RuleContext, failure: Failure) -> Repair | None:
@@ -94,6 +96,8 @@ def _candidates(ctx: RuleContext, failure: Failure, suspicion: Suspicion) -> Ite
     )
 
     yield ctx.state.last_probe.within(every_suspect)
+    if ctx.state.unfinished_searches >= _HURRY_AFTER:
+        yield every_suspect
     # What the error points to is tried alone, and then on top of the repair in force. The request
     # may have two faults, of which that repair has mended one.
     if suspicion.kind == "tool" and (levels := _reduced_further(ctx, suspicion.named)):
@@ -216,6 +220,8 @@ def _smaller(ctx: RuleContext, repair: Repair) -> Iterator[Repair]:
     """The repair with some of its items put back: many before few, and new before old."""
     trials = ctx.turn.step.trials
     has_trials_left = len(trials.refused) + len(trials.answered) < _MAX_TRIALS
+    if ctx.state.unfinished_searches >= _HURRY_AFTER:
+        has_trials_left &= ctx.time_left > ctx.limits.turn_timeout / 2
     # A model that cannot see that a write was made might make it again. So the records of writes
     # are put back first, and however many trials that takes.
     writes = _records_of_writes(ctx)
