@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from rayagent.core.api.events import EventUnion as Event
     from rayagent.core.api.schemas import (
         BackgroundCall,
+        BatchRow,
         Call,
         File,
         FileChange,
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
         TurnSummary,
         UnknownEffect,
     )
+    from rayagent.core.api.trajectories import Trajectory
     from rayagent.core.documents import Document
     from rayagent.core.images import Image
     from rayagent.core.limits import Limits
@@ -58,6 +60,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Agent",
     "BackgroundCall",
+    "BatchRow",
     "Blocking",
     "Call",
     "Client",
@@ -89,6 +92,7 @@ __all__ = [
     "Tool",
     "ToolContext",
     "Totals",
+    "Trajectory",
     "Turn",
     "TurnError",
     "TurnState",
@@ -119,6 +123,7 @@ _MODULES = (
     "tools.builtin.code",
     "core.limits",
     "core.api.schemas",
+    "core.api.trajectories",
     "tools.builtin.workspace",
     "tools.builtin.timers",
     "shell.tool",

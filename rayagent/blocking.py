@@ -6,6 +6,7 @@ import secrets
 import threading
 from collections.abc import Mapping
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any
 
 from rayagent.agent import Agent
@@ -13,7 +14,7 @@ from rayagent.core.api.inputs import Input
 from rayagent.core.api.schemas import TurnState
 from rayagent.core.limits import Limits
 from rayagent.errors import Conflict
-from rayagent.handles import Session, Turn
+from rayagent.handles import Session, Turn, wait_or_blocker
 from rayagent.models.model import Model
 from rayagent.runtime import Runtime
 from rayagent.session.scaling import Scaling
@@ -83,13 +84,11 @@ def run(
 async def wait_unless_blocked(session: Session, turn: Turn) -> TurnState:
     """For a caller that cannot answer an earlier turn's question, and so would wait for ever."""
     while True:
-        try:
-            return await turn.wait(timeout=0.5)
-        except TimeoutError:
-            ahead = (await session.status()).turn
-            if ahead and ahead.status == "waiting" and ahead.id != turn.id:
-                raise Conflict(
-                    f"The input is queued as turn {turn.id}, behind turn {ahead.id}, which waits "
-                    f"for an answer to call {ahead.pending[0].call_id}. Answer that first.",
-                    code="session_waiting",
-                ) from None
+        with suppress(TimeoutError):
+            if (state := await wait_or_blocker(session, turn, 0.5)).id == turn.id:
+                return state
+            raise Conflict(
+                f"The input is queued as turn {turn.id}, behind turn {state.id}, which waits for "
+                f"an answer to call {state.pending[0].call_id}. Answer that first.",
+                code="session_waiting",
+            )

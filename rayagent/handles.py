@@ -15,10 +15,10 @@ from rayagent.core.api.schemas import (
     FileChange,
     Message,
     SessionStatus,
-    Source,
     Timer,
     TurnState,
 )
+from rayagent.core.api.trajectories import Trajectory
 from rayagent.core.commands import Address, WhenBusy
 from rayagent.core.limits import Limits
 from rayagent.core.rules import imported_messages, timers
@@ -75,6 +75,8 @@ class Backend(Protocol):
 
     async def diff(self, address: Address, turn_id: str) -> list[FileChange]: ...
 
+    async def trajectory(self, address: Address) -> Trajectory: ...
+
 
 class Turn:
     """One input, through to its answer."""
@@ -120,7 +122,6 @@ class Turn:
 class Session:
     """One durable conversation with an agent. The first input creates it."""
 
-    _source: Source = "user"
     _variant = ""
 
     def __init__(self, backend: Backend, agent: str, id: str, *, tenant: str | None = None) -> None:
@@ -163,7 +164,6 @@ class Session:
             text=text,
             images=images,
             documents=documents,
-            source=self._source,
             variant=self._variant,
             when_busy=when_busy,
             metadata=inputs.metadata(metadata),
@@ -270,6 +270,10 @@ class Session:
     async def messages(self) -> list[Message]:
         """The full history, whatever has been compacted."""
         return (await self._backend.messages(self._address))[0]
+
+    async def trajectory(self) -> Trajectory:
+        """Its messages and steps, with their token ids if the model has `record_tokens`."""
+        return await self._backend.trajectory(self._address)
 
     async def status(self) -> SessionStatus:
         return await self._backend.status(self._address)
@@ -413,6 +417,17 @@ class Session:
 
     async def _submit(self, command: commands.Command) -> str:
         return await self._backend.submit(self._address, command)
+
+
+async def wait_or_blocker(session: Session, turn: Turn, timeout: float) -> TurnState:
+    """As `Turn.wait`, but it gives the turn ahead if that waits for a person."""
+    try:
+        return await turn.wait(timeout)
+    except TimeoutError:
+        ahead = (await session.status()).turn
+        if ahead is None or ahead.status != "waiting":
+            raise
+        return ahead
 
 
 def with_secrets(command: _WithSecrets, secrets: Secrets, by: str | None = None) -> _WithSecrets:

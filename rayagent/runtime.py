@@ -4,16 +4,19 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping
 from datetime import timedelta
 from types import TracebackType
 from typing import Any, Self, Unpack
 
 from rayagent.agent import Agent
-from rayagent.batches.conversation import RowSession
-from rayagent.batches.results import RowResult
-from rayagent.batches.rows import GivenRows, checked
-from rayagent.batches.running import Batch
+from rayagent.batches import scoring
+from rayagent.batches.export import Export
+from rayagent.batches.export import Format as ExportFormat
+from rayagent.batches.rows import Row
+from rayagent.batches.running import Batch, Settings
+from rayagent.batches.scoring import ScoreFunction, Scorer
+from rayagent.batches.sources import GivenRows, checked
 from rayagent.core.api import filters, inputs
 from rayagent.core.api.filters import Conditions, Filter, Moment, Order
 from rayagent.core.api.schemas import SessionStatus, Totals
@@ -183,21 +186,45 @@ class Runtime:
         name: str | None = None,
         concurrency: int = 32,
         attempts: int = 1,
-    ) -> AsyncGenerator[RowResult]:
+        samples: int = 1,
+        seed: int | None = None,
+        columns: Mapping[str, str] | None = None,
+        score: ScoreFunction | None = None,
+        score_name: str | None = None,
+        score_timeout: float = 600,
+    ) -> Batch:
         """Run each row as a session of its own, and give the results as they come.
 
-        A row is a string, or a dict with `input` or `turns`, and perhaps `id`, `metadata` and
-        `context`. One that fails or waits for a person is a result too. Stopping cancels no turn.
+        A row is a string, or a dict with `input` or `turns`, and perhaps `id`, `metadata` and more.
+        One that fails or waits for a person is a result too. Stopping cancels no turn.
 
         Args:
+            rows: Any iterable of rows, the `Path` of a file, or a Ray Dataset.
             name: Under the same name, the same rows carry on from what the store has of them.
-            concurrency: How many rows are under way, and so how far ahead `rows` is read.
+            concurrency: How many sessions are under way, and so how far ahead `rows` is read.
             attempts: How often a turn that fails is sent, in the same session.
+            samples: How often each row is run, each time with another seed.
+            seed: Those seeds follow from this and the row.
+            columns: For a dataset's own records, as in `{"input": "question"}`. The other columns
+                become metadata.
+            score: Called on a worker with each completed `Rollout`. What it returns is stored.
+            score_name: A row is scored once under each. Unless given, it follows from the code.
         """
-        agent_name = self._name_of(agent)
-        batch = Batch(
-            lambda id: RowSession(self._service, agent_name, id), name, concurrency, attempts
+        scorer = self._scorer(score, score_name, score_timeout)
+        settings = Settings(name, concurrency, attempts, samples, seed, scorer)
+        return self._batch(agent, checked(rows, columns), settings)
+
+    def export(self, batch: str, *, format: ExportFormat = "chat") -> Export:
+        """A batch's completed rollouts, as `chat` messages or as `tokens`."""
+        return Export(
+            batch,
+            format,
+            lambda: self.sessions(batch=batch),
+            lambda each: Session(self._service, each.agent, each.id, tenant=each.tenant),
         )
+
+    def _batch(self, agent: Agent | str, rows: AsyncIterator[Row], settings: Settings) -> Batch:
+        batch = Batch(lambda: self._service, self._name_of(agent), rows, settings)
         if not self._registry.agents:
             raise ConfigError("This runtime has no agent to run rows with. Use Runtime(agent).")
         if not self._local and places_per_actor(self._scaling) == 1:
@@ -205,7 +232,19 @@ class Runtime:
                 "Each row will take a process of its own, which is slow. Leave sessions_per_actor "
                 "out of the Runtime's scaling."
             )
-        return batch.run(checked(rows))
+        return batch
+
+    def _scorer(
+        self, score: ScoreFunction | None, name: str | None, timeout: float
+    ) -> Scorer | None:
+        if score is None:
+            return None
+        name = scoring.name_of(score) if name is None else inputs.identifier(name, "score_name")
+        if self._local:
+            return Scorer(name, score, timeout, self._store, scoring.in_this_process)
+        from rayagent.cluster.functions import Functions
+
+        return Scorer(name, score, timeout, self._store, Functions(score))
 
     @property
     def _service(self) -> Service:

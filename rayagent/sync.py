@@ -9,6 +9,7 @@ from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from rayagent.agent import Agent
+from rayagent.batches import Batch, Export, RowResult
 from rayagent.client import Client
 from rayagent.errors import ConfigError, Unavailable
 from rayagent.handles import Session, Turn
@@ -65,6 +66,17 @@ def _starting_a_session(method: _Async[P, Session]) -> "_Method[P, BlockingSessi
     return call
 
 
+def _wrapping(
+    method: _Method[P, Any], wrapper: Callable[[Any, Callable[[], LoopThread]], R]
+) -> _Method[P, R]:
+    @wraps(method)
+    def call(self: _Wrapper, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        self._loop()
+        return wrapper(getattr(self._inner, method.__name__)(*args, **kwargs), self._loop)
+
+    return call
+
+
 @contextmanager
 def _unless_closed() -> Iterator[None]:
     try:
@@ -102,6 +114,7 @@ class BlockingSession(_Wrapper):
     events = _iterating(Session.events)
     import_messages = _waiting(Session.import_messages)
     messages = _waiting(Session.messages)
+    trajectory = _waiting(Session.trajectory)
     status = _waiting(Session.status)
     approve = _waiting(Session.approve)
     deny = _waiting(Session.deny)
@@ -121,6 +134,31 @@ class BlockingSession(_Wrapper):
     compact = _waiting(Session.compact)
     resume = _waiting(Session.resume)
     delete = _waiting(Session.delete)
+
+
+class BlockingBatch(_Wrapper):
+    def __init__(self, inner: Batch, loop: Callable[[], LoopThread]) -> None:
+        super().__init__(inner, loop)
+        self.name, self.summary = inner.name, inner.summary
+        self._results = loop().iterate(inner)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> RowResult:
+        with _unless_closed():
+            return next(self._results)
+
+    groups = _iterating(Batch.groups)
+    pause = _waiting(Batch.pause)
+    resume = _waiting(Batch.resume)
+    cancel = _waiting(Batch.cancel)
+
+
+class BlockingExport(_Wrapper):
+    __iter__ = _iterating(Export.__aiter__)
+    write = _waiting(Export.write)
+    dataset = _waiting(Export.dataset)
 
 
 class Blocking(_Wrapper):
@@ -175,7 +213,8 @@ class Blocking(_Wrapper):
     sessions = _iterating(Runtime.sessions)
     count = _waiting(Runtime.count)
     totals = _waiting(Runtime.totals)
-    map = _iterating(Runtime.map)
+    map = _wrapping(Runtime.map, BlockingBatch)
+    export = _wrapping(Runtime.export, BlockingExport)
 
     def _started(self) -> LoopThread:
         if self._pid not in (0, os.getpid()):

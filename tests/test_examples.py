@@ -13,6 +13,7 @@ from fastapi.testclient import TestClient
 import rayagent
 from rayagent import Agent, Model
 from rayagent.testing import ScriptedModel, call, say
+from tests.batches.token_server import TokenServer
 from tests.models.support import ask
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -149,3 +150,15 @@ async def test_the_notebook(scripted, capsys):
     scripted.add("Hello.")
     await run("applications", 2)
     assert capsys.readouterr().out == "Hello.\n"
+
+
+async def test_the_rollouts(scripted, capsys):
+    page = (DOCS / "rollouts.md").read_text()
+    Path("questions.csv").write_text(re.search(r"```csv\n(.*?)```", page, re.DOTALL)[1])
+    names = await run("rollouts")
+    with TokenServer(
+        lambda request: {"content": "42" if b"17" in request.body[:200] else "41"}
+    ).running() as server:
+        names["agent"].model = replace(names["model"], base_url=server.model().base_url)
+        await run("rollouts", 1, **names)
+    assert sorted(capsys.readouterr().out.splitlines()) == ["1 8.0", "16", "2 0.0"]

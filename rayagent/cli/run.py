@@ -58,8 +58,7 @@ def run(
     with agent.reach() as background:
         session = background.runtime.session(agent.name, chosen_id)
         if upload:
-            # The default store is in the working directory, which is the likeliest to be uploaded.
-            background.wait(session.upload_folder(upload, exclude=[".rayagent", *(exclude or ())]))
+            background.wait(session.upload_folder(upload, exclude=exclude or ()))
         try:
             turn = Conversation(background, session, quiet=json).send(parts, agent.turn_model)
         except Conflict:

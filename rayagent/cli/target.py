@@ -3,11 +3,13 @@
 import sys
 import sysconfig
 import traceback
+from collections.abc import Callable
 from dataclasses import replace
 from importlib import import_module
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import rayagent
 from rayagent.agent import Agent, models_of, team_of
@@ -56,6 +58,15 @@ def load_agent(target: str, name: str | None = None) -> Agent:
     raise ConfigError(
         f"{target} defines several agents: {names}. Name one, as in {target}:{agents[0].name}."
     )
+
+
+def load_function(target: str) -> Callable[..., Any]:
+    source, _, name = target.rpartition(":")
+    if not source:
+        raise ConfigError(f"Name the function too, as in {target}:grade.")
+    if not callable(function := getattr(import_source(source), name, None)):
+        raise ConfigError(f"{source} has no function {name!r}.")
+    return function  # type: ignore[no-any-return]
 
 
 def with_model(agent: Agent, name: str | None) -> Agent:

@@ -7,6 +7,8 @@ from itertools import chain
 from types import TracebackType
 from typing import TYPE_CHECKING, Self, Unpack
 
+from rayagent.batches.export import Export
+from rayagent.batches.export import Format as ExportFormat
 from rayagent.client import routes
 from rayagent.client.connection import Connection
 from rayagent.client.remote import Remote
@@ -94,6 +96,12 @@ class Client:
                 next_of[source] = following
             else:
                 del next_of[source]
+
+    def export(self, batch: str, *, format: ExportFormat = "chat") -> Export:
+        """A batch's completed rollouts, as `chat` messages or as `tokens`."""
+        return Export(
+            batch, format, lambda: self.sessions(batch=batch), lambda e: self.session(e.agent, e.id)
+        )
 
     async def count(
         self,

@@ -14,6 +14,7 @@ from rayagent.client.failures import not_our_api
 from rayagent.core import commands
 from rayagent.core.api.events import AnyEvent
 from rayagent.core.api.schemas import File, FileChange, Message, SessionStatus, Totals, TurnState
+from rayagent.core.api.trajectories import Trajectory
 from rayagent.core.commands import Address
 from rayagent.core.workspace import NewFile
 from rayagent.errors import InvalidInput
@@ -114,6 +115,10 @@ class Remote:
             await self._connection.download(path, archive, params=params)
             for each in archives.unpacked(archive):
                 yield each
+
+    async def trajectory(self, address: Address) -> Trajectory:
+        path = routes.of_session(address, "trajectory")
+        return decode(Trajectory, await self._ask("GET", path, params=_MISSING_OK))
 
     async def diff(self, address: Address, turn_id: str) -> list[FileChange]:
         found = self._listed(routes.of_session(address, "turns", turn_id, "diff"), "changes")

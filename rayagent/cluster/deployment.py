@@ -80,8 +80,8 @@ def pack(definition: object) -> bytes:
         return bytes(cloudpickle.dumps(definition))
     except Exception as error:
         raise ConfigError(
-            f"The agents cannot be sent to Ray's workers: {error}. A tool or hook refers to a "
-            "connection, lock or the like. Make that in the tool's setup=, or move the tool to a "
+            f"The code cannot be sent to Ray's workers: {error}. A tool, hook or scorer refers to "
+            "a connection, lock or the like. Make that in the tool's setup=, or move the tool to a "
             "module that the script imports."
         ) from None
 

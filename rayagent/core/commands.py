@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from rayagent.core.api.schemas import FinalStatus, ForkPoint, Pending, Source
+from rayagent.core.api.schemas import FinalStatus, ForkPoint, Pending, Source, TurnError
 from rayagent.core.documents import Document
 from rayagent.core.images import Image
 from rayagent.core.messages import ModelMessage, Usage
@@ -46,6 +46,28 @@ class WithSecrets:
 
 
 @dataclass(frozen=True, slots=True)
+class Sample:
+    """Which run of which row of a batch a turn belongs to, and what that row sets."""
+
+    row: str
+    number: int = 0
+    sampling: dict[str, Any] = field(default_factory=dict)
+    """Settings of `Model`. They apply to whichever model answers."""
+    instructions: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class BatchSettings:
+    """What a batch can change while its rows run. Each takes effect before the next request."""
+
+    paused: bool = False
+    model: dict[str, Any] | None = None
+    """For turns that have none of their own."""
+    replaces: str = ""
+    """Names the agent's own model. If a restart brings another, that is the newer choice."""
+
+
+@dataclass(frozen=True, slots=True)
 class Send(WithSecrets):
     request_id: str
     text: str = ""
@@ -61,6 +83,18 @@ class Send(WithSecrets):
     variant: str = ""
     """If set, this repeats only a request with the same one, and conflicts with any other."""
     documents: tuple[Document, ...] = ()
+    sample: Sample | None = None
+    batch_settings: BatchSettings | None = None
+    """These are taken also from a request that is a repeat."""
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    scorer: str
+    turn: str
+    """The last that had ended."""
+    value: float | None
+    error: TurnError | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +161,8 @@ class Unschedule:
 class PutFiles:
     files: dict[str, NewFile]
     metadata: dict[str, Any] = field(default_factory=dict)
+    only_at_the_start: bool = False
+    """They are left out once the session has had input, since a turn may have changed them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -263,6 +299,7 @@ Command = (
     | Delete
     | Resume
     | Rewind
+    | Score
     | SubAgentTask
     | SubAgentReport
 )

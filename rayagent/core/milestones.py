@@ -11,11 +11,21 @@ from typing import Any, Literal, NamedTuple
 
 from rayagent.core.api.schemas import FinalStatus, Pending, PendingKind, Source, TurnError
 from rayagent.core.claims import ClaimId
-from rayagent.core.commands import Address, DelegationResult, ForkSnapshot, Purpose, Secret
+from rayagent.core.commands import (
+    Address,
+    BatchSettings,
+    DelegationResult,
+    ForkSnapshot,
+    Purpose,
+    Sample,
+    Score,
+    Secret,
+)
 from rayagent.core.messages import DocumentRef, ImageRef, ModelMessage, Outcome, ToolCall, Usage
 from rayagent.core.repairs import Repair
-from rayagent.core.replies import Capacity
+from rayagent.core.replies import Capacity, ToolSchema
 from rayagent.core.results import Effect, ToolLocation
+from rayagent.core.tokens import Tokens
 from rayagent.core.unknown_writes import UnknownWrite
 from rayagent.core.workspace import FileKind, ShellState
 
@@ -116,6 +126,7 @@ class InputAccepted:
     by: str | None = None
     """Who sent it, if a `Grant` said so."""
     documents: tuple[DocumentRef, ...] = ()
+    sample: Sample | None = None
 
     @property
     def carried_over(self) -> "InputAccepted":
@@ -126,6 +137,7 @@ class InputAccepted:
             limits=self.limits,
             secrets=self.secrets,
             by=self.by,
+            sample=self.sample,
         )
 
 
@@ -195,6 +207,8 @@ class TurnParked:
     turn: str
     for_children: bool = False
     """No person is needed, so callers see the turn as running."""
+    paused: bool = False
+    """It waits for its batch to be resumed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -305,6 +319,23 @@ class Check:
 
 
 @dataclass(frozen=True, slots=True)
+class Offered:
+    instructions: str
+    tools: tuple[ToolSchema, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ForTraining:
+    """What else is kept of a reply in a batch, or of a model that records its tokens."""
+
+    version: str | None = None
+    reasoning: str = ""
+    tokens: Tokens | None = None
+    offered: Offered | None = None
+    """None if it is the same as for the last reply."""
+
+
+@dataclass(frozen=True, slots=True)
 class ModelReplied:
     turn: str
     author: str
@@ -320,6 +351,7 @@ class ModelReplied:
     """Why the answer is not of that type."""
     repair_for: str = ""
     """The model for which a repair now lasts, if it answered in another protocol than its usual."""
+    for_training: ForTraining | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -511,6 +543,19 @@ class MessageDelivered:
     number: int
 
 
+# Batches
+
+
+@dataclass(frozen=True, slots=True)
+class BatchAdjusted:
+    settings: BatchSettings
+
+
+@dataclass(frozen=True, slots=True)
+class Scored:
+    score: Score
+
+
 # Timers and files
 
 
@@ -623,6 +668,8 @@ Milestone = (
     | FileWritten
     | FileDeleted
     | ShellChanged
+    | BatchAdjusted
+    | Scored
 )
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from rayagent.core.messages import ModelMessage, ToolCall, Usage
+from rayagent.core.tokens import Tokens
 
 RetryReason = Literal[
     "first_token_timeout",
@@ -96,6 +97,10 @@ class Reply:
     """The output limit cut a call short, so none of `calls` may run."""
     usage: Usage = field(default_factory=Usage)
     failure: Failure | None = None
+    reasoning: str = ""
+    tokens: Tokens | None = None
+    version: str | None = None
+    """Of the model's weights, if its server says."""
 
 
 @dataclass(frozen=True)

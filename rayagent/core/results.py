@@ -16,6 +16,8 @@ ResultStatus = Literal["ok", "error", "uncertain", "ambiguous", "discarded"]
 INLINE_BYTES = 32 << 10
 """The most text of one result that a model is shown at once."""
 
+NOT_KEPT = "None of its changes to the workspace were kept."
+
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
@@ -31,8 +33,8 @@ class ToolSpec:
     """A short digest of what a person approves: the parameters, the effect and where it runs."""
     claims: bool = False
     """Whether it has `once_per`."""
-    if_unfinished: str = ""
-    """What the model is told of a call that began and did not succeed."""
+    changes_files: bool = False
+    """Though it may be a read, which it is to the outside world, changing them is its purpose."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 from rayagent.core import milestones as m
 from rayagent.core.api.schemas import ForkPoint, Pending, TurnSummary
 from rayagent.core.claims import ClaimId
-from rayagent.core.commands import Address, DelegationResult
+from rayagent.core.commands import Address, BatchSettings, DelegationResult, Sample, Score
 from rayagent.core.messages import ModelMessage, Usage
 from rayagent.core.repairs import Repair, Trials
 from rayagent.core.replies import Capacity
@@ -172,7 +172,7 @@ class Turn:
     pending: dict[str, Pending] = field(default_factory=dict)
     asked_at: dict[str, float] = field(default_factory=dict)
     """When each of this turn's calls last began to wait for an answer."""
-    parked: Literal["answer", "children"] | None = None
+    parked: Literal["answer", "children", "paused"] | None = None
 
     failures: dict[str, int] = field(default_factory=dict)
     """How often each call has failed, by its digest."""
@@ -289,6 +289,13 @@ class State:
     last_turn: TurnSummary | None = None
     in_batch: bool = False
     """Whether it is a batch's row, or works for one."""
+    sample: Sample | None = None
+    batch_settings: BatchSettings = field(default_factory=BatchSettings)
+    score: Score | None = None
+    last_tokens: str = ""
+    """The last recorded prompt with its reply, as `tokens.following` gives it."""
+    last_offered: str = ""
+    """The digest of the last instructions and tools that were kept with a reply."""
     hours: dict[int, Tally] = field(default_factory=dict)
     """By the hour's first second, for the last month in which it did anything."""
 
@@ -393,7 +400,8 @@ class State:
         inputs = [each.accepted for each in self.queue]
         inputs += [self.turn.input.accepted] if self.turn else []
         inputs += [call.result_input for call in self.background.values() if call.result_input]
-        models = {each.model["key_id"] for each in inputs if each.model and "key_id" in each.model}
+        used = [each.model or self.batch_settings.model or {} for each in inputs]
+        models = {each["key_id"] for each in used if "key_id" in each}
         return models | {one.key_id for each in inputs for one in each.secrets if not one.holder}
 
     @property

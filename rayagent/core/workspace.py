@@ -57,11 +57,18 @@ def canonical_path(path: object) -> str:
     if isinstance(path, str) and len(path) <= MAX_PATH_CHARACTERS:
         names = unicodedata.normalize("NFC", path).replace("\\", "/").split("/")
         names = [name for name in names if name not in ("", ".")]
-        if names and ".." not in names and ":" not in names[0][1:2] and path.isprintable():
+        if names and ".." not in names and ":" not in names[0][1:2] and _is_printable(path):
             return "/".join(names)
     raise InvalidInput(
         f"{str(path)[:100]!r} is not a path inside the workspace. Use up to "
         f"{MAX_PATH_CHARACTERS} printable characters with no '..', as in 'notes/plan.md'."
+    )
+
+
+def _is_printable(path: str) -> bool:
+    """With every kind of space, such as the narrow one in the name of a screenshot."""
+    return path.isprintable() or all(
+        e.isprintable() or unicodedata.category(e) == "Zs" for e in path
     )
 
 

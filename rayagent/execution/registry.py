@@ -110,6 +110,11 @@ class AgentRegistry:
         except ConfigError as problem:
             return replace(usual, problem=problem)
 
+    def own_model(self, agent: str) -> str:
+        """Changes with the name, the address or the version of the agent's own model."""
+        model = self._resolved[agent][""][0].model
+        return f"{model.identity} {model.version or ''}"
+
     def cost_of(self, model: Model, usage: Usage) -> float | None:
         return prices.cost_of(usage, ((0, model.prices),) if model.prices else self._listed(model))
 

@@ -80,6 +80,11 @@ class Team:
         own, agent, tools = self.own, self.members[active], self._tools[active]
         has_tools = bool(agent.tools) or len(tools) > 1
         model = model.resolved(self._environ, has_tools=has_tools)
+        if model.record_tokens and (agent.after_reply or own.after_reply):
+            raise ConfigError(
+                f"The agent {agent.name!r} has after_reply, and the ids that record_tokens stores "
+                "would keep the text that it replaces. Leave out one of the two."
+            )
         summary_model = (agent.summary_model or model).resolved(self._environ, has_tools=False)
         schemas = json.dumps([asdict(tool.spec.schema) for tool in tools.values() if has_tools])
         output_type = self.output_type(agent)
@@ -137,7 +142,14 @@ def _spec(model: Model) -> ModelSpec:
     # By its host, since a provider's prefix is often pointed at another server.
     enforces = not text_calls and provider_at(model.host) in ("openai", "azure", "anthropic")
     return ModelSpec(
-        model.name, model.identity, stated, provider, text_calls, bool(model.server_tools), enforces
+        model.name,
+        model.identity,
+        stated,
+        provider,
+        text_calls,
+        bool(model.server_tools),
+        enforces,
+        model.record_tokens,
     )
 
 

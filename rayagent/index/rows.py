@@ -78,7 +78,7 @@ def row_of(state: State, key: str, entry: int) -> Row:
         outcome=state.last_turn.status if state.last_turn else "",
         updated_at=state.updated_at or 0,
         waiting_since=min(waits, default=None),
-        batch=state.session.rpartition("-")[0] if state.in_batch and not is_sub_agent else "",
+        batch=views.batch_of(state),
         text=f"{state.session}\n{state.title}".casefold(),
         is_sub_agent=is_sub_agent,
         is_completion=bool(_COMPLETION.fullmatch(state.session)) and is_known(state, "completion"),

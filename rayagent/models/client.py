@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import httpx
@@ -13,6 +14,7 @@ from rayagent.core.text import valid_utf8
 from rayagent.errors import ConfigError
 from rayagent.models import connections, sampling, text_calls
 from rayagent.models.authentication import Caller
+from rayagent.models.chat import token_ids
 from rayagent.models.chat.reader import ChatReader
 from rayagent.models.chat.request import chat_request
 from rayagent.models.classify import classify
@@ -20,11 +22,11 @@ from rayagent.models.events import EventParser
 from rayagent.models.faults import Fault, ProviderError, malformed, not_a_reply, too_large
 from rayagent.models.messages.reader import MessagesReader
 from rayagent.models.messages.request import messages_path, messages_request
-from rayagent.models.model import Model
+from rayagent.models.model import Model, streams
 from rayagent.models.reader import Reader
 from rayagent.models.responses.reader import ResponsesReader
 from rayagent.models.responses.request import responses_request
-from rayagent.models.values import Json, parse
+from rayagent.models.values import Json, as_object, parse
 
 _USAGE_WAIT_SECONDS = 2
 """A whole reply waits this long for the usage that follows it."""
@@ -85,37 +87,73 @@ class _Attempt:
         self.reader = protocol.reader(prompt.max_output_tokens, emit)
         self.caller = Caller(model)
         self._model = model
+        self._token_ids = token_ids.Collector() if model.record_tokens else None
+        if isinstance(self.reader, ChatReader):
+            self.reader.token_ids = self._token_ids
         self._prompt = prompt
         self._url = f"{model.base_url}/{protocol.path(model)}"
         self._parser = EventParser()
         self._last_event: Json = {}
         # Far above what the output limit allows, even at one event a token.
         self._max_bytes = (32 << 20) + 1024 * prompt.max_output_tokens
+        self._timeout = prompt.first_token_timeout
+        if not streams(model) and self._timeout:  # The first token comes with the last.
+            self._timeout += prompt.stall_timeout
         self._max_characters = (2 << 20) + 16 * prompt.max_output_tokens
 
     async def run(self) -> Reply:
         try:
-            await self._exchange_with_valid_credentials()
+            await self._exchange_at_most_twice()
         except ProviderError as error:
-            raise classify(error, self._model, self._prompt) from None
+            about_ids = (
+                self._token_ids and error.status in (400, 422) and token_ids.refusal(error.body)
+            )
+            raise about_ids or classify(error, self._model, self._prompt) from None
         except (TimeoutError, httpx.RequestError, OSError) as error:
             # Once the reply is whole, what becomes of its connection does not matter.
             if not self.reader.finish:
                 raise self._interruption(error) from None
         if self.reader.finish:
-            return self.reader.reply()
+            return await self._with_tokens(self.reader.reply())
         if self._parser.is_document:
             raise not_a_reply(str(self._last_event))
         raise Fault("transient", "stream_cut", "ended its stream without finishing", void=True)
 
-    async def _exchange_with_valid_credentials(self) -> None:
+    async def _exchange_at_most_twice(self) -> None:
         try:
             await self._exchange()
         except ProviderError as refusal:
             # With no status, the error came inside a reply, some of which may have been shown.
-            if not (refusal.status and self.caller.can_do_better(refusal)):
+            if refusal.status == 400 and token_ids.VLLM_FLAG in str(refusal.body):
+                without = {**self._model.extra_body, token_ids.VLLM_FLAG: None}
+                self._model = replace(self._model, extra_body=without)
+            elif not (refusal.status and self.caller.can_do_better(refusal)):
                 raise
             await self._exchange()
+
+    async def _with_tokens(self, reply: Reply) -> Reply:
+        if (collected := self._token_ids) is None or reply.broken_call:
+            return reply
+        if collected.is_llama_cpp:
+            rendered = await self._ask("apply-template", request_body(self._model, self._prompt))
+            text = {"content": rendered.get("prompt"), "add_special": True, "parse_special": True}
+            collected.prompt = (await self._ask("tokenize", orjson.dumps(text))).get("tokens", [])
+        return replace(reply, tokens=collected.checked(reply.usage), version=collected.version)
+
+    async def _ask(self, route: str, body: bytes) -> Json:
+        """One of llama.cpp's own routes."""
+        url = f"{str(self._model.base_url).removesuffix('/v1')}/{route}"
+        headers = {"content-type": "application/json"}
+        try:
+            async with (
+                asyncio.timeout(self._prompt.stall_timeout),
+                connections.request(self.caller, "POST", url, headers, body) as response,
+            ):
+                return as_object(parse(await response.aread())) if response.is_success else {}
+        except (TimeoutError, httpx.RequestError, OSError) as error:
+            raise Fault(
+                "transient", "connection_lost", f"gave no /{route}", _describe(error)
+            ) from None
 
     async def _exchange(self) -> None:
         headers = {
@@ -125,7 +163,7 @@ class _Attempt:
         }
         body = request_body(self._model, self._prompt)
         async with (
-            asyncio.timeout(self._prompt.first_token_timeout or None) as deadline,
+            asyncio.timeout(self._timeout or None) as deadline,
             connections.request(self.caller, "POST", self._url, headers, body) as response,
         ):
             if not response.is_success:
@@ -170,7 +208,7 @@ class _Attempt:
             what = f"made no progress for {self._prompt.stall_timeout:g} s"
             return Fault("stalled", "stalled", what)
         if isinstance(error, TimeoutError):
-            what = f"gave no output within {self._prompt.first_token_timeout:g} s"
+            what = f"gave no output within {self._timeout:g} s"
             return Fault("first_token_timeout", "first_token_timeout", what)
         if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
             advice = "Check its base_url, and that the server is running."

@@ -27,6 +27,7 @@ _LOWER_EFFORT: dict[Effort, Effort] = {
     "high": "medium",
     "medium": "low",
 }
+GO_ON = "Continue."
 _NOT_IN_A_NAME = re.compile(r"[^\w-]", re.ASCII)
 
 
@@ -52,7 +53,7 @@ def sendable(model: Model, prompt: Prompt, valid_id: re.Pattern[str]) -> list[Mo
         messages.insert(0, UserMessage("[The conversation begins.]"))
     last = messages[-1] if messages else None
     if isinstance(last, AssistantMessage) and not _resumable(model, last):
-        messages.append(UserMessage("Continue."))
+        messages.append(UserMessage(GO_ON))
     return messages
 
 

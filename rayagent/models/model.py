@@ -74,6 +74,12 @@ class Model:
     """With `text`, tools are described in the prompt, and calls are read from the reply's text."""
     prices: Prices | None = None
     """Those that genai-prices lists for the provider's model, unless given."""
+    record_tokens: bool = False
+    """Store each reply's token ids and logprobs. vLLM, SGLang and llama.cpp give them."""
+    stream: bool | None = None
+    """Replies are streamed, unless this is False or the model has `record_tokens`."""
+    version: str | None = None
+    """Of its weights. It is stored with each reply of a batch, or that has its tokens."""
 
     _prefix: str = field(default="", repr=False)
     """The one that `resolved` took off the name."""
@@ -99,8 +105,13 @@ class Model:
         _check_choice("protocol", self.protocol, get_args(Protocol))
         _check_choice("reasoning_effort", self.reasoning_effort, get_args(Effort))
         _check_choice("tool_calls", self.tool_calls, get_args(ToolCalls))
+        if type(self.record_tokens) is not bool or not isinstance(self.stream, bool | None):
+            raise ConfigError("record_tokens and stream must be True or False.")
+        if _needs_chat(self) and self.protocol not in (None, "chat"):
+            raise ConfigError("record_tokens and stream=False work only with protocol='chat'.")
         url = self.base_url
         normal = {
+            "version": None if self.version is None else str(self.version),
             "base_url": None if url is None else providers.check_url("base_url", url),
             "server_tools": tuple(
                 _json_object("Each of server_tools", tool)
@@ -144,7 +155,7 @@ class Model:
 
     def _speaking(self, usual: Protocol, has_tools: bool) -> "Model":
         """With its usual protocol, or with Responses where OpenAI's Chat cannot work."""
-        if usual != "chat" or provider_of(self) not in ("openai", "azure"):
+        if usual != "chat" or provider_of(self) not in ("openai", "azure") or _needs_chat(self):
             return replace(self, protocol=usual)
         refuses_tools = self.tool_calls == "native" and names.refuses_tools_on_chat(
             self.name, self.reasoning_effort
@@ -193,6 +204,15 @@ def provider_of(model: Model) -> str:
     return providers.provider_at(model.host) or model._prefix
 
 
+def streams(model: Model) -> bool:
+    """Each server that gives token ids has some fault in streaming them, and none without."""
+    return not model.record_tokens if model.stream is None else model.stream
+
+
+def _needs_chat(model: Model) -> bool:
+    return model.record_tokens or model.stream is False
+
+
 def for_tools(model: Model) -> Model:
     """A resolved model as it takes a request that offers tools.
 
@@ -222,6 +242,8 @@ def on_server_of(server: Model, model: Model) -> Model:
         name=prefix + model.name,
         base_url=server.base_url,
         protocol=server.protocol,
+        record_tokens=model.record_tokens or server.record_tokens,
+        stream=server.stream if model.stream is None else model.stream,
         tool_calls="text" if "text" in (model.tool_calls, server.tool_calls) else "native",
     )
     return with_credentials(placed, credentials_of(model).over(credentials_of(server)))

@@ -117,7 +117,10 @@ class Reader(ABC):
         )
         if calls and (cut or self._was_cut(calls)):
             return Reply(text, calls, finish="length", broken_call=True, usage=self.usage)
-        return Reply(text, calls, storable(native), self.finish, usage=self.usage)
+        reasoning = str(self.reasoning)
+        return Reply(
+            text, calls, storable(native), self.finish, usage=self.usage, reasoning=reasoning
+        )
 
     def _was_cut(self, calls: Sequence[ToolCall]) -> bool:
         # vLLM can report a cut call as an ordinary one, even with {} for its arguments.

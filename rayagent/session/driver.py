@@ -15,7 +15,7 @@ from rayagent.core.commands import Address, Command
 from rayagent.core.fold import apply
 from rayagent.core.limits import Limits
 from rayagent.core.replies import Delta
-from rayagent.core.rules import handling, ownership, requests, turns
+from rayagent.core.rules import handling, ownership, requests, rollouts, turns
 from rayagent.core.rules.context import RuleContext
 from rayagent.core.state import CallState, State
 from rayagent.errors import RayAgentError, Unavailable
@@ -241,16 +241,21 @@ class Driver:
     def resolved(self) -> ResolvedAgent:
         state, current = self.state, self.state.current_input
         fallbacks = state.turn.fallbacks if state.turn else 0
-        key = current and current.id, state.active_agent, fallbacks
+        key = current and current.id, state.active_agent, fallbacks, state.batch_settings
         if self._resolved is None or self._resolved[0] != key:
             resolved = self.executor.registry.resolve(
                 self.address.agent,
-                current.accepted if current else None,
+                self.turn_settings,
                 active=state.active_agent,
                 fallbacks=fallbacks,
             )
             self._resolved = key, resolved
         return self._resolved[1]
+
+    @property
+    def turn_settings(self) -> m.InputAccepted | None:
+        own = self.executor.registry.own_model(self.address.agent)
+        return rollouts.settings_of_the_turn(self.state, own)
 
     def resolved_for(self, call: CallState) -> ResolvedAgent:
         if call.agent == self.state.active_agent:

@@ -11,9 +11,11 @@ from rayagent.core import milestones as m
 from rayagent.core.api import events, views
 from rayagent.core.api.events import AnyEvent
 from rayagent.core.api.schemas import File, FileChange, Message, SessionStatus, TurnState
+from rayagent.core.api.trajectories import Trajectory
 from rayagent.core.commands import Address
 from rayagent.core.workspace import NewFile
 from rayagent.errors import NotFound, Unavailable
+from rayagent.session import trajectories
 from rayagent.session.feed import PAGE_TEXT, Cursor, Live, Page, text_size
 from rayagent.session.history import find_input, read_messages, since_opening
 from rayagent.session.hosting import Hosting
@@ -140,6 +142,9 @@ class Queries:
         if await find_input(journal, turn_id) is None:
             raise _no_turn(address, turn_id)
         return await diffs.of_turn(await since_opening(journal), turn_id, journal.blob)
+
+    async def trajectory(self, address: Address) -> Trajectory:
+        return await trajectories.read(self._journal(address))
 
     async def _stored_turn(self, address: Address, turn_id: str) -> TurnState:
         journal = self._journal(address)

@@ -31,7 +31,7 @@ class Bashkit(Sandbox):
     description = (
         "It is an emulation, with the usual commands (grep, sed, awk, find, diff, patch, tar, jq, "
         "sqlite3 and more) and a python3 that runs a subset of Python. It has no git, compiler or "
-        "package manager."
+        "package manager, and ln always makes a symbolic link."
     )
 
     def __post_init__(self) -> None:

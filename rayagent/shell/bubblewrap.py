@@ -42,8 +42,11 @@ _MAX_STATE_BYTES = 1 << 20
 # effect, and when it exits, the kernel ends all that the command left running.
 _INIT = 'ulimit -c 0 -u "$1" -f "$2" && shift 2 && env -i "$@" </dev/null; exit $?'
 _SHELL = """\
-trap '{{ printf "%s\\0" "$PWD"; command -p env -0; }} >&{state} 2>&-' EXIT
-cd -- "$1" 2>/dev/null; shift; source /run/command"""
+__keep() {{ {{ printf '%s\\0' "$PWD"; command -p env -0; }} >&{state}; }} 2>&-
+trap __keep EXIT; cd -- "$1" 2>/dev/null; shift
+source /run/command
+{{ set +x -- $?; [[ $(trap -p EXIT) == *__keep* ]] || __keep; }} 2>&-; exit $1"""
+"""The last line is for a command that has set a trap of its own."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,6 +133,8 @@ class Bubblewrap(Sandbox):
         shown = self._from_the_root() | {Path(each): Path(each).resolve() for each in self.readable}
         if command.network:
             shown |= {each: each.resolve() for each in map(Path, _FOR_THE_NETWORK) if each.exists()}
+        if whole := {each.resolve() for each in command.hidden} & set(shown.values()):
+            raise ConfigError(f"{min(whole)} may not be readable. Name the folders inside it.")
         # Images often keep the application, with its settings, in /usr/src.
         hidden = [each.resolve() for each in (Path("/usr/src"), *command.hidden) if each.exists()]
         for inside, outside in sorted(shown.items()):
@@ -166,7 +171,7 @@ def _file_with(text: str) -> IO[bytes]:
 
 
 def _exit(status: int, state: bytes, usual: Mapping[str, str]) -> Exit:
-    """The state is empty if the command replaced the shell, or the trap that writes it."""
+    """The state is empty if the command replaced the shell, or exited under a trap of its own."""
     if not state:
         return Exit(status)
     folder, *exported = state.decode(errors="replace").split("\0")

@@ -78,21 +78,25 @@ async def _relay(pipe: IO[bytes], output: Output) -> None:
 async def _watch(pid: int, memory: int, processes: int | None) -> None:
     while True:
         await asyncio.sleep(_WATCH_EVERY)
-        threads, size = await asyncio.to_thread(_use, pid)
+        threads, size = await asyncio.to_thread(_use, pid, exactly=False)
+        if size > memory:
+            threads, size = await asyncio.to_thread(_use, pid, exactly=True)
         if processes and threads > processes:
             raise LimitExceeded(f"it had over {processes:,} processes and threads")
         if size > memory:
             raise LimitExceeded(f"it used over {memory >> 20:,} MiB of memory")
 
 
-def _use(pid: int) -> tuple[int, int]:
+def _use(pid: int, exactly: bool) -> tuple[int, int]:
     """Threads and bytes. A deleted file that is still open counts, since no other check sees it."""
     threads = size = 0
     deleted = {}
     for process in _tree(pid):
         with suppress(psutil.Error, OSError):
             threads += process.num_threads()
-            size += process.memory_info().rss
+            # The quick way counts a page again for each process that shares it.
+            is_pss = exactly and psutil.LINUX
+            size += process.memory_full_info().pss if is_pss else process.memory_info().rss
             for descriptor in Path(f"/proc/{process.pid}/fd").iterdir():
                 with suppress(OSError):
                     if (stat := descriptor.stat()).st_nlink == 0:

@@ -19,7 +19,7 @@ import psutil
 
 from rayagent.concurrency import first_of, in_thread
 from rayagent.core.digests import digest
-from rayagent.core.results import ResultWithFiles, ToolResult
+from rayagent.core.results import NOT_KEPT, ResultWithFiles, ToolResult
 from rayagent.core.workspace import ShellState
 from rayagent.errors import ConfigError, InvalidInput, RayAgentError
 from rayagent.shell import cache
@@ -41,7 +41,6 @@ _SHOWN_START, _SHOWN_END = 2000, 6000
 _MAX_STATE_CHARACTERS = 32_000
 _NOT_CARRIED = ("_", "PWD", "OLDPWD", "SHLVL")
 _TIME_TO_COLLECT, _TIME_TO_START = 120, 30
-_NOT_KEPT = "None of its changes to the workspace were kept."
 
 _known_to_start: "WeakSet[ShellTool]" = WeakSet()
 
@@ -70,7 +69,7 @@ class ShellTool(Tool[..., Any]):
         self.exclude, self.disk, self.cache_size = exclude, disk, cache_size
         super().__init__(shell, **options)
         self.timeout = seconds + _TIME_TO_COLLECT
-        self.spec = replace(self.spec, if_unfinished=_NOT_KEPT)
+        self.spec = replace(self.spec, changes_files=True)
 
     async def check(self) -> None:
         """Raises `ConfigError` unless the sandbox runs a command on this node."""
@@ -133,7 +132,7 @@ class ShellTool(Tool[..., Any]):
         try:
             files = await in_thread(copy.changes, self.disk)
         except InvalidInput as refusal:
-            return printed.under(f"{heading} {_NOT_KEPT} {refusal.message}")
+            return printed.under(f"{heading} {NOT_KEPT} {refusal.message}")
         if (shell := _carried(session.shell, ended, context)) is None:
             heading += " Its folder and variables are too long to keep."
         result = printed.under(heading)
@@ -215,7 +214,8 @@ def shell_tool(
         "next command, as do the working directory and exported variables, but no process does.",
         sandbox.description,
         f"There is {'a' if network else 'no'} network. A command is stopped after {timeout} s.",
-        exclude and f"These may be gone by the next command: {', '.join(exclude)}.",
+        exclude
+        and f"These are not stored, and may be gone by the next command: {', '.join(exclude)}.",
     )
     options: ToolOptions = {
         "name": name,

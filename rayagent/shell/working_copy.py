@@ -49,13 +49,19 @@ class WorkingCopy:
         self._shown: dict[str, FileWritten] = {}
 
     async def restore(self, fetch: Fetch) -> None:
-        async def create(file: "FileWritten") -> None:
+        async def create(numbered: "tuple[int, FileWritten]") -> None:
+            number, file = numbered
             if (data := await fetch(file.blob)) is None:
                 raise NotFound(f"The contents of {file.path!r} are gone from the store.")
             self._writer.create(file.path, NewFile(data, file.kind))
+            # In the order in which they were written, since make goes by that.
+            moment = began - len(missing) + number
+            os.utime(self.root / file.path, ns=(moment, moment), follow_symlinks=False)
             self._note(file.path, digest_in(file.blob), file.kind)
 
-        await for_each(await in_thread(self._remove_what_differs), create)
+        missing = await in_thread(self._remove_what_differs)
+        began = self._in_use.stat().st_mtime_ns
+        await for_each(list(enumerate(missing)), create)
         await in_thread(self._wait_for_the_clock)
 
     def changes(self, most_bytes: int) -> dict[str, NewFile | None]:
@@ -68,8 +74,9 @@ class WorkingCopy:
         present = {path for path in self._shown if self._is_unchanged(path, scanned, empty)}
         changes: dict[str, NewFile | None] = {}
         by_digest, new_bytes = None, 0
-        for path, stat in scanned.found.items():
-            if path in present or (kind := folders.kind_of(stat)) is None:
+        others = [each for each in scanned.found.items() if each[0] not in present]
+        for path, stat in sorted(others, key=lambda each: each[1].st_mtime_ns):
+            if (kind := folders.kind_of(stat)) is None:
                 continue
             self._reset_mode(path, stat, kind)
             is_hidden = path in self._stored and path not in self._shown

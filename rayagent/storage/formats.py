@@ -18,6 +18,7 @@ MILESTONES: dict[str, tuple[type, int]] = {
     "AttemptFailed": (m.AttemptFailed, 1),
     "AttemptStarted": (m.AttemptStarted, 1),
     "BackgroundEnded": (m.BackgroundEnded, 1),
+    "BatchAdjusted": (m.BatchAdjusted, 2),
     "CallAnswered": (m.CallAnswered, 1),
     "CallDeferred": (m.CallDeferred, 1),
     "CallEnded": (m.CallEnded, 1),
@@ -47,6 +48,7 @@ MILESTONES: dict[str, tuple[type, int]] = {
     "Noted": (m.Noted, 1),
     "Released": (m.Released, 1),
     "Rewound": (m.Rewound, 2),
+    "Scored": (m.Scored, 2),
     "ScriptCalled": (m.ScriptCalled, 1),
     "SecretsGiven": (m.SecretsGiven, 2),
     "SessionDeleted": (m.SessionDeleted, 1),
@@ -90,7 +92,9 @@ def _has_a_field_of_format_2(milestone: m.Milestone) -> bool:
         case m.CallHeld():
             return milestone.pending.kind == "secrets"
         case m.InputAccepted():
-            return milestone.purpose == "retry" or bool(milestone.documents)
+            sample = milestone.sample
+            is_tuned = sample is not None and bool(sample.sampling or sample.instructions)
+            return milestone.purpose == "retry" or bool(milestone.documents) or is_tuned
         case m.TurnStarted():
             return milestone.unchecked
         case m.FileWritten():

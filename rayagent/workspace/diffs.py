@@ -3,7 +3,9 @@
 import asyncio
 import difflib
 import io
+import json
 from collections.abc import Awaitable, Callable, Sequence
+from itertools import islice
 
 from rayagent.concurrency import for_each
 from rayagent.core import milestones as m
@@ -14,6 +16,7 @@ from rayagent.core.state import State
 from rayagent.core.workspace import digest_in
 
 _LARGEST_COMPARED, _MOST_COMPARED = 128 << 10, 200
+_MODES = {"file": "100644", "executable": "100755", "link": "120000"}
 
 _Files = dict[str, m.FileWritten]
 _Fetch = Callable[[str], Awaitable[bytes | None]]
@@ -31,11 +34,13 @@ async def of_turn(records: Sequence[m.Record], turn_id: str, fetch: _Fetch) -> l
     async def compare(path: str) -> None:
         old, new = await _text(before.get(path), fetch), await _text(after.get(path), fetch)
         if old is not None and new is not None:
-            names = (f"a/{path}" if path in before else "", f"b/{path}" if path in after else "")
-            patches[path] = await asyncio.to_thread(_patch, old, new, *names)
+            header = _header(path, before.get(path), after.get(path))
+            patches[path] = header + await asyncio.to_thread(_hunks, old, new)
 
-    # What Git keeps for itself would otherwise use up the comparisons.
-    await for_each(sorted(paths, key=lambda p: ".git/" in p)[:_MOST_COMPARED], compare)
+    # Git's own files, patched in part, would break a repository. Its settings can name programs.
+    await for_each(
+        [each for each in paths if ".git" not in each.lower().split("/")][:_MOST_COMPARED], compare
+    )
     return [
         FileChange(
             path=path,
@@ -78,9 +83,28 @@ async def _text(file: m.FileWritten | None, fetch: _Fetch) -> str | None:
         return None
 
 
-def _patch(old: str, new: str, old_name: str, new_name: str) -> str:
+def _header(path: str, old: m.FileWritten | None, new: m.FileWritten | None) -> str:
+    """In Git's form, which has room for an empty file and for an executable bit."""
+    lines = [f"diff --git {_quoted('a', path)} {_quoted('b', path)}"]
+    if old and new and old.kind != new.kind:
+        lines += [f"old mode {_MODES[old.kind]}", f"new mode {_MODES[new.kind]}"]
+    elif (only := old or new) and not (old and new):
+        lines += [f"{'new' if new else 'deleted'} file mode {_MODES[only.kind]}"]
+    contents = {digest_in(each.blob) if each and each.size else "" for each in (old, new)}
+    if len(contents) > 1:
+        lines += [f"--- {_quoted('a', path) if old else '/dev/null'}"]
+        lines += [f"+++ {_quoted('b', path) if new else '/dev/null'}"]
+    return "".join(f"{each}\n" for each in lines)
+
+
+def _quoted(side: str, path: str) -> str:
+    name = f"{side}/{path}"
+    return json.dumps(name, ensure_ascii=False) if " " in name or '"' in name else name
+
+
+def _hunks(old: str, new: str) -> str:
     # Not splitlines(), which also splits at characters that `patch` does not.
     before, after = (list(io.StringIO(each, newline="\n")) for each in (old, new))
-    lines = difflib.unified_diff(before, after, old_name or "/dev/null", new_name or "/dev/null")
+    lines = islice(difflib.unified_diff(before, after), 2, None)
     unended = "\n\\ No newline at end of file\n"
     return "".join(line if line.endswith("\n") else line + unended for line in lines)

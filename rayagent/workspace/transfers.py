@@ -43,7 +43,9 @@ def to_put(files: Iterable[tuple[str, NewFile]], prefix: str) -> Iterator[dict[s
 async def read(
     source: LocalPath, prefix: str, exclude: Sequence[str]
 ) -> AsyncIterator[dict[str, NewFile]]:
-    root, excludes = Path(source).expanduser(), folders.excluding(exclude)
+    folders.excluding(exclude)  # This checks it.
+    # The default store is in the working directory, which is the likeliest to be uploaded.
+    root, excludes = Path(source).expanduser(), folders.excluding([".rayagent", *exclude])
     with _explained("read"):
         parts = to_put(await asyncio.to_thread(folders.contents, root, excludes), prefix)
     while True:

@@ -6,6 +6,7 @@ import pytest
 
 from rayagent.testing import http_error, say, silence
 from tests.batches.support import COMMAND, RESULTS, asked, column, results, write_rows
+from tests.chaos import rollouts
 from tests.cli.shell import EXECUTABLE, HOSTILE, assert_inert
 from tests.support.waiting import until
 
@@ -118,17 +119,27 @@ async def test_a_kill_before_the_first_result_keeps_the_turns_that_ended(shell, 
     assert asked(model) == ["a", "b", "b"]
 
 
-@pytest.mark.timeout(600)
-async def test_two_thousand_rows_killed_halfway_finish_once_each(shell, model):
-    numbers = [str(number) for number in range(1, 2001)]
-    write_rows(shell, *numbers)
-    await kill_when(start(shell), lambda: len(model.requests) >= 1000)
-    *lines, _ = (shell.folder / RESULTS).read_text().split("\n")
-    finished = {json.loads(line)["id"] for line in lines}
-    assert 900 < len(finished) < 1500
-
-    shell.run(*COMMAND)
-    assert column(shell, "output") == {number: f"Re: {number}" for number in numbers}
-    assert sorted(each for each in asked(model) if each in finished) == sorted(finished)
+@pytest.mark.own_ray
+async def test_rollouts_whose_cluster_is_killed_finish_once_each_with_their_tokens(tmp_path):
     # Only a reply that was on its way at the kill is asked for twice.
-    assert len(model.requests) <= 2000 + 32
+    assert await rollouts.run(tmp_path, rows=25, kills=1) <= 3 * 32
+
+
+def test_a_table_is_sampled_scored_summed_up_and_exported(shell, model):
+    (shell.folder / "rows.csv").write_text("question,answer\na,Re: a\nb,other\nfail,\n")
+    grader = shell.folder / "grader.py"
+    grader.write_text("def grade(result):\n    return result.output == result.metadata['answer']")
+    command = ("batch", "desk.py", "rows.csv", "--input-column", "question", "--name", "n")
+    command += ("--samples", "2", "--score", "grader.py:grade")
+    said = shell.run(*command, status=3).stderr
+    assert "4 completed, 2 failed" in said and "pass@1: 0.500, pass@2: 0.500" in said
+    assert "Mean score: 0.500 (standard error 0.500), of 4 scores" in said
+    assert all(each in said for each in ("Failures: ", "Tokens: ", "Slowest rows: "))
+
+    grader.write_text("def grade(result):\n    return 0.25  # A change of mind.")
+    assert "Mean score: 0.250" in shell.run(*command, status=3).stderr
+    assert len(model.requests) == 6
+    assert len((shell.folder / "rows.csv.results.jsonl").read_text().splitlines()) == 6
+    exported = shell.run("sessions", "export", "--batch", "n", "--format", "chat")
+    assert [json.loads(each)["score"] for each in exported.stdout.splitlines()] == [0.25] * 4
+    assert "Left out: 2 failed" in exported.stderr

@@ -104,6 +104,19 @@ import json, pathlib, ray
 ray.init("local", num_cpus=2, include_dashboard=False)
 read = [ray.data.read_json(name).take_all() for name in ("chats.jsonl", "{RESULTS}")]
 pathlib.Path("read.json").write_text(json.dumps(read, default=str))
+
+import datetime, desk, pyarrow, pyarrow.parquet, rayagent
+asked = [[{{"role": "user", "content": "Why?"}}]]
+table = pyarrow.table({{"prompt": asked, "on": [datetime.date(2026, 1, 2)], "x": [float("nan")]}})
+pyarrow.parquet.write_table(table, "rows.parquet")
+with rayagent.Blocking(rayagent.Runtime(desk.agent, local=True)) as runtime:
+    for rows in (pathlib.Path("rows.parquet"), ray.data.from_arrow(table)):
+        [result] = runtime.map(desk.agent, rows, name="n", columns={{"input": "prompt"}})
+        assert (result.output, result.metadata) == ("Re: Why?", {{"on": "2026-01-02", "x": None}})
+    assert runtime.export("n").write("chats.parquet") == 1
+    [record] = pyarrow.parquet.read_table("chats.parquet").to_pylist()
+    assert record["messages"][-1]["content"] == "Re: Why?" and json.loads(record["tools"])
+    assert runtime.export("n").dataset().take_all() == [record]
 """
     private = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     run_script(shell, script, PYTHONPATH=DATA_PACKAGES, **private)
@@ -115,3 +128,17 @@ pathlib.Path("read.json").write_text(json.dumps(read, default=str))
     chats, rows = parse((shell.folder / "read.json").read_text())
     assert len(chats) == 5 and chats == [parse(line) for line in exported.splitlines()]
     assert {row["id"]: row["status"] for row in rows} == column(shell, "status")
+
+
+async def test_a_scorer_runs_on_a_worker_and_its_death_is_no_score(shared_ray, model, tmp_path):
+    def grade(result):
+        if result.id == "dies":
+            os._exit(1)
+        return os.getpid() * len(result.files.read("f"))
+
+    agent = Agent("desk", model=model.model())
+    rows = [{"id": id, "input": "a", "files": {"f": "x"}} for id in ("dies", "lives")]
+    async with Runtime(agent, store=tmp_path, scaling=Scaling(spare_actors=0)) as runtime:
+        results = {each.id: each async for each in runtime.map(agent, rows, score=grade)}
+    assert (results["dies"].score, results["dies"].score_error.code) == (None, "score_lost")
+    assert results["lives"].score not in (None, os.getpid())

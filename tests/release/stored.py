@@ -74,6 +74,7 @@ def triage(scripted):
 
 
 SHELL_STORE = OPEN_AGENT_STORE.with_name("shell-store")
+ROLLOUTS_STORE = SHELL_STORE.with_name("rollouts-store")
 
 
 def coder(scripted):

@@ -18,6 +18,7 @@ from tests.release.stored import (
     MILESTONES,
     OPEN_AGENT_STORE,
     REPAIRS_STORE,
+    ROLLOUTS_STORE,
     SHELL_STORE,
     STORE,
     close,
@@ -71,7 +72,8 @@ def test_the_milestones_keep_their_names_fields_and_defaults():
 
 
 @pytest.mark.parametrize(
-    ("format", "roots"), [(1, [STORE]), (2, [STORE, FORMAT_2_STORE, OPEN_AGENT_STORE, SHELL_STORE])]
+    ("format", "roots"),
+    [(1, [STORE]), (2, [STORE, FORMAT_2_STORE, OPEN_AGENT_STORE, SHELL_STORE, ROLLOUTS_STORE])],
 )
 def test_the_store_holds_every_kind_of_milestone(format, roots):
     entries = [json.loads(p.read_bytes()) for root in roots for p in root.rglob("journal/*/*")]
@@ -83,7 +85,14 @@ def test_the_store_holds_every_kind_of_milestone(format, roots):
 def test_every_entry_is_written_again_byte_for_byte():
     paths = [
         p
-        for root in (STORE, REPAIRS_STORE, FORMAT_2_STORE, OPEN_AGENT_STORE, SHELL_STORE)
+        for root in (
+            STORE,
+            REPAIRS_STORE,
+            FORMAT_2_STORE,
+            OPEN_AGENT_STORE,
+            SHELL_STORE,
+            ROLLOUTS_STORE,
+        )
         for p in root.rglob("journal/*/*")
     ]
     assert paths
@@ -204,3 +213,11 @@ async def test_a_shell_goes_on_where_it_was(tmp_path):
                 assert shown == "Exit status 0.\nempty\ngo\nlink\n1\n"
             [child] = [each async for each in runtime.sessions("reviewer")]
             assert await runtime.session("reviewer", child.id).file("a/go") == b"echo $A\n"
+
+
+async def test_stored_rollouts_give_their_tokens_and_scores(tmp_path):
+    async with Runtime(store=shutil.copytree(ROLLOUTS_STORE, tmp_path / "store")) as runtime:
+        records = [each async for each in runtime.export("run", format="tokens")]
+    found = sorted((e["id"], e["sample"], e["segment"], e["reward"]) for e in records)
+    assert found == [("q", n, segment, n) for n in (0, 1) for segment in (0, 1)]
+    assert {(bytes(e["response_ids"][:-1]), *e["versions"]) for e in records} == {(b"Hm.Yes.", "7")}

@@ -195,6 +195,55 @@ async def test_a_root_and_further_folders_can_be_given(start, cache):
     assert result.content.count("Read-only file system") == 2
 
 
+async def test_a_command_that_kept_failing_may_run_again_once_a_file_has_changed(start):
+    failing, mend = call("shell", command="bash go"), call("shell", command="echo 'echo ok' > go")
+    rig = await start(*[failing] * 4, mend, failing, "Done.", tools=[shell_tool()])
+    await rig.session.put_file("go", "f() { f; }; f")
+    await rig.ask()
+    results = [each.content for each in await rig.results()]
+    assert results[3].startswith("Blocked") and results[5] == "Exit status 0.\nok\n"
+
+
+async def test_a_regenerated_answer_runs_no_command(start):
+    rig = await start("Hello.", call("shell", command="rm f"), "Hi.", tools=[shell_tool()])
+    await rig.session.put_file("f", "")
+    await rig.ask()
+    await rig.rest(await rig.session.regenerate())
+    assert "may only read" in rig.last_words() and await rig.session.files()
+
+
+async def test_the_other_tools_know_a_file_by_the_shells_name_for_it(start):
+    name = "/workspace/Screenshot 9\u202fAM.txt"
+    rig = await start(
+        call("workspace_write", path=name, content="x"),
+        call("workspace_list", folder="/workspace"),
+        "Done.",
+    )
+    await rig.restart(tools=[shell_tool(), *workspace_tools()])
+    await rig.ask()
+    assert rig.last_words() == "Screenshot 9\u202fAM.txt (1 bytes)"
+    assert await printed(rig, f"cat '{name}'") == "x"
+
+
+@needs_bubblewrap
+async def test_another_node_agrees_on_which_file_is_newer(start, cache):
+    rig = await start(tools=[shell_tool(sandbox="bubblewrap")])
+    await printed(rig, "for n in {1..40}; do echo $n > $n; touch -d @$((99 - n)) $n; done")
+    await rig.session.put_file("20", "edited")
+    lose(cache)
+    newest_first = [20, *(n for n in range(1, 41) if n != 20)]
+    assert list(map(int, (await printed(rig, "ls -t")).split())) == newest_first
+
+
+@needs_bubblewrap
+async def test_a_commands_own_trap_and_options_lose_nothing(start):
+    rig = await start(tools=[shell_tool(sandbox="bubblewrap")])
+    result = await run(rig, "trap 'echo bye' EXIT; set -u; mkdir a; cd a; export A=1; (exit 4)")
+    assert result.content == "Exit status 4.\nbye\n"
+    assert (await run(rig, "set -ex; export A=2; false; A=3")).content.startswith("Exit status 1.")
+    assert await printed(rig, "echo $PWD $A") == "/workspace/a 2\n"
+
+
 class Shouting(Sandbox):
     description = "It shouts."
 

@@ -7,7 +7,7 @@ import subprocess
 import psutil
 import pytest
 
-from rayagent import Agent, ConfigError, Runtime, shell_tool
+from rayagent import Agent, ConfigError, InvalidInput, Runtime, shell_tool
 from rayagent.cluster.diagnosis import check_sandboxes
 from rayagent.shell import Bubblewrap
 from rayagent.testing import call
@@ -49,6 +49,9 @@ async def test_no_link_leads_out(start, sandbox, cache, tmp_path):
         rig, "cat file folder/planted up/planted; cp -rL up copy; echo x > file; echo x > up/new"
     )
     assert "SECRET" not in result.content
+    with pytest.raises(InvalidInput, match="'folder' is a symbolic link"):
+        await rig.session.put_file("folder/new", "by the application")
+    await rig.session.delete_file("folder")
     await rig.session.put_file("folder/new", "by the application")
     assert await printed(rig, "cat folder/new") == "by the application"
     assert (await workspace(rig.session))["up"] == ("link", b"../../../outside")
@@ -64,6 +67,17 @@ async def test_the_store_stays_hidden_inside_a_readable_folder(start, cache):
     await rig.restart(tools=[shell_tool(sandbox=Bubblewrap(readable=[cache]))])
     found = await printed(rig, f"cd {cache}; find . -mindepth 2")
     assert found == "./app/store\n"
+    await rig.restart(tools=[shell_tool(sandbox=Bubblewrap(readable=[rig.store]))])
+    assert "store may not be readable" in (await run(rig, "true")).content
+
+
+@needs_bubblewrap
+async def test_memory_that_processes_share_counts_once(start):
+    rig = await start(tools=[shell_tool(sandbox=Bubblewrap(memory=64 << 20))])
+    await printed(
+        rig,
+        "x=$(head -c 8M /dev/zero | tr '\\0' x); for n in {1..16}; do (sleep 0.4; :) & done; wait",
+    )
 
 
 @pytest.mark.parametrize("network", [False, True])

@@ -66,6 +66,7 @@ def tar_of(*members):
 
 async def test_a_folder_comes_back_as_it_went(session, project, tmp_path, api):
     (project / "debug.log").touch()
+    (project / ".rayagent").touch()
     await session.upload_folder(project, "in/here", exclude=["*.log"])
     stored = sorted(tmp_path.rglob("journal/*/*"))
     await session.upload_folder(project, "in/here/", exclude=["*.log"])
@@ -74,6 +75,7 @@ async def test_a_folder_comes_back_as_it_went(session, project, tmp_path, api):
     for _ in range(2):
         await session.download_folder(tmp_path / "back", "in/here")
     (project / "debug.log").unlink()
+    (project / ".rayagent").unlink()
     subprocess.run(["diff", "-r", "--no-dereference", project, tmp_path / "back"], check=True)
     assert (tmp_path / "back/bin/go").stat().st_mode & 0o100
     with pytest.raises(NotFound, match="no folder 'in/her/'"):
@@ -109,11 +111,12 @@ async def test_a_download_neither_makes_nor_follows_a_link_that_leads_out(sessio
     await session.upload_folder(source)
     await session.download_folder(target)
     assert [each.name for each in target.iterdir()] == ["here"]
+    await session.delete_file("out")
     await session.put_file("out/new", "x")
+    (target / "out").symlink_to(outside)
     with pytest.raises(InvalidInput, match="cannot be written"):
         await session.download_folder(target)
     assert list(outside.iterdir()) == []
-    assert not (target / "out").is_symlink()
 
 
 async def test_stock_tar_is_understood_both_ways(api, project, tmp_path):
@@ -154,6 +157,7 @@ async def test_the_diff_of_a_turn_is_a_patch(session, api, tmp_path):
         await session.put_file(path, text)
     await session.download_folder(before := tmp_path / "before")
     edit = "sed -i s/two/2/ a.txt; rm old; printf new > new; printf '\\377' > bin; chmod +x go"
+    edit += "; touch 'my notes'; mkdir .git; echo x > .git/config"
     api.script.add(call("shell", command=edit), "Done.", call("shell", command="rm new"), "Done.")
     first = await session.send("Edit.")
     await first.wait()
@@ -162,15 +166,18 @@ async def test_the_diff_of_a_turn_is_a_patch(session, api, tmp_path):
     await second.wait()
     changes = await first.diff()
     assert [(each.path, each.change, each.patch and "text") for each in changes] == [
+        (".git/config", "added", None),
         ("a.txt", "modified", "text"),
         ("bin", "added", None),
-        ("go", "modified", ""),
+        ("go", "modified", "text"),
+        ("my notes", "added", "text"),
         ("new", "added", "text"),
         ("old", "deleted", "text"),
     ]
     patch = "".join(each.patch or "" for each in changes).encode()
-    subprocess.run(["git", "apply", "-"], cwd=before, input=patch, check=True)
-    subprocess.run(["diff", "-r", "-x", "bin", before, after], check=True)
+    subprocess.run(["patch", "-p1", "--binary"], cwd=before, input=patch, check=True)
+    subprocess.run(["diff", "-r", "-x", "bin", "-x", ".git", before, after], check=True)
+    assert (before / "go").stat().st_mode & 0o100
     assert [(each.path, each.change) for each in await second.diff()] == [("new", "deleted")]
     with pytest.raises(NotFound):
         await session.turn("t99-1").diff()

@@ -1,14 +1,17 @@
-"""A small batch, run again from its first row whenever its process dies."""
+"""A small batch that is paused, steered and scored, and run again whenever its process dies."""
 
 import asyncio
 from contextlib import aclosing, suppress
-from functools import partial
 
-from rayagent.batches.conversation import RowSession
-from rayagent.batches.rows import checked
-from rayagent.batches.running import Batch
+from rayagent.batches.rows import RowChecker
+from rayagent.batches.running import Batch, Settings
+from rayagent.batches.scoring import Scorer, in_this_process
+from rayagent.batches.sources import checked
+from rayagent.session import trajectories
+from rayagent.storage.journal import Journal
 from tests.simulation.agent import AGENT
 from tests.simulation.loop import Gone
+from tests.simulation.verdicts import require
 
 ROWS = {"1": ["[row1]"], "2": ["[row2]", "[row2 goes on]"], "3": ["[row3]"]}
 
@@ -39,12 +42,53 @@ class BatchRun:
 
     async def _pass(self, site):
         self.passes.append(results := [])
-        batch = Batch(partial(self._session, site), "rows", concurrency=2, attempts=1)
         rows = [{"id": key, "turns": turns} for key, turns in ROWS.items()]
-        async with aclosing(checked(rows)) as given, aclosing(batch.run(given)) as running:
-            async for result in running:
-                results.append(result)
+        for row in map(RowChecker().check, rows):
+            self._sim.client(row.session_in("rows"))
+        scorer = Scorer("clock", self._score, 60, site.service.store, in_this_process)
+        async with aclosing(checked(rows)) as given:
+            settings = Settings("rows", concurrency=2, scorer=scorer)
+            batch = Batch(lambda: site.service, AGENT, given, settings)
+            pausing = asyncio.create_task(self._pause_for_a_while(batch))
+            try:
+                async with aclosing(batch):
+                    async for result in batch:
+                        results.append(result)
+            finally:
+                pausing.cancel()
 
-    def _session(self, site, session_id):
-        self._sim.client(session_id)
-        return RowSession(site.service, AGENT, session_id)
+    async def _pause_for_a_while(self, batch):
+        await asyncio.sleep(self._sim.random.choice([0, 0.3, 2]))
+        await batch.pause()
+        await asyncio.sleep(2)
+        await batch.resume()
+
+    async def _score(self, rollout):
+        """It gives another score each time."""
+        await asyncio.sleep(0.3)
+        return self._sim.now
+
+
+def paused_rows_ask_nothing(client):
+    is_paused = False
+    for fact in client.story.facts:
+        if fact.type == "BatchAdjusted":
+            is_paused = fact["settings"].get("paused", False)
+        require("batch", not (is_paused and fact.type == "AttemptStarted"), "not paused", fact)
+
+
+def scores_stand(sim, results):
+    for result in (each for each in results if each.score is not None):
+        stored = [each["score"] for each in sim.client(result.session).story.of("Scored")]
+        values = {each["turn"]: each["value"] for each in stored}
+        require("batch", len(values) == len(stored), "scored twice", stored)
+        require("batch", result.score in values.values(), "a score is not stored", result)
+
+
+async def tokens_are_those_served(sim, client):
+    """The simulated model's ids for a prompt follow from its messages."""
+    trajectory = await trajectories.read(Journal(sim.bucket, client.prefix))
+    for step in (each for each in trajectory.steps if each.token_ids):
+        served = sim.model.tokens_of[step.token_ids[0]]
+        found = tuple(step.prompt_token_ids), tuple(step.token_ids), tuple(step.logprobs)
+        require("batch", found == (served.prompt, served.reply, served.logprobs), "differ", step)

@@ -6,7 +6,7 @@ from collections import Counter
 from itertools import pairwise
 
 from tests.simulation.agent import WRITES
-from tests.simulation.batch import ROWS
+from tests.simulation.batch import ROWS, paused_rows_ask_nothing, scores_stand
 from tests.simulation.model import PATHS
 from tests.simulation.open_agent import said_by_users
 from tests.simulation.verdicts import require
@@ -322,6 +322,9 @@ def rows_are_done_once(sim, batch):
     if batch.finished:
         ids = sorted(each.id for each in batch.passes[-1])
         require("batch", ids == list(ROWS), "gave the rows", ids)
+    for client in sim.clients:
+        paused_rows_ask_nothing(client)
+    scores_stand(sim, [each for results in batch.passes for each in results])
     for result in (each for results in batch.passes for each in results):
         if result.status != "waiting":
             story = sim.client(result.session).story

@@ -5,9 +5,11 @@ import json
 import re
 from collections import defaultdict, deque
 from itertools import count
+from zlib import crc32
 
 from rayagent.core.messages import ToolCall, Usage
 from rayagent.core.replies import Delta, Failure, Reply, Suspicion
+from rayagent.core.tokens import Tokens
 from tests.simulation.agent import AGENT, WRITES
 
 PATHS = ("a.txt", "b.txt")
@@ -44,6 +46,7 @@ class SimulatedModel:
         """If set, an agent takes the steps that it is given here, and then only answers."""
         self.fixed_pieces = self.fixed_seconds = None
         self._sim, self._random = sim, sim.random
+        self.tokens_of = {}
         self._serials, self._orders = count(1), count(1)
 
     def follow(self, *steps, **steps_of_others):
@@ -54,7 +57,7 @@ class SimulatedModel:
     async def reply(self, prompt, emit):
         self.prompts.append(prompt)
         if "refusals" in self._sim.features and (suspicion := self._objection(prompt)):
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(self.fixed_seconds or 0.01)
             self.refusals += 1
             return Reply(failure=Failure("fatal", "bad_request", "Refused.", suspicion=suspicion))
         random, serial = self._random, next(self._serials)
@@ -88,7 +91,10 @@ class SimulatedModel:
             wait = random.choice([None, None, 3])
             failure = Failure(kind, kind, "The model failed.", wait, overloaded=busy)
             return Reply(text, usage=usage, failure=failure)
-        return Reply(text, calls, usage=usage)
+        if "batch" in self._sim.features:
+            ids = tuple(crc32(each.text.encode()) % 1000 for each in prompt.messages)
+            self.tokens_of[serial] = Tokens(ids, (serial,), (-1 / serial,))
+        return Reply(text, calls, usage=usage, tokens=self.tokens_of.get(serial))
 
     def _objection(self, prompt):
         """It takes no image and no `additionalProperties`, and some texts trip its filter."""

@@ -14,7 +14,7 @@ from tests.simulation.verdicts import Broken, require
 
 _BYTES_PER_MILESTONE = 800
 _NEW_TEXT = ("text", "kept", "output", "summary", "notice", "ending", "heritage", "arguments")
-_NEW_TEXT += ("repair", "messages", "notices")
+_NEW_TEXT += ("repair", "messages", "notices", "for_training", "sample", "settings", "score")
 
 
 def check_all(sim):

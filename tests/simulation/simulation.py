@@ -26,7 +26,7 @@ from tests.simulation import (
     sharing,
     unknown_writes,
 )
-from tests.simulation.batch import BatchRun
+from tests.simulation.batch import BatchRun, tokens_are_those_served
 from tests.simulation.clients import Client
 from tests.simulation.deployment import ClientSite, Deployment
 from tests.simulation.faults import Faults
@@ -181,6 +181,8 @@ class Simulation:
             await features.files_can_be_read(self, client)
             await features.history_is_inherited(client)
             await self._answer_all(client)
+            if client.id.startswith("rows-"):
+                await tokens_are_those_served(self, client)
             if client.id.startswith("rows-") or (client.source and not client.story.facts):
                 continue
             await self._have_a_last_turn(client)

@@ -10,6 +10,7 @@ import pytest
 
 from rayagent.batches.rows import Row
 from rayagent.core import milestones as m
+from rayagent.core import tokens
 from rayagent.core.fold import conversation
 from rayagent.core.fold import turns as turn_fold
 from rayagent.core.rules import (
@@ -26,6 +27,7 @@ from rayagent.core.rules import (
     prompts,
     refusals,
     requests,
+    rollouts,
     sub_agents,
     timers,
     turns,
@@ -447,6 +449,24 @@ def forget_that_a_copy_shares_its_blob(patch):
 @breaks("shell", "files", "agents")
 def give_a_child_files_without_their_blobs(patch):
     patch(Driver, "copy_blobs", do_nothing)
+
+
+@breaks("batch", "batch")
+def go_on_while_paused(patch):
+    patch(rollouts, "pause", lambda ctx: turns._attempt(ctx))
+
+
+@breaks("batch", "batch")
+def store_no_score(patch):
+    patch(rollouts, "score", lambda state, new: [])
+
+
+@breaks("batch", "batch")
+def take_every_prompt_to_extend_the_last(patch):
+    def shortened(whole, last):
+        return replace(whole, prompt=whole.prompt[len(last) // 8 :], shared=len(last) // 8)
+
+    patch(tokens, "shortened", shortened)
 
 
 @breaks("history", "history")

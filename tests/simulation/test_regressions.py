@@ -4,7 +4,7 @@ import asyncio
 import re
 from functools import partial
 
-from rayagent.batches.conversation import Conversation, RowSession
+from rayagent.batches.conversation import Conversation, Plan
 from rayagent.batches.rows import RowChecker
 from rayagent.core import milestones as m
 from rayagent.core.replies import Delta
@@ -188,9 +188,9 @@ async def test_a_row_waits_if_its_last_slow_result_is_queued_behind_a_question(s
     sim.model.follow("bake", [], "bake", "refund")
     sim.model.fixed_seconds, sim.ledger.fixed_seconds = 3, 1
     site = sim.add_site()
-    session = partial(RowSession, site.service, agent.AGENT, client.id)
-    conversation = Conversation(RowChecker().check("Bake."), session, 1, print)
-    running = site.process.spawn(conversation.result("rows"))
+    plan, row = Plan("rows", agent.AGENT, lambda: site.service, print), RowChecker().check("Bake.")
+    sim.client(row.session_in("rows"))
+    running = site.process.spawn(Conversation(plan, row).result())
     await until(running.done)
     assert running.result().status == "waiting"
 

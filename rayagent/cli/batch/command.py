@@ -1,7 +1,7 @@
 """The options of `rayagent batch`, and its order of work: all that can be refused comes first."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -12,7 +12,11 @@ from rayagent.errors import InvalidInput
 def batch(
     target: options.Target,
     file: Annotated[
-        str, typer.Argument(metavar="FILE", help="JSON Lines, or - for standard input.")
+        str,
+        typer.Argument(
+            metavar="FILE",
+            help="JSON Lines, a JSON array, CSV, TSV or Parquet, or - for standard input.",
+        ),
     ],
     output: Annotated[
         str | None,
@@ -25,7 +29,7 @@ def batch(
         ),
     ] = None,
     concurrency: Annotated[
-        int, typer.Option(envvar="RAYAGENT_CONCURRENCY", min=1, help="Rows at a time.")
+        int, typer.Option(envvar="RAYAGENT_CONCURRENCY", min=1, help="Sessions at a time.")
     ] = 32,
     attempts: Annotated[
         int,
@@ -45,28 +49,69 @@ def batch(
             help="Take up what this batch has in the store, even without its output.",
         ),
     ] = None,
+    samples: Annotated[
+        int, typer.Option(min=1, help="How often each row is run, each time with another seed.")
+    ] = 1,
+    seed: Annotated[int | None, typer.Option(help="Those seeds follow from this.")] = None,
+    score: Annotated[
+        str | None,
+        typer.Option(metavar="FILE.py:NAME", help="A function from a row's result to a number."),
+    ] = None,
+    score_name: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Give a new one to score again with unchanged code."),
+    ] = None,
+    score_timeout: Annotated[float, typer.Option(min=0.001, metavar="SECONDS")] = 600,
+    input_column: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Where the input is. Other columns become metadata."),
+    ] = None,
+    id_column: Annotated[str | None, typer.Option(metavar="NAME", help="Where the id is.")] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FIELD=NAME", help="Where another field is. May be repeated."),
+    ] = None,
+    input_format: Annotated[
+        Literal["json", "csv", "parquet"] | None,
+        typer.Option(help="If the file's name does not tell."),
+    ] = None,
     store: options.Store = options.DEFAULT_STORE,
     model: options.ModelName = None,
     local: options.Local = False,
 ) -> None:
-    """Run a conversation for each line of a file. The same command again resumes it."""
+    """Run a conversation for each row of a file. The same command again resumes it."""
+    import asyncio
+
+    from rayagent.batches import columns
+    from rayagent.batches.running import Settings
     from rayagent.cli.batch.job import run_rows
     from rayagent.cli.batch.report import Report
-    from rayagent.cli.batch.results_file import open_results
+    from rayagent.cli.batch.results_file import Wanted, open_results
     from rayagent.cli.batch.rows_file import open_rows
-    from rayagent.cli.target import load_agent, with_model
+    from rayagent.cli.target import load_agent, load_function, with_model
+    from rayagent.runtime import Runtime
+    from rayagent.session.scaling import Scaling
 
     if output == "-" or (output is None and file == "-"):
         raise InvalidInput("A batch resumes from its results, so name a file with --output.")
     path = Path(output or f"{file.removesuffix('.jsonl')}.results.jsonl")
+    named = {field: name for field, _, name in (each.partition("=") for each in column or ())}
+    named |= {k: v for k, v in {"input": input_column, "id": id_column}.items() if v is not None}
     agent = with_model(load_agent(target), model)
+    function = load_function(score) if score else None
 
-    with open_rows(file) as rows, open_results(path, rows, agent.name, name, attempts) as results:
-        report = Report(results, total=rows.count)
-        try:
-            if len(results.statuses) < rows.count:
-                left = (row for row in rows if row.id not in results.statuses)
-                run_rows(agent, left, results, report, store, local, concurrency, attempts)
-        except KeyboardInterrupt:
-            raise typer.Exit(report.interrupted()) from None
-        raise typer.Exit(report.finished(attempts, options.flags(store=store)))
+    with open_rows(file, input_format, columns.checked(named)) as rows:
+        scaling = Scaling(idle_timeout=1)  # A row that has finished soon gives up its place.
+        # No sweep, since the store may hold sessions that are none of this batch's business.
+        runtime = Runtime(agent, store=store, scaling=scaling, local=local, sweep=False)
+        scorer = runtime._scorer(function, score_name, score_timeout)
+        wanted = Wanted(agent.name, attempts, samples, scorer.name if scorer else None)
+        with open_results(path, rows, name, wanted) as results:
+            settings = Settings(results.batch, concurrency, attempts, samples, seed, scorer)
+            report = Report(results, rows.count, samples)
+            try:
+                if report.left:
+                    asyncio.run(run_rows(runtime, agent, settings, rows, results, report, local))
+            except KeyboardInterrupt:
+                raise typer.Exit(report.interrupted()) from None
+            raise typer.Exit(report.finished(attempts, options.flags(store=store)))

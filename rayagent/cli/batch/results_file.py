@@ -9,13 +9,16 @@ import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 from pydantic import ValidationError
 
+from rayagent.batches.files import numbered_lines, parse
 from rayagent.batches.results import RowResult
+from rayagent.batches.rows import Row, group_of
 from rayagent.batches.running import batch_name
-from rayagent.cli.batch.lines import numbered_lines, parse
+from rayagent.batches.summary import Summary
+from rayagent.batches.table import Table
 from rayagent.cli.batch.rows_file import RowsFile
 from rayagent.cli.terminal import as_json
 from rayagent.errors import ConfigError, Conflict, InvalidInput
@@ -23,14 +26,29 @@ from rayagent.errors import ConfigError, Conflict, InvalidInput
 _OPENING = '{"batch": '
 
 
+class Wanted(NamedTuple):
+    """What a result must be to stand."""
+
+    agent: str
+    attempts: int
+    samples: int
+    scorer: str | None
+
+
 class ResultsFile:
-    def __init__(self, path: Path, batch: str) -> None:
-        self.path, self.batch = path, batch
-        self.statuses: dict[str, str] = {}
-        """Of the rows in the file, by id."""
+    def __init__(self, path: Path, batch: str, samples: int) -> None:
+        self.path, self.batch, self._samples = path, batch, samples
+        self.summary = Summary(samples)
         self.most_attempts = 0
         """That a row in the file has failed after."""
         self.uncertain = 0
+        self._sessions = Table()
+
+    def has(self, session: str) -> bool:
+        return self._sessions.get(session) is not None
+
+    def lacks_any_of(self, row: Row) -> bool:
+        return not all(self.has(row.session_in(self.batch, n)) for n in range(self._samples))
 
     def add(self, result: RowResult) -> None:
         with _writing(self.path), self.path.open("a", encoding="utf-8") as file:
@@ -38,7 +56,8 @@ class ResultsFile:
         self.count(result)
 
     def count(self, result: RowResult) -> None:
-        self.statuses[result.id] = result.status
+        self._sessions[result.session] = result.status
+        self.summary.add(result)
         self.uncertain += bool(result.unknown_effects)
         if result.status == "failed":
             self.most_attempts = max(self.most_attempts, result.attempts)
@@ -46,7 +65,7 @@ class ResultsFile:
 
 @contextmanager
 def open_results(
-    path: Path, rows: RowsFile, agent: str, name: str | None, attempts: int
+    path: Path, rows: RowsFile, name: str | None, wanted: Wanted
 ) -> Iterator[ResultsFile]:
     """Lock the file, and leave in it only the results that stand."""
     with ExitStack() as held:
@@ -54,8 +73,8 @@ def open_results(
             if path.exists() and not path.is_file():
                 raise InvalidInput(f"{path} is not a plain file. Name one with --output.")
             label = held.enter_context(_locked_label(path))
-            results = ResultsFile(path, _settle_name(path, label, name))
-            _keep_what_stands(results, rows, agent, attempts)
+            results = ResultsFile(path, _settle_name(path, label, name), wanted.samples)
+            _keep_what_stands(results, rows, wanted)
         yield results
 
 
@@ -87,25 +106,31 @@ def _settle_name(path: Path, label: TextIO, given: str | None) -> str:
     return name
 
 
-def _keep_what_stands(results: ResultsFile, rows: RowsFile, agent: str, attempts: int) -> None:
-    path = results.path.resolve()
-    sessions = {row.id: row.session_in(results.batch) for row in rows}
+def _keep_what_stands(results: ResultsFile, rows: RowsFile, wanted: Wanted) -> None:
+    path, groups = results.path.resolve(), Table()
+    for row in rows:
+        groups[row.id] = row.session_in(results.batch)
     draft = Path(f"{path}.new")
     try:
         with draft.open("w", encoding="utf-8") as file:
             for place, line, result in _read(results.path):
-                if (result.batch, result.agent) != (results.batch, agent):
+                if (result.batch, result.agent) != (results.batch, wanted.agent):
                     raise Conflict(
                         f"{place} is from the batch {result.batch!r} of the agent "
                         f"{result.agent!r}. Choose another --output."
                     )
-                if sessions.get(result.id) != result.session:
+                if groups.get(result.id) != group_of(result.session):
                     raise Conflict(
                         f"{place} answers row {result.id!r}, which has since been changed, moved "
                         f"or removed in {rows.name}. Undo that, or give another --output with "
                         f"--name {results.batch}, which runs only the new and changed rows."
                     )
-                if _is_final(result, attempts) and result.id not in results.statuses:
+                if result.sample >= wanted.samples:
+                    raise Conflict(
+                        f"{place} is from a run with more samples. Give --samples as it had them, "
+                        "or another --output."
+                    )
+                if _is_final(result, wanted) and not results.has(result.session):
                     print(line.strip(), file=file)
                     results.count(result)
         shutil.copymode(path, draft)
@@ -114,9 +139,11 @@ def _keep_what_stands(results: ResultsFile, rows: RowsFile, agent: str, attempts
         draft.unlink(missing_ok=True)
 
 
-def _is_final(result: RowResult, attempts: int) -> bool:
+def _is_final(result: RowResult, wanted: Wanted) -> bool:
     if result.status == "failed":
-        return result.attempts >= attempts
+        return result.attempts >= wanted.attempts
+    if result.status == "completed" and wanted.scorer:
+        return result.scorer == wanted.scorer and result.score is not None
     return result.status != "waiting"
 
 

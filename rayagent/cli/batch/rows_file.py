@@ -4,19 +4,23 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
 
+from rayagent.batches import files
+from rayagent.batches.columns import Columns
 from rayagent.batches.rows import Row, RowChecker
-from rayagent.cli.batch.lines import numbered_lines, parse
 from rayagent.errors import InvalidInput
 
 _MISTAKES_SHOWN = 5
 
 
 @contextmanager
-def open_rows(source: str) -> Iterator["RowsFile"]:
+def open_rows(
+    source: str, format: files.Format | None = None, columns: Columns | None = None
+) -> Iterator["RowsFile"]:
     """Reads from a copy, so that a pipe can be read again and an edit cannot reach a run."""
     name = "Standard input" if source == "-" else source
     with TemporaryFile() as copy:
@@ -26,29 +30,36 @@ def open_rows(source: str) -> Iterator["RowsFile"]:
             copy.flush()
         except OSError as error:
             raise InvalidInput(f"{name} cannot be read: {error.strerror}.") from None
-        yield RowsFile(copy, name)
+        yield RowsFile(copy, name, format, columns or {})
 
 
 class RowsFile:
-    def __init__(self, file: IO[bytes], name: str) -> None:
-        self._file, self.name = file, name
+    def __init__(
+        self, file: IO[bytes], name: str, format: files.Format | None, columns: Columns
+    ) -> None:
+        self.name, self._records = name, partial(files.records, file, name, format, columns)
         self.count = self._check()
 
     def __iter__(self) -> Iterator[Row]:
         checker = RowChecker()
-        return (checker.check(parse(line)) for _, line in numbered_lines(self._file, self.name))
+        return (checker.check(each.fields()) for each in self._records())
 
     def _check(self) -> int:
-        checker, mistakes = RowChecker(), []
-        for number, line in numbered_lines(self._file, self.name):
+        checker, mistakes, wrong = RowChecker(), [], 0
+        for record in self._records():
             try:
-                checker.check(parse(line))
+                checker.check(record.fields())
             except InvalidInput as error:
-                mistakes.append(f"{self.name}, line {number}: {error.message}")
+                wrong += 1
+                if wrong <= _MISTAKES_SHOWN:
+                    mistakes.append(f"{self.name}, {record.place}: {error.message}")
         if mistakes:
-            unshown = len(mistakes) - _MISTAKES_SHOWN
-            more = [f"{unshown:,} more lines are wrong."] if unshown > 0 else []
-            raise InvalidInput("\n".join([*mistakes[:_MISTAKES_SHOWN], *more, "Nothing was run."]))
+            more = (
+                [f"{wrong - len(mistakes):,} more lines are wrong."]
+                if wrong > len(mistakes)
+                else []
+            )
+            raise InvalidInput("\n".join([*mistakes, *more, "Nothing was run."]))
         if not checker.count:
             raise InvalidInput(f'{self.name} has no rows. Write one a line: {{"input": "Hello"}}.')
         return checker.count

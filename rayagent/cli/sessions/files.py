@@ -73,6 +73,8 @@ def diff(
     for change in stored.ask(address, lambda each: each.turn(turn).diff()):
         if json:
             print(as_json(change.model_dump(mode="json")))
+        elif change.path.startswith((".git/", "outputs/call_")):
+            continue  # Git's own files, and long output of tools.
         elif change.patch and change.kind != "link":
             print(inert(change.patch) if sys.stdout.isatty() else change.patch, end="")
         else:

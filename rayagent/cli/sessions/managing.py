@@ -1,14 +1,15 @@
 """The commands that read and delete sessions, given their ids."""
 
 import sys
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Literal
 
 import typer
 
 from rayagent.cli import options
 from rayagent.cli.terminal import as_json, note
 from rayagent.core.text import inert
-from rayagent.errors import JournalError
+from rayagent.errors import InvalidInput, JournalError
 
 
 def show(
@@ -44,12 +45,29 @@ def export(
     tenant: options.Tenant = None,
     store: options.Store = options.DEFAULT_STORE,
     url: options.Url = None,
+    batch: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Its completed rollouts, as training data.")
+    ] = None,
+    format: Annotated[
+        Literal["chat", "tokens"] | None, typer.Option(help="For a batch. chat, unless given.")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="For a batch: .jsonl or .parquet."),
+    ] = None,
 ) -> None:
     """Print transcripts as JSON Lines: a session a line, with Chat Completions messages."""
     from rayagent.cli.sessions.stored import sessions_at
     from rayagent.core.commands import Address
 
+    if (batch and session_ids) or (not batch and (format or output)):
+        raise InvalidInput("--format and --output go with --batch NAME, which takes no session.")
     stored = sessions_at(store, url, tenant)
+    if batch:
+        left_out = stored.export(batch, format or "chat", output)
+        for why, count in left_out.items():
+            note(f"Left out: {count:,} {why}.", "yellow")
+        return
     if session_ids:
         addresses = [stored.find(session_id, agent) for session_id in session_ids]
     else:

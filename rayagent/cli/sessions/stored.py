@@ -4,11 +4,13 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from rayagent.batches.export import Format as ExportFormat
 from rayagent.cli.background import served_agents
 from rayagent.cli.sessions.transcripts import transcript
-from rayagent.cli.terminal import note
+from rayagent.cli.terminal import as_json, note
 from rayagent.client import Client
 from rayagent.core.api import filters, inputs
 from rayagent.core.api.filters import Conditions, Moment
@@ -80,6 +82,20 @@ class Stored(ABC):
     def totals(self, agent: str | None, since: Moment | None, until: Moment | None) -> list[Totals]:
         tenant = self.tenant or None
         return self._run(lambda each: each.totals(agent, tenant=tenant, since=since, until=until))
+
+    def export(self, batch: str, format: ExportFormat, output: Path | None) -> dict[str, int]:
+        """To standard output, unless a file is given. Returns what was left out."""
+
+        async def write(sessions: Runtime | Client) -> dict[str, int]:
+            records = sessions.export(batch, format=format)
+            if output:
+                note(f"Wrote {await records.write(output):,} records to {output}.")
+            else:
+                async for record in records:
+                    print(as_json(record))
+            return records.left_out
+
+        return self._run(write)
 
     def ask(self, address: Address, request: Callable[[Session], Awaitable[T]]) -> T:
         def session(of: Runtime | Client) -> Session:

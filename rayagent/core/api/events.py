@@ -282,7 +282,7 @@ def milestone_event(record: m.Record, cursor: str) -> AnyEvent | None:
             return InputReceived(**head(fact.turn), kind="secrets")
         case m.Steered():
             return InputReceived(**head(fact.turn), kind="steer", input_id=fact.input)
-        case m.TurnParked() if not fact.for_children:
+        case m.TurnParked() if not (fact.for_children or fact.paused):
             return TurnWaiting(**head(fact.turn))
         case m.HandedOff():
             return AgentChanged(**head(fact.turn), agent=fact.agent)

@@ -80,6 +80,8 @@ class TurnState(ApiSchema):
     """The agent that has taken over the conversation, if one has."""
     steered_into: str | None = None
     """The turn that took this input in, and whose state this is."""
+    paused: bool = Field(default=False, exclude_if=lambda paused: not paused)
+    """It is `running`, but waits between two steps until its batch is resumed."""
     created_at: datetime
     started_at: datetime | None = None
     finished_at: datetime | None = None
@@ -156,6 +158,18 @@ class FileChange(File):
     """A unified diff. None for what is no text, or too large to compare."""
 
 
+class BatchRow(ApiSchema):
+    """The row of a batch that a session runs."""
+
+    batch: str
+    id: str
+    sample: int = 0
+    score: float | None = None
+    scorer: str | None = None
+    """The latest that has scored its last turn, or failed to."""
+    score_error: TurnError | None = None
+
+
 class SessionStatus(ApiSchema):
     agent: str
     id: str
@@ -175,6 +189,7 @@ class SessionStatus(ApiSchema):
     parent: SessionRef | None = None
     """The session whose sub-agent this is. Its calls are answered and settled there."""
     forked_from: ForkPoint | None = None
+    row: BatchRow | None = Field(default=None, exclude_if=lambda row: row is None)
     active_agent: str | None = None
     """The agent that has taken over the conversation, if one has."""
     usage: Usage = Usage()

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from rayagent.core import milestones as m
 from rayagent.core.api.schemas import (
     BackgroundCall,
+    BatchRow,
     Call,
     RetryState,
     SessionRef,
@@ -42,11 +43,31 @@ def session_status(state: State, address: Address) -> SessionStatus:
         timers=sorted(map(timer, state.timers.values()), key=lambda each: each.due_at),
         parent=reference(state.delegation.began.parent) if state.delegation else None,
         forked_from=state.forked_from,
+        row=batch_row(state),
         active_agent=state.active_agent or None,
         usage=state.usage,
         metadata=state.metadata,
         created_at=_moment_if(state.created_at),
         updated_at=_moment_if(state.updated_at),
+    )
+
+
+def batch_of(state: State) -> str:
+    return state.session.rpartition("-")[0] if state.in_batch and not state.delegation else ""
+
+
+def batch_row(state: State) -> BatchRow | None:
+    if (sample := state.sample) is None:
+        return None
+    is_current = state.score and state.last_turn and state.score.turn == state.last_turn.id
+    score = state.score if is_current else None
+    return BatchRow(
+        batch=batch_of(state),
+        id=sample.row,
+        sample=sample.number,
+        score=score.value if score else None,
+        scorer=score.scorer if score else None,
+        score_error=score.error if score else None,
     )
 
 
@@ -135,6 +156,7 @@ def _active_turn(state: State, turn: Turn) -> TurnState:
         output=turn.kept + turn.text,
         pending=list(turn.pending.values()),
         retry=retry,
+        paused=turn.parked == "paused",
         usage=turn.usage,
         model=turn.model,
         version=turn.version,

@@ -61,6 +61,7 @@ def _apply_to_session(state: State, record: m.Record) -> None:
         case m.InputAccepted():
             new = Input(record.position.turn_id, state.inputs + 1, record.at, milestone)
             conversation.enqueue(state, new)
+            state.sample = state.sample or milestone.sample
             state.in_batch |= milestone.source == "batch" and state.inputs == 1
             if milestone.source in ("user", "batch"):
                 state.timer_turns = 0
@@ -74,6 +75,12 @@ def _apply_to_session(state: State, record: m.Record) -> None:
             state.capacities[milestone.model] = milestone.capacity
         case m.FileWritten() | m.FileDeleted():
             pass  # `files.apply` does it.
+        case m.BatchAdjusted(settings):
+            state.batch_settings = settings
+            if state.turn and state.turn.parked == "paused" and not settings.paused:
+                state.turn.parked = None
+        case m.Scored():
+            state.score = milestone.score
         case m.ShellChanged():
             state.shell = milestone.shell
         case m.TimerSet():

@@ -13,7 +13,10 @@ _FORK_POINTS = (m.TurnStarted, m.Steered, m.ModelReplied, m.AttemptFailed, m.Tur
 def apply(state: State, milestone: m.Milestone) -> None:
     match milestone:
         case m.FileWritten(path, blob):
+            if state.files.get(path) != milestone:
+                _forget_failures(state)
             _let_go(state, path)
+            state.files.pop(path, None)  # They are kept in the order of their last writes.
             state.files[path] = milestone
             state.file_writes += 1
             state.unreachable.pop(blob, None)
@@ -24,6 +27,7 @@ def apply(state: State, milestone: m.Milestone) -> None:
         case m.FileDeleted(path):
             _let_go(state, path)
             del state.files[path]
+            _forget_failures(state)
         case _ if isinstance(milestone, _FORK_POINTS):
             state.new_blobs.clear()
 
@@ -33,3 +37,9 @@ def _let_go(state: State, path: str) -> None:
     if old and old.blob in state.new_blobs:
         del state.new_blobs[old.blob]
         state.unreachable[old.blob] = None
+
+
+def _forget_failures(state: State) -> None:
+    """A call that kept failing may work now."""
+    if state.turn:
+        state.turn.failures.clear()

@@ -1,8 +1,11 @@
 """Changes to the active turn, from its beginning to its end."""
 
+from dataclasses import asdict
 from typing import assert_never
 
 from rayagent.core import milestones as m
+from rayagent.core import tokens
+from rayagent.core.digests import digest
 from rayagent.core.fold import calls, conversation, secrets, sub_agents
 from rayagent.core.messages import AssistantMessage, Usage, UserMessage
 from rayagent.core.repairs import Repair, Trials
@@ -47,6 +50,8 @@ def apply(state: State, turn: Turn, milestone: m.TurnMilestone, at: float) -> No
             turn.noted_at_step, turn.flaw = turn.steps, ""
         case m.WrapUpBegan():
             turn.wrap_up = milestone.reason
+        case m.TurnParked(paused=True):
+            turn.parked = "paused"
         case m.TurnParked():
             turn.parked = "children" if milestone.for_children else "answer"
         case m.TurnStopping():
@@ -162,6 +167,11 @@ def _begin_step(state: State, turn: Turn, reply: m.ModelReplied) -> None:
     trials, state.last_probe, state.unfinished_searches = turn.step.trials, Repair(), 0
     if trials.repair.size and not trials.server_error and reply.finish != "refusal":
         conversation.keep_repair(state, trials.repair, reply.repair_for or reply.author)
+    if kept := reply.for_training:
+        if kept.tokens:
+            state.last_tokens = tokens.following(state.last_tokens, kept.tokens)
+        if kept.offered:
+            state.last_offered = digest(asdict(kept.offered))
     message = AssistantMessage(reply.text, reply.calls, reply.native, reply.author)
     conversation.append(state, message)
     if reply.usage.input_tokens:

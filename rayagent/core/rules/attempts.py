@@ -107,7 +107,8 @@ def accept(
 def recover(ctx: RuleContext, reply: Reply, failure: Failure) -> list[m.Milestone]:
     turn, reason = ctx.turn, failure.reason
     reset = reason == "server_tool_timeout"
-    discarded = failure.void or reset
+    # No ids come with a reply that broke off, so to go on from its text would leave a gap in them.
+    discarded = failure.void or reset or ctx.policy.model.records_tokens
     nothing_came_out = reason == "truncated" and not reply.text.strip() and not reply.broken_call
     failed = m.AttemptFailed(
         turn.id,

@@ -88,7 +88,7 @@ def _answer_repeat(ctx: RuleContext) -> list[m.Milestone]:
         ended.outcome == "ok" for ended in earlier.values()
     )
     for call in calls:
-        changes_things = call.check.effect != "read" or call.check.runs_on == "script"
+        changes_things = _changes_things(ctx, call) or call.check.runs_on == "script"
         ended = earlier.get(call.digest)
         if ended is None and changes_things and not call.check.problem:
             # A new write may undo an earlier one, as in "on, off, on", so what follows is meant.
@@ -137,6 +137,11 @@ def _may_join(ctx: RuleContext, group: list[CallState], call: CallState) -> bool
     room = ctx.limits.max_parallel_agents if delegates else ctx.limits.max_parallel_tools
     same_lane = delegates == (first.runs_on == "agent") and not (first.serial or call.check.serial)
     return same_lane and len(group) < room
+
+
+def _changes_things(ctx: RuleContext, call: CallState) -> bool:
+    spec = ctx.policy.tools.get(call.tool)
+    return call.check.effect != "read" or bool(spec and spec.changes_files)
 
 
 def _awaited(call: CallState) -> PendingKind | None:
@@ -191,10 +196,9 @@ def _objection(ctx: RuleContext, call: CallState) -> str:
         return "Not run: this turn is wrapping up, and no more tools will run. Answer the user."
     if limits.max_tool_calls is not None and call.number > limits.max_tool_calls:
         return f"Not run: this turn has used its {limits.max_tool_calls} tool calls."
-    changes_things = call.check.effect != "read"
-    if changes_things and turn.input.accepted.purpose == "regenerate":
+    if _changes_things(ctx, call) and turn.input.accepted.purpose == "regenerate":
         return "Not run: you are answering again, and may only read. Earlier results stand."
-    if changes_things and call.digest in ctx.state.writes_under_way:
+    if call.check.effect != "read" and call.digest in ctx.state.writes_under_way:
         return "Not run: an identical call is in the background. Its result will arrive."
     if call.check.runs_on == "agent" and not limits.max_depth:
         return "Not run: sub-agents may not be nested any deeper. Do the work yourself."

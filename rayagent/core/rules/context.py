@@ -26,6 +26,7 @@ class ModelSpec:
     has_server_tools: bool = False
     enforces_schema_beside_tools: bool = False
     """Most servers that are given a schema for the answer can then call no tool."""
+    records_tokens: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,12 +103,19 @@ class RuleContext:
 
     @property
     def context_tokens(self) -> int:
-        state, fixed = self.state, self.policy.fixed_tokens + text_tokens(self._computed)
+        state, fixed = (
+            self.state,
+            self.policy.fixed_tokens + text_tokens(self._computed + self._of_row),
+        )
         return state.estimated_tokens + max(state.unseen_tokens, fixed)
 
     @property
     def instructions(self) -> str:
-        return "\n\n".join(filter(None, (self._computed, self.policy.instructions)))
+        return "\n\n".join(filter(None, (self._computed, self.policy.instructions, self._of_row)))
+
+    @property
+    def _of_row(self) -> str:
+        return self.state.sample.instructions if self.state.sample else ""
 
     @property
     def _computed(self) -> str:

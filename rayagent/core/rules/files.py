@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import accumulate
 
 from rayagent.core import milestones as m
 from rayagent.core.digests import digest
 from rayagent.core.results import ResultWithFiles, ToolResult
 from rayagent.core.state import State
 from rayagent.core.workspace import FileKind, NewFile, check_room_for, content_digest, digest_in
+from rayagent.errors import InvalidInput
 
 Changes = tuple[list[m.Milestone], dict[str, bytes]]
 """Milestones, and the blobs to store before them."""
@@ -16,6 +18,10 @@ Changes = tuple[list[m.Milestone], dict[str, bytes]]
 def put(state: State, files: Mapping[str, NewFile]) -> Changes:
     """For a caller or a built-in tool, who can still be refused."""
     check_room_for(len(state.files) + sum(path not in state.files for path in files))
+    for path in files:
+        for parent in accumulate(path.split("/")[:-1], "{}/{}".format):
+            if (found := files.get(parent) or state.files.get(parent)) and found.kind == "link":
+                raise InvalidInput(f"{parent!r} is a symbolic link. Write to where it leads.")
     return change(state, files)
 
 

@@ -13,6 +13,7 @@ from rayagent.core.rules import (
     forks,
     imported_messages,
     requests,
+    rollouts,
     secrets,
     sub_agents,
     timers,
@@ -63,7 +64,10 @@ def _handle(
             content = output.attach(state, command.text, command.images, command.documents)
             max_queued = command.limits.get("max_queued", limits.max_queued)
             sent = requests.send(state, address, command, content, max_queued)
-            return Change(sent, content.blobs)
+            adjusted = rollouts.adjust(state, command.batch_settings, is_new=bool(sent))
+            return Change([*adjusted, *sent], content.blobs)
+        case commands.Score():
+            return Change(rollouts.score(state, command))
         case commands.Respond():
             content = output.fit(state, command.call, command.result)
             return Change(requests.respond(state, command, content, now), content.blobs)
@@ -86,6 +90,8 @@ def _handle(
         case commands.Unschedule():
             return Change(timers.cancel(state, command.timer))
         case commands.PutFiles():
+            if command.only_at_the_start and state.inputs:
+                return Change([])
             return Change(*files.put(state, command.files))
         case commands.DeleteFile():
             return Change([m.FileDeleted(command.path)] if command.path in state.files else [])

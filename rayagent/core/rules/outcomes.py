@@ -7,7 +7,7 @@ from rayagent.core import milestones as m
 from rayagent.core.api.schemas import Pending
 from rayagent.core.messages import Outcome
 from rayagent.core.output import Output
-from rayagent.core.results import Interruption, ToolResult
+from rayagent.core.results import NOT_KEPT, Interruption, ToolResult
 from rayagent.core.rules import background
 from rayagent.core.rules.context import RuleContext
 from rayagent.core.rules.endings import fail
@@ -70,8 +70,8 @@ def end_call(
     if outcome == "unknown":
         text = _UNKNOWN + text
     spec = ctx.policy.tools.get(call.tool)
-    if spec and spec.if_unfinished and call.attempts and outcome not in ("ok", "background"):
-        text = f"{text}\n[{spec.if_unfinished}]"
+    if spec and spec.changes_files and call.attempts and outcome not in ("ok", "background"):
+        text = f"{text}\n[{NOT_KEPT}]"
     if call.in_background:
         return background.conclude(ctx.state, call, outcome, replace(output, text=text))
     if call.check.runs_on == "script" and outcome != "ok":

@@ -255,7 +255,7 @@ def _records_of_writes(ctx: RuleContext) -> set[int]:
     reads = {
         name
         for name, spec in ctx.policy.tools.items()
-        if spec.effect == "read" and spec.runs_on != "script"
+        if spec.effect == "read" and spec.runs_on != "script" and not spec.changes_files
     }
     asked_at: dict[str, int] = {}
     records = set()

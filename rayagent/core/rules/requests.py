@@ -103,6 +103,7 @@ def send(
         source=command.source,
         by=command.by,
         documents=content.documents,
+        sample=command.sample,
     )
     return [accepted, *_stop(turn, "interrupted")] if turn and interrupts else [accepted]
 

@@ -17,6 +17,7 @@ from rayagent.core.rules import (
     guards,
     handoffs,
     ownership,
+    rollouts,
     timers,
 )
 from rayagent.core.rules.context import ModelSpec, RuleContext
@@ -103,6 +104,8 @@ def advance(ctx: RuleContext) -> list[m.Milestone]:
         return calls.advance(ctx)
     if turn.attempt:
         return []
+    if state.batch_settings.paused:
+        return rollouts.pause(ctx)
     if taken_back := handoffs.take_back(ctx):
         return taken_back
     if _preparations(ctx):
@@ -195,7 +198,7 @@ def next_deadline(ctx: RuleContext) -> float | None:
     if turn.working_since is not None:
         times.append(ctx.now + ctx.time_left)
     # Even if it is past: the clock may have moved on since `advance` found it too early.
-    if turn.step.retry and not (turn.attempt or turn.pending or _preparations(ctx)):
+    if turn.step.retry and not (turn.attempt or turn.pending or turn.parked or _preparations(ctx)):
         times.append(turn.step.retry.not_before)
     return min(times, default=None)
 

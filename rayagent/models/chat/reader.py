@@ -5,6 +5,7 @@ from typing import Any
 
 from rayagent.core.messages import Usage
 from rayagent.core.replies import Delta, Reply
+from rayagent.models.chat.token_ids import Collector
 from rayagent.models.events import DONE
 from rayagent.models.faults import ProviderError
 from rayagent.models.reader import BLOCK_PROGRESS, CallDraft, Finish, Reader
@@ -33,6 +34,7 @@ class ChatReader(Reader):
         """The server wants its reasoning back under the name that it gave it."""
         self._refused = False
         self._ended_without_reason = False
+        self.token_ids: Collector | None = None
 
     def read(self, event: Json) -> None:
         if event is DONE:
@@ -52,6 +54,8 @@ class ChatReader(Reader):
             raise ProviderError(event)
         if error := choice.get("error") or groq.get("error"):
             raise ProviderError({"error": error})
+        if self.token_ids:
+            self.token_ids.read(event, choice)
         reason = as_text(choice.get("finish_reason")).lower()
         if delta := choice.get("delta"):
             self._read_delta(delta)

@@ -5,8 +5,9 @@ import re
 from rayagent.core.messages import AssistantMessage, DocumentRef, ImageRef, ToolCall, ToolMessage
 from rayagent.core.replies import Prompt
 from rayagent.models import names
+from rayagent.models.chat import token_ids
 from rayagent.models.history import effort, image_url, sendable
-from rayagent.models.model import Model
+from rayagent.models.model import Model, streams
 from rayagent.models.providers import provider_at
 from rayagent.models.values import Json
 
@@ -22,11 +23,14 @@ def chat_request(model: Model, prompt: Prompt) -> Json:
     body: Json = {
         "model": model.name,
         "messages": _messages(model, prompt),
-        "stream": True,
+        "stream": streams(model),
         "max_completion_tokens" if new_limit else "max_tokens": prompt.max_output_tokens,
     }
-    if host != "api.mistral.ai":  # It sends usage unasked, and refuses fields it does not know.
+    # Mistral sends usage unasked, and refuses fields that it does not know.
+    if streams(model) and host != "api.mistral.ai":
         body["stream_options"] = {"include_usage": True}
+    if model.record_tokens:
+        body |= token_ids.ASKING
     if host == "api.openai.com":
         body["prompt_cache_key"] = prompt.provider_session
     if prompt.tools or model.server_tools:

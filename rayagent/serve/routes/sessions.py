@@ -6,6 +6,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Query, Request, Response
 
 from rayagent.core.api.schemas import SessionStatus
+from rayagent.core.api.trajectories import Trajectory
 from rayagent.serve import sse
 from rayagent.serve.bodies import ImportedMessages, MessagePage, NewFork, WithSecrets
 from rayagent.serve.context import (
@@ -13,6 +14,7 @@ from rayagent.serve.context import (
     MayDelete,
     MayRead,
     MaySend,
+    MaySettle,
     Route,
 )
 from rayagent.serve.routes.parameters import SESSION, After, Limit, MissingOk, ResumePoint
@@ -86,3 +88,10 @@ async def fork(
     sessions = request.scope["path"].rsplit("/", 2)[0]
     response.headers["location"] = f"{sessions}/{quote(body.id, safe='')}"
     return await new.status()
+
+
+@router.get("/trajectory")
+async def get_trajectory(authorized: MaySettle, missing_ok: MissingOk = False) -> Trajectory:
+    """For training. It shows the agent's instructions, so it takes an operator's right."""
+    await authorized.existing(missing_ok)
+    return await authorized.session.trajectory()

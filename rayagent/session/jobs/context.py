@@ -5,7 +5,7 @@ from typing import Protocol
 
 from rayagent.concurrency import Notifier
 from rayagent.core.commands import Address, Command
-from rayagent.core.milestones import Milestone
+from rayagent.core.milestones import InputAccepted, Milestone
 from rayagent.core.replies import Delta
 from rayagent.core.rules.context import RuleContext
 from rayagent.core.state import CallState, State
@@ -35,6 +35,10 @@ class JobContext(Protocol):
 
     @property
     def resolved(self) -> ResolvedAgent: ...
+
+    @property
+    def turn_settings(self) -> InputAccepted | None:
+        """The active turn's input, with any model that its batch has set."""
 
     def resolved_for(self, call: CallState) -> ResolvedAgent:
         """A call in the background can outlast the time for which its agent is active."""

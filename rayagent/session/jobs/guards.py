@@ -55,5 +55,5 @@ async def passed(session: JobContext, reply: Reply) -> Reply | None:
         session.record(guards.withhold(session.rule_context, reply, str(failure)))
     else:
         # Reasoning and citations may well repeat what the guard has taken out.
-        return reply if text == reply.text else replace(reply, text=text, native=None)
+        return reply if text == reply.text else replace(reply, text=text, native=None, reasoning="")
     return None

@@ -8,11 +8,11 @@ from rayagent.core.fair_queue import Lane
 from rayagent.core.messages import AssistantMessage
 from rayagent.core.milestones import ModelReplied
 from rayagent.core.replies import Capacity, Delta, Failure, Prompt, Reply
-from rayagent.core.rules import attempts, compaction, prompts
+from rayagent.core.rules import attempts, compaction, prompts, rollouts
 from rayagent.core.rules.endings import fail
 from rayagent.execution import catalog
 from rayagent.execution.work import Emit, ModelWork, Signal
-from rayagent.models.model import Model, for_tools, served_as
+from rayagent.models.model import Model, credentials_of, for_tools, served_as, with_credentials
 from rayagent.session.jobs import guards, steps
 from rayagent.session.jobs.context import JobContext
 from rayagent.tools import answers
@@ -40,7 +40,7 @@ async def ask(session: JobContext) -> None:
     assert turn.attempt
     if cut := turn.attempt.cut:
         prompt = compaction.summary_prompt(session.rule_context, cut)
-        model = replace(resolved.summary_model, server_tools=())
+        model = replace(resolved.summary_model, server_tools=(), record_tokens=False)
         reply = await _call(session, model, prompt, lambda _: None)
         session.record([compaction.conclude(session.rule_context, cut, reply)])
     else:
@@ -59,6 +59,8 @@ async def _reply(session: JobContext) -> None:
     attempt = turn.attempt
     prompt = await _with_images(session, prompts.next_prompt(session.rule_context))
     model = for_tools(session.resolved.model) if prompt.tools else session.resolved.model
+    if sample := turn.input.accepted.sample:
+        model = replace(model, **sample.sampling)
     is_guarded = bool(session.resolved.guards("after_reply"))
     emit: Emit = (lambda _: None) if turn.step.trials.is_probe or is_guarded else relay
     reply = await _call(session, model, prompt, emit)
@@ -79,6 +81,8 @@ async def _reply(session: JobContext) -> None:
     # The author includes the protocol, since reasoning can go back only in the one it came in.
     reply = replace(reply, calls=calls)
     replied = attempts.accept(session.rule_context, reply, checks, author=model.identity)
+    kept = rollouts.for_training(session.rule_context, prompt, reply, model.version)
+    replied = replace(replied, for_training=kept) if kept else replied
     if is_guarded and reply.text:
         session.show(Delta("text", reply.text), turn.id)
     session.record([_typed(session, reply, replied)])
@@ -105,10 +109,10 @@ async def _with_key(session: JobContext, model: Model) -> Model | Failure:
         return Failure("fatal", resolved.problem.code, resolved.problem.message)
     if not resolved.key_id or model.api_key != resolved.key_id:
         return model
-    accepted = session.rule_context.turn.input.accepted
+    accepted = session.turn_settings
     if shared := await session.executor.keys.get(session.address, resolved.key_id):
         keyed = session.executor.registry.resolve(session.address.agent, accepted, shared).model
-        return replace(keyed, protocol=model.protocol, server_tools=model.server_tools)
+        return with_credentials(model, credentials_of(keyed))
     message = (
         f"The key that came with this turn's model, {model.name}, went with the runtime that "
         "held it, since keys are never stored. Send the input again."

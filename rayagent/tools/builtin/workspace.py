@@ -8,7 +8,13 @@ from rayagent.core import milestones as m
 from rayagent.core.output import READ_FILE
 from rayagent.core.results import INLINE_BYTES
 from rayagent.core.rules import files
-from rayagent.core.workspace import NewFile, canonical_path, file_content, folder_prefix
+from rayagent.core.workspace import (
+    MOUNT_POINT,
+    NewFile,
+    canonical_path,
+    file_content,
+    folder_prefix,
+)
 from rayagent.errors import InvalidInput
 from rayagent.tools.builtin.session_tools import SessionToolContext, session_tool
 from rayagent.tools.context import ToolContext
@@ -42,7 +48,7 @@ async def read_file(
         length: How many bytes to read.
     """
     session: SessionToolContext = ctx.state
-    data = await session.read(canonical_path(path))
+    data = await session.read(_path(ctx.state, path))
     start, end = _character_start(data, offset), _character_start(data, offset + length)
     text = data[start:end].decode(errors="replace")
     if text and end - start == len(data):
@@ -96,7 +102,7 @@ async def search_files(ctx: ToolContext, text: _Text, path: str = "") -> str:
 @session_tool(name="workspace_write")
 async def write_file(ctx: ToolContext, path: str, content: str) -> str:
     """Store a text file, in place of any with that path."""
-    return _store(ctx.state, canonical_path(path), content.encode())
+    return _store(ctx.state, _path(ctx.state, path), content.encode())
 
 
 @session_tool(name="workspace_edit")
@@ -107,7 +113,7 @@ async def edit_file(ctx: ToolContext, path: str, old: _Text, new: str) -> str:
         old: The exact text, with enough around it to occur only once.
     """
     session: SessionToolContext = ctx.state
-    data = await session.read(path := canonical_path(path))
+    data = await session.read(path := _path(ctx.state, path))
     before, after = old.encode(), new.encode()
     if data.count(b"\r\n") == data.count(b"\n") > 0:  # Models write LF, whatever they have read.
         before, after = (b"\r\n".join(e.replace(b"\r", b"").split(b"\n")) for e in (before, after))
@@ -121,10 +127,22 @@ async def edit_file(ctx: ToolContext, path: str, old: _Text, new: str) -> str:
 async def delete_file(ctx: ToolContext, path: str) -> str:
     """Delete a stored file."""
     session: SessionToolContext = ctx.state
-    if (path := canonical_path(path)) not in session.files:
+    if (path := _path(ctx.state, path)) not in session.files:
         raise session.no_file()
     session.changes.append(m.FileDeleted(path))
     return f"Deleted {path}."
+
+
+def _path(session: SessionToolContext, path: str) -> str:
+    return canonical_path(_without_the_mount_point(session, path))
+
+
+def _without_the_mount_point(session: SessionToolContext, path: str) -> str:
+    """A model that has a shell knows its files by that, unless it has a folder of the same name."""
+    is_mounted = f"{path}/".startswith(f"{MOUNT_POINT}/")
+    if is_mounted and not any(each.startswith(f"{MOUNT_POINT[1:]}/") for each in session.files):
+        return path.removeprefix(MOUNT_POINT)
+    return path
 
 
 def _store(session: SessionToolContext, path: str, data: bytes) -> str:
@@ -133,7 +151,7 @@ def _store(session: SessionToolContext, path: str, data: bytes) -> str:
 
 
 def _within(session: SessionToolContext, path: str) -> list[m.FileWritten]:
-    prefix = folder_prefix(path)
+    prefix = folder_prefix(_without_the_mount_point(session, path))
     return [session.files[each] for each in sorted(session.files) if f"{each}/".startswith(prefix)]
 
 

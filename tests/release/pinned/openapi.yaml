@@ -67,6 +67,25 @@ components:
         type: {const: background.finished, default: background.finished, type: string}
       required: [cursor, turn_id, at, call_id, tool, outcome]
       type: object
+    BatchRow:
+      properties:
+        batch: {type: string}
+        id: {type: string}
+        sample: {default: 0, type: integer}
+        score:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        score_error:
+          anyOf:
+          - {$ref: '#/components/schemas/TurnError'}
+          - {type: 'null'}
+        scorer:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      required: [batch, id]
+      type: object
     Call:
       properties:
         arguments: {additionalProperties: true, type: object}
@@ -549,6 +568,25 @@ components:
         reason: {type: string}
       required: [reason, attempt, not_before]
       type: object
+    Segment:
+      properties:
+        logprobs:
+          items: {type: number}
+          type: array
+        loss_mask:
+          items: {type: integer}
+          type: array
+        prompt_ids:
+          items: {type: integer}
+          type: array
+        reason:
+          enum: [start, compaction, prompt_changed]
+          type: string
+        response_ids:
+          items: {type: integer}
+          type: array
+      required: [reason, prompt_ids, response_ids, loss_mask, logprobs]
+      type: object
     SessionCount:
       properties:
         count: {type: integer}
@@ -639,6 +677,10 @@ components:
           default: []
           items: {$ref: '#/components/schemas/TurnState'}
           type: array
+        row:
+          anyOf:
+          - {$ref: '#/components/schemas/BatchRow'}
+          - {type: 'null'}
         status:
           enum: [idle, running, waiting]
           type: string
@@ -695,6 +737,31 @@ components:
             type: object
           - {type: 'null'}
       required: [applied]
+      type: object
+    Step:
+      properties:
+        finish: {type: string}
+        model: {type: string}
+        segment:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+        span:
+          anyOf:
+          - maxItems: 2
+            minItems: 2
+            prefixItems:
+            - {type: integer}
+            - {type: integer}
+            type: array
+          - {type: 'null'}
+        text: {type: string}
+        turn_id: {type: string}
+        version:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      required: [turn_id, model, text, finish]
       type: object
     StreamInterrupted:
       properties:
@@ -831,6 +898,25 @@ components:
           type: array
       required: [totals]
       type: object
+    Trajectory:
+      properties:
+        messages:
+          items: {additionalProperties: true, type: object}
+          type: array
+        row:
+          anyOf:
+          - {$ref: '#/components/schemas/BatchRow'}
+          - {type: 'null'}
+        segments:
+          items: {$ref: '#/components/schemas/Segment'}
+          type: array
+        steps:
+          items: {$ref: '#/components/schemas/Step'}
+          type: array
+        tools:
+          items: {additionalProperties: true, type: object}
+          type: array
+      type: object
     TurnError:
       properties:
         code: {type: string}
@@ -868,6 +954,7 @@ components:
           - {type: 'null'}
           default: null
         output: {default: '', type: string}
+        paused: {default: false, type: boolean}
         pending:
           default: []
           items: {$ref: '#/components/schemas/Pending'}
@@ -1048,6 +1135,7 @@ components:
           - {type: string}
           - {type: 'null'}
         output: {default: '', type: string}
+        paused: {default: false, type: boolean}
         pending:
           default: []
           items: {$ref: '#/components/schemas/Pending'}
@@ -2300,6 +2388,36 @@ paths:
             application/json:
               schema: {$ref: '#/components/schemas/ErrorBody'}
       tags: [timers]
+  /v1/agents/{agent}/sessions/{session}/trajectory:
+    get:
+      operationId: get_trajectory
+      parameters:
+      - in: path
+        name: agent
+        required: true
+        schema: {type: string}
+      - in: path
+        name: session
+        required: true
+        schema: {type: string}
+      - in: query
+        name: missing_ok
+        required: false
+        schema: {default: false, type: boolean}
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Trajectory'}
+        4XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+        5XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+      tags: [sessions]
   /v1/agents/{agent}/sessions/{session}/turns:
     post:
       operationId: send

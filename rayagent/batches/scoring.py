@@ -1,0 +1,118 @@
+"""Scoring a row: on a worker, from what the store has of its session."""
+
+import asyncio
+import inspect
+import logging
+import math
+import traceback
+from collections.abc import Awaitable, Callable
+from functools import partial
+from types import CodeType
+from typing import Any, NamedTuple
+
+from rayagent.batches.results import Rollout, RowResult
+from rayagent.core.api.schemas import TurnError
+from rayagent.core.commands import Address
+from rayagent.core.digests import digest
+from rayagent.core.milestones import Position
+from rayagent.core.text import inert
+from rayagent.errors import ConfigError
+from rayagent.execution.work import WorkerLost
+from rayagent.session.history import read_messages
+from rayagent.storage.journal import Journal
+from rayagent.storage.layout import session_prefix
+from rayagent.storage.retrying import persist
+from rayagent.storage.store import Store
+from rayagent.tools.files import Files
+from rayagent.tools.options import takes
+from rayagent.tools.running import call_user, comes_from_outside
+from rayagent.tools.text import describe
+
+logger = logging.getLogger(__name__)
+
+ScoreFunction = Callable[[Rollout], float | Awaitable[float]]
+Verdict = float | TurnError
+Runner = Callable[[Callable[[], Awaitable[Verdict]]], Awaitable[Verdict]]
+"""Calls an async function somewhere. It raises `WorkerLost` if that process dies."""
+
+_MAX_LOST_WORKERS = 3
+_SIMPLE = (str, bytes, int, float, bool, type(None))
+
+
+class Scorer(NamedTuple):
+    name: str
+    function: ScoreFunction
+    timeout: float
+    store: Store
+    run: Runner
+
+    async def verdict(self, result: RowResult, inputs: list[str]) -> Verdict:
+        work = partial(_score, self.function, self.timeout, self.store, result, inputs)
+        for _ in range(_MAX_LOST_WORKERS):
+            try:
+                return await self.run(work)
+            except WorkerLost:
+                logger.warning("The worker that scored the session %s died.", result.session)
+        message = f"The scorer's process died {_MAX_LOST_WORKERS} times. It may run out of memory."
+        return TurnError(code="score_lost", message=message)
+
+
+async def in_this_process(work: Callable[[], Awaitable[Verdict]]) -> Verdict:
+    return await work()
+
+
+def name_of(function: object) -> str:
+    """Changes with its code and with the plain values bound to it, but not with its helpers."""
+    if not takes(1, function):
+        raise ConfigError("score is a function of one parameter, the row's result.")
+    bound: list[Any] = []
+    while isinstance(function, partial):
+        bound += [*function.args, *(value for _, value in sorted(function.keywords.items()))]
+        function = function.func
+    bound += vars(getattr(function, "__self__", function)).values()
+    plain: Any = inspect.unwrap(function)  # type: ignore[arg-type]
+    if not hasattr(plain, "__code__"):
+        plain = type(plain).__call__
+    bound += [*(plain.__defaults__ or ()), *(e.cell_contents for e in plain.__closure__ or ())]
+    settings = [repr(each) for each in bound if isinstance(each, _SIMPLE)]
+    label = plain.__qualname__.rpartition("<locals>.")[2].removesuffix(".__call__")
+    return f"{label}-{digest(_instructions(plain.__code__), settings)[:8]}"
+
+
+def _instructions(code: object) -> object:
+    """Without its line numbers and its file."""
+    if isinstance(code, CodeType):
+        return code.co_code.hex(), code.co_names, list(map(_instructions, code.co_consts))
+    return sorted(map(repr, code)) if isinstance(code, frozenset) else repr(code)
+
+
+async def _score(
+    function: ScoreFunction, timeout: float, store: Store, result: RowResult, inputs: list[str]
+) -> Verdict:
+    journal = Journal(store, session_prefix(Address(result.agent, result.session)))
+    state = (await persist(journal.load)).state
+    messages, _ = await persist(partial(read_messages, journal, Position(), None))
+    files = Files(state.files, lambda name: persist(partial(journal.blob, name)), read_only=True)
+    rollout = Rollout(**dict(result), inputs=inputs, messages=messages, files=files)
+    try:
+        async with asyncio.timeout(timeout) as deadline:
+            value = await call_user(function, rollout)
+    except BaseException as error:
+        if comes_from_outside(error):
+            raise
+        if deadline.expired():
+            return TurnError(code="score_timeout", message=f"The scorer took over {timeout:g} s.")
+        logger.warning("The scorer raised.\n%s", inert("".join(traceback.format_exception(error))))
+        return TurnError(code="score_failed", message=f"The scorer raised {describe(error)}")
+    # NumPy's and PyTorch's numbers have this too. Text does not, though float() would take it.
+    if hasattr(value, "__float__") and math.isfinite(number := _as_float(value)):
+        return number
+    message = f"The scorer returned {value!r:.80}, and a score is a finite number."
+    return TurnError(code="score_failed", message=message)
+
+
+def _as_float(value: Any) -> float:
+    try:
+        return float(value)
+    except Exception:
+        return math.nan
