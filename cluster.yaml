@@ -48,7 +48,7 @@ rsync_exclude: ["**/.git", "**/.git/**"]
 rsync_filter: [.gitignore]
 
 setup_commands:
-  - pip install --constraint /home/ray/app/constraints.txt '/home/ray/app[code,mcp,obstore,shell,vertex]'
+  - pip install --constraint /home/ray/app/constraints.txt '/home/ray/app[code,data,mcp,obstore,shell,vertex]'
 
 # Every process on a node inherits the environment of its `ray start`. The idle threshold keeps
 # Ray from ending the workers that the next burst of calls would have to start again.

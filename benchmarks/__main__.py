@@ -44,7 +44,7 @@ PLAN = {
 }
 PLAN |= dict.fromkeys(("fanout5000", "burst", "ready", "first_token"), OURS[:1])
 PLAN |= dict.fromkeys(("wake", "wake_long", "commit", "recovery"), OURS[:1])
-PLAN |= dict.fromkeys(("listing", "batch_flood", "shell"), OURS[:1])
+PLAN |= dict.fromkeys(("listing", "batch_flood", "shell", "console", "batch_memory"), OURS[:1])
 PLAN["flood"] = ["rayagent+unlimited", "rayagent", "rayagent+replicas"]
 MODEL_DELAYS = dict.fromkeys((*ON_A_SLOW_MODEL, "flood", "batch_flood"), (1, 0.05)) | {
     "slow_store": (0.2, 0),

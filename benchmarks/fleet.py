@@ -59,7 +59,7 @@ async def listing() -> Result:
     """Pages of 100 over HTTP, on a store that was written with no index."""
     with ScriptedModel("Hello.", call("refund"), http_error(401)) as script:
         shop = Agent("shop", model=script.model(), tools=[refund])
-        await _fill(await _three_journals(shop))
+        await fill(await three_journals(shop), SESSIONS)
     requests, result = Counter[str](), Result()
 
     async def measure(name: str, work: Awaitable[object]) -> None:
@@ -68,7 +68,7 @@ async def listing() -> Result:
         result[f"{name}_ms"] = (time.perf_counter() - start) * 1000
         result[f"{name}_requests"] = requests.total() - before
 
-    with _counting(requests):
+    with counting(requests):
         async with Runtime(store=STORE) as runtime:
             building = runtime._service.hosting.fleet(Fleet.rebuild, False, lambda _: None)
             await measure("build", building)
@@ -171,7 +171,7 @@ async def _beside(turn: Callable[[], Awaitable[None]], loud: Callable[[], Any]) 
     }
 
 
-async def _three_journals(shop: Agent) -> list[list[codec.Entry]]:
+async def three_journals(shop: Agent) -> list[list[codec.Entry]]:
     """Of a turn that completed, one that waits for an approval, and one that failed."""
     with TemporaryDirectory() as folder:
         async with Runtime(shop, store=folder, local=True) as runtime:
@@ -184,9 +184,9 @@ async def _three_journals(shop: Agent) -> list[list[codec.Entry]]:
         ]
 
 
-async def _fill(journals: list[list[codec.Entry]]) -> None:
+async def fill(journals: list[list[codec.Entry]], sessions: int) -> None:
     """Copies of those: 1% wait and 2% have failed. Half of the sessions have no tenant."""
-    for number in range(SESSIONS):
+    for number in range(sessions):
         tenant = f"tenant-{number // 2 % TENANTS}" if number % 2 else ""
         address = Address("shop", f"s{number}", tenant)
         for position, entry in enumerate(journals[{0: 1, 2: 2, 4: 2}.get(number % 100, 0)], 1):
@@ -224,7 +224,7 @@ async def print_memory() -> None:
         print((process.memory_info().rss - before) / 1e6, sum(sizes) / 1e6)
 
 
-def _counting(requests: Counter[str]) -> ExitStack:
+def counting(requests: Counter[str]) -> ExitStack:
     def counted(verb: str) -> Any:
         method = getattr(FolderStore, verb)
 

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
-from benchmarks import fleet, shell
+from benchmarks import batches, console, fleet, shell
 from benchmarks.model_server import JUST_ANSWER
 from benchmarks.peers.common import kilobyte, setting
 from benchmarks.peers.on_rayagent import agent, served
@@ -207,7 +207,17 @@ async def ready() -> Result:
 
 PROBES = {
     run.__name__: run for run in (wake, wake_long, commit, slow_store, first_token, recovery, ready)
-} | {run.__name__: run for run in (fleet.listing, fleet.flood, fleet.batch_flood, shell.shell)}
+} | {
+    run.__name__: run
+    for run in (
+        fleet.listing,
+        fleet.flood,
+        fleet.batch_flood,
+        shell.shell,
+        console.console,
+        batches.batch_memory,
+    )
+}
 
 if __name__ == "__main__":
     Path(sys.argv[2]).write_text(json.dumps(asyncio.run(PROBES[sys.argv[1]]())))

@@ -9,7 +9,7 @@ WORKDIR /home/ray/app
 COPY --chown=ray pyproject.toml constraints.txt README.md LICENSE /tmp/source/
 COPY --chown=ray rayagent /tmp/source/rayagent
 RUN pip install --no-cache-dir --constraint /tmp/source/constraints.txt \
-    '/tmp/source[code,mcp,obstore,shell,vertex]'
+    '/tmp/source[code,data,mcp,obstore,shell,vertex]'
 
 COPY --chown=ray actors actors
 

@@ -214,19 +214,26 @@ class Runtime:
         settings = Settings(name, concurrency, attempts, samples, seed, scorer)
         return self._batch(agent, checked(rows, columns), settings)
 
-    def export(self, batch: str, *, format: ExportFormat = "chat") -> Export:
-        """A batch's completed rollouts, as `chat` messages or as `tokens`."""
+    def export(
+        self, batch: str, *, format: ExportFormat = "chat", agent: Agent | str | None = None
+    ) -> Export:
+        """A batch's completed rollouts, as `chat` messages or as `tokens`.
+
+        `agent` is needed only if several have run a batch of that name.
+        """
         return Export(
             batch,
             format,
-            lambda: self.sessions(batch=batch),
+            lambda: self.sessions(agent, batch=batch),
             lambda each: Session(self._service, each.agent, each.id, tenant=each.tenant),
         )
 
     def _batch(self, agent: Agent | str, rows: AsyncIterator[Row], settings: Settings) -> Batch:
-        batch = Batch(lambda: self._service, self._name_of(agent), rows, settings)
+        name = self._name_of(agent)
         if not self._registry.agents:
             raise ConfigError("This runtime has no agent to run rows with. Use Runtime(agent).")
+        model_name = self._registry.agents[name].model.name
+        batch = Batch(lambda: self._service, name, model_name, rows, settings)
         if not self._local and places_per_actor(self._scaling) == 1:
             logger.warning(
                 "Each row will take a process of its own, which is slow. Leave sessions_per_actor "

@@ -1,13 +1,16 @@
-"""Remakes docs/console.png. Given a folder, saves every view there instead, in every look.
+"""Remakes the console's pictures in docs/. Given a folder, saves every view there instead, in every
+look.
 
     python scripts/console_screenshot.py [FOLDER]
 
-The model is scripted and the rest is real: the server runs this file's agents, and the crash in
-the timeline is that server being killed. It needs Playwright and /usr/bin/chromium, and
-Debian's fonts-inter for the same type.
+The model is scripted, and so is the clock of the day's earlier sessions. The rest is real: the
+server runs this file's agents, and the crash in the timeline is that server being killed. It
+needs Playwright and /usr/bin/chromium, and Debian's fonts-inter for the same type.
 """
 
+import asyncio
 import os
+import random
 import socket
 import subprocess
 import sys
@@ -16,15 +19,20 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import httpx
 from playwright.sync_api import Browser, Page, ViewportSize, sync_playwright
 
-from rayagent import Agent, Model, OutcomeUnknown, tool
+from rayagent import Agent, Model, OutcomeUnknown, Prices, Quotas, Runtime, tool
+from rayagent.session.dependencies import Dependencies
 from rayagent.testing import ScriptedModel, Usage, call, http_error, say, server_tool_timeout
 
-PICTURE = Path(__file__).parent.parent / "docs" / "console.png"
+DOCS = Path(__file__).parent.parent / "docs"
+PICTURES = {"timeline": "console.png", "overview": "console-overview.png"}
 MODEL_URL = "SCREENSHOT_MODEL_URL"
 KEY = "screenshot"
 WIDE: ViewportSize = {"width": 1280, "height": 792}
@@ -35,8 +43,13 @@ VIEWS = {
     "details": ("agents/support/order-1042/details", ".details"),
     "failed": ("agents/support/order-1019/chat", ".problem"),
     "new": ("agents/support/order-1100/chat", ".blank"),
-    "sessions": ("agents/support", ".sessions"),
-    "no-sessions": ("agents/research", ".blank"),
+    "files": ("agents/support/order-1042/files", ".entries"),
+    "sessions": ("sessions", ".sessions"),
+    "no-sessions": ("sessions?search=nothing", ".blank"),
+    "overview": ("overview", ".plots"),
+    "batches": ("batches", ".batches"),
+    "batch": ("batches/research/sums", ".rows"),
+    "samples": ("batches/research/sums?row=3", ".samples"),
     "inbox": ("inbox", ".request"),
 }
 
@@ -67,7 +80,9 @@ def book_pickup(order_id: int, day: str) -> str:
     raise OutcomeUnknown("The carrier closed the connection before it answered.")
 
 
-model = Model("scripted", base_url=os.environ.get(MODEL_URL, "http://127.0.0.1/v1"))
+PRICES = Prices(input=3, output=15)
+model = Model("scripted", base_url=os.environ.get(MODEL_URL, "http://127.0.0.1/v1"), prices=PRICES)
+quotas = Quotas(concurrent_turns=20, cost_per_day=2)
 support = Agent("support", model=model, tools=[order, track_parcel, refund, book_pickup])
 research = Agent("research", model=model)
 
@@ -78,7 +93,7 @@ class Server:
             port = probe.getsockname()[1]
         self.url = f"http://127.0.0.1:{port}"
         self._command = [sys.executable, "-m", "rayagent.cli", "serve", __file__, "--local"]
-        self._command += ["--store", store, "--port", str(port)]
+        self._command += ["--store", store, "--port", str(port), "--quotas", f"{__file__}:quotas"]
         self._environment = os.environ | {MODEL_URL: model_url, "RAYAGENT_API_KEY": KEY}
         headers = {"authorization": f"Bearer {KEY}"}
         self._http = httpx.Client(base_url=self.url, headers=headers, timeout=60, trust_env=False)
@@ -96,6 +111,10 @@ class Server:
         sent = self._http.post(path, params={"wait": wait}, json={"input": text})
         return sent.raise_for_status().headers["location"]
 
+    def upload(self, session: str, path: str, text: str) -> None:
+        address = f"/v1/agents/support/sessions/{session}/files/{path}"
+        self._http.put(address, content=text).raise_for_status()
+
     def wait_for(self, turn: str) -> None:
         self._http.get(turn, params={"wait": True}).raise_for_status()
 
@@ -107,6 +126,43 @@ def until(condition: Callable[[], bool]) -> None:
                 return
         time.sleep(0.05)
     raise TimeoutError("The server did not get there in a minute.")
+
+
+async def earlier_today(store: str) -> None:
+    """Sessions of three tenants in each of the last 23 hours, and a batch."""
+    chance, now = random.Random(1), time.time
+
+    def respond(request: Any) -> Any:
+        if "plus" in (asked := request.messages[-1]["content"]):
+            return f"I make it **{2 * int(asked.split()[2]) + (chance.random() < 0.3)}**."
+        if chance.random() < 0.06:
+            return http_error(chance.choice([401, 401, 402, 404]))
+        usage = Usage(chance.randint(900, 9000), chance.randint(50, 900))
+        return say("It is on its way.", usage=usage, delay=chance.uniform(0.02, 0.08))
+
+    with ScriptedModel(respond=respond) as script:
+        agents = [
+            Agent(each, model=script.model(prices=PRICES)) for each in ("support", "research")
+        ]
+        for hours in range(23, 0, -1):
+            clock = partial(Dependencies, now=lambda hours=hours: now() - 3600 * hours)
+            with patch("rayagent.session.in_process.Dependencies", clock):
+                async with Runtime(*agents, store=store, local=True) as runtime:
+                    turns = []
+                    for number in range(chance.randint(3, 6) + 12 - abs(hours - 8) // 2):
+                        [agent] = chance.choices(agents, [4, 1])
+                        [tenant] = chance.choices(["acme", "globex", "initech"], [5, 3, 1])
+                        session = runtime.session(agent, f"c{hours}-{number}", tenant=tenant)
+                        turns.append(await session.send("Has my order shipped?"))
+                    await asyncio.gather(*(each.wait() for each in turns))
+
+        def grade(result: Any) -> bool:
+            return f"*{2 * int(result.id)}*" in result.output
+
+        async with Runtime(*agents, store=store, local=True) as runtime:
+            rows = [{"id": str(each), "input": f"What is {each} plus {each}?"} for each in range(8)]
+            async for _ in runtime.map("research", rows, name="sums", samples=3, score=grade):
+                pass
 
 
 def stage(server: Server, script: ScriptedModel) -> None:
@@ -121,12 +177,14 @@ def stage(server: Server, script: ScriptedModel) -> None:
         ),
         say("It was delivered", hold=never),
         say(
-            "Your teapot was delivered on Tuesday at 14:10. The driver noted a dented box, so "
-            "please check that it arrived in one piece.",
+            "Your teapot was **delivered on Tuesday** at 14:10.\n\n| Item | Paid |\n|---|--:|\n"
+            "| Teapot | $42.00 |\n\nThe driver noted a dented box, so please check it.",
             usage=Usage(968, 31),
             delay=0.04,
         ),
     )
+    server.upload("order-1042", "receipts/1042.txt", "Teapot, 42.00\n")
+    server.upload("order-1042", "notes.md", "Prefers e-mail.\n")
     turn = server.send("order-1042", "Where is order 1042?", wait=False)
     until(lambda: len(script.requests) == 3)
     server.kill()
@@ -183,12 +241,9 @@ def save_all(browser: Browser, url: str, folder: Path) -> None:
             page.close()
 
 
-def main() -> None:
-    with (
-        tempfile.TemporaryDirectory() as store,
-        ScriptedModel() as script,
-        sync_playwright() as playwright,
-    ):
+def main(store: str) -> None:
+    asyncio.run(earlier_today(store))
+    with ScriptedModel() as script, sync_playwright() as playwright:
         server = Server(store, script.url)
         try:
             server.start()
@@ -200,10 +255,12 @@ def main() -> None:
                 page = browser.new_page(viewport=WIDE, device_scale_factor=2)
                 page.goto(f"{server.url}/console")
                 sign_in(page)
-                save(page, "timeline", PICTURE)
+                for view, name in PICTURES.items():
+                    save(page, view, DOCS / name)
         finally:
             server.kill()
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as folder:
+        main(folder)

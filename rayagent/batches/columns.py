@@ -1,5 +1,6 @@
 """From a record of a dataset to the fields of a row."""
 
+import json
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -15,6 +16,10 @@ Columns = Mapping[str, str]
 _BY_THEIR_NAME = ("id", "input", "turns", "messages", "metadata")
 """A dataset's own `model` or `context` column seldom means what a row's field does."""
 INPUTS = ("input", "turns", "messages")
+_STRUCTURED: dict[str, Any] = {
+    **dict.fromkeys(("turns", "messages"), list | tuple),
+    **dict.fromkeys(("metadata", "context", "files", "sampling"), Mapping),
+}
 _OPENAI_NAMES = {"max_tokens": "max_output_tokens", "max_completion_tokens": "max_output_tokens"}
 _OPENAI_IGNORED = ("stream", "store", "user", "metadata")
 
@@ -46,13 +51,15 @@ def _mapped(record: Mapping[str, Any], columns: Columns) -> dict[str, Any]:
     for field, name in columns.items():
         if (found := find(name, names)) is None:
             raise no_column(name, names)
-        fields[field] = record[found]
+        fields[field] = _parsed(record[found], found) if field in _STRUCTURED else record[found]
         rest.pop(found, None)
-    has_input = any(each in fields for each in INPUTS)
+    is_mapped = any(each in fields for each in INPUTS)
     for field in _BY_THEIR_NAME:
         found = find(field, list(map(str, rest)))
-        is_taken = field in fields or (has_input and field in INPUTS)
-        if found and not is_taken and (field != "metadata" or isinstance(rest[found], Mapping)):
+        is_taken = field in fields or (is_mapped and field in INPUTS)
+        # A column of that name with something else in it is the dataset's own.
+        fits = found and isinstance(rest[found], _STRUCTURED.get(field, object))
+        if found and fits and not is_taken:
             fields[field] = rest.pop(found)
     if not any(each in fields for each in INPUTS):
         raise no_column("input", names)
@@ -66,6 +73,16 @@ def _mapped(record: Mapping[str, Any], columns: Columns) -> dict[str, Any]:
         "id": fields.get("id") if fields.get("id") != "" else None,
         "metadata": _plain(metadata),
     }
+
+
+def _parsed(cell: object, column: str) -> object:
+    """A CSV has only text, so a list or an object is written there as JSON."""
+    if not isinstance(cell, str):
+        return cell
+    try:
+        return json.loads(cell) if cell.strip() else None
+    except (ValueError, RecursionError):
+        raise InvalidInput(f"The column {column!r:.60} must hold JSON, and this is not.") from None
 
 
 def no_column(name: str, names: list[str]) -> InvalidInput:

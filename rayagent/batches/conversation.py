@@ -22,6 +22,7 @@ from rayagent.core.api.schemas import SessionStatus, TurnError, TurnState
 from rayagent.core.digests import digest
 from rayagent.errors import ConfigError, Conflict, NotFound, RayAgentError, Unavailable
 from rayagent.handles import Backend, Session, Turn, wait_or_blocker
+from rayagent.models.model import Model
 from rayagent.workspace import transfers
 
 T = TypeVar("T")
@@ -41,6 +42,8 @@ class Plan:
     backend: Callable[[], Backend]
     """It is called for each request, and raises once the runtime has closed."""
     on_refusal: Callable[[Unavailable], None]
+    model_name: str
+    """Of the agent's own."""
     attempts: int = 1
     samples: int = 1
     seed: int | None = None
@@ -117,6 +120,7 @@ class Conversation:
             model=turn.model,
             unknown_effects=status.unknown_effects,
             usage=status.usage,
+            seed=status.row.seed if status.row else None,  # An earlier run may have sent another.
         )
         return result, status
 
@@ -160,10 +164,19 @@ class Conversation:
             metadata=row.metadata,
             context=row.context,
             documents=documents,
-            sample=commands.Sample(row.id, self._sample, sampling, row.instructions),
+            sample=commands.Sample(
+                row.id,
+                self._sample,
+                sampling,
+                row.instructions,
+                len(row.turns) - index - 1,
+                row.has_own_id,
+            ),
         )
-        backend = self._plan.backend()
-        return backend.with_model(self._plan.agent, command, row.model) if row.model else command
+        # OpenAI's batch format has every line name a model, and that is mostly the agent's.
+        if row.model is None or row.model == Model(self._plan.model_name):
+            return command
+        return self._plan.backend().with_model(self._plan.agent, command, row.model)
 
     @property
     def _seed(self) -> int | None:
@@ -255,7 +268,6 @@ class Conversation:
             agent=self._address.agent,
             session=self._address.session,
             sample=self._sample,
-            seed=self._seed,
             seconds=(ends[-1] - self._turns[0].created_at).total_seconds() if ends else 0,
             **ending,
         )

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from rayagent.batches import files
 from rayagent.batches.rows import group_of
+from rayagent.batches.table import Table
 from rayagent.core.api.schemas import SessionStatus
 from rayagent.core.api.trajectories import Trajectory
 from rayagent.errors import ConfigError, Conflict, InvalidInput, NotFound
@@ -39,14 +40,19 @@ class Export:
         self._batch, self._format = batch, format
         self._statuses, self._session = statuses, session
         self.left_out = Counter[str]()
-        """Once it has been read: how many rollouts had not completed, by what they were."""
+        """Once it has been read: how many rollouts were left out, by what they were."""
+        self.scorers = Counter[str | None]()
+        """And how many of the others each scorer has scored. None is for those with no score."""
 
     async def __aiter__(self) -> AsyncIterator[Record]:
         self.left_out.clear()
+        self.scorers.clear()
         records = _chat if self._format == "chat" else _tokens
         async for statuses in self._completed():
             read = await asyncio.gather(*(self._session(each).trajectory() for each in statuses))
             for status, trajectory in zip(statuses, read, strict=True):
+                row = trajectory.row
+                self.scorers[row.scorer if row and row.score is not None else None] += 1
                 for record in records(status, trajectory):
                     yield record
 
@@ -81,19 +87,45 @@ class Export:
 
     async def _completed(self) -> AsyncIterator[list[SessionStatus]]:
         some: list[SessionStatus] = []
-        found = False
+        newest = await self._newest_groups()
         async for status in self._statuses():
-            found, last = True, status.last_turn
-            if status.status != "idle" or status.background or last is None:
-                self.left_out["unfinished"] += 1
-            elif last.status != "completed":
+            last, row = status.last_turn, status.row
+            if (
+                row
+                and row.has_own_id
+                and _group_in(newest, row.id) not in ("", group_of(status.id))
+            ):
+                self.left_out["replaced"] += 1
+            elif status.status == "idle" and last and last.status != "completed":
                 self.left_out[last.status] += 1
+            elif (
+                status.status != "idle" or status.background or not last or (row and row.turns_left)
+            ):
+                self.left_out["unfinished"] += 1
             elif len(some := [*some, status]) == _READ_AT_ONCE:
                 yield some
                 some = []
-        if not found:
-            raise NotFound(f"There is no batch {self._batch!r}. Each result names its own.")
         yield some
+
+    async def _newest_groups(self) -> Table:
+        """A row that is edited runs in new sessions, and its old ones stay in the batch."""
+        newest, agents = Table(), set[str]()
+        async for status in self._statuses():
+            agents.add(status.agent)
+            if (row := status.row) and row.has_own_id and status.created_at:
+                began = f"{status.created_at.timestamp():020.3f} {group_of(status.id)}"
+                newest[row.id] = max(began, newest.get(row.id) or "")
+        if not agents:
+            raise NotFound(
+                f"There is no batch {self._batch!r}. Each result names its own. One that release "
+                "0.1.0 ran can only be exported as transcripts, without --batch."
+            )
+        if len(agents) > 1:
+            raise Conflict(
+                f"Each of the agents {', '.join(sorted(agents))} has a batch {self._batch!r}. Name "
+                "one, with --agent or agent=."
+            )
+        return newest
 
     async def _tables(self) -> AsyncIterator[Any]:
         table, schema, some = files.pyarrow().Table, self._schema(), []
@@ -108,7 +140,8 @@ class Export:
     def _schema(self) -> Any:
         arrow = files.pyarrow()
         text, whole, real, many = arrow.string(), arrow.int64(), arrow.float64(), arrow.list_
-        columns = dict.fromkeys(("batch", "id", "group", "session", "metadata", "scorer"), text)
+        labels = "batch", "id", "group", "session", "metadata", "scorer", "score_error"
+        columns = dict.fromkeys(labels, text)
         if self._format == "tokens":
             own = dict.fromkeys(("prompt_ids", "response_ids", "loss_mask"), many(arrow.int32()))
             own |= dict.fromkeys(("segment", "segments", "steps"), whole)
@@ -124,8 +157,11 @@ class Export:
         return arrow.schema(own | columns | {"sample": whole})
 
 
+def _group_in(newest: Table, id: str) -> str:
+    return (newest.get(id) or "").partition(" ")[2]
+
+
 def _labels(status: SessionStatus, trajectory: Trajectory) -> Record:
-    """A row that release 0.1.0 ran has no id in its session."""
     row, group = trajectory.row, group_of(status.id)
     return {
         "batch": status.id.rpartition("-")[0],
@@ -135,6 +171,7 @@ def _labels(status: SessionStatus, trajectory: Trajectory) -> Record:
         "session": status.id,
         "metadata": status.metadata,
         "scorer": row and row.scorer,
+        "score_error": row and row.score_error and row.score_error.code,
     }
 
 

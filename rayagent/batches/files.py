@@ -128,9 +128,10 @@ def _json_array(file: IO[bytes], name: str, columns: Columns) -> Iterator[Record
 def _csv(file: IO[bytes], name: str, columns: Columns) -> Iterator[Record]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_BYTES))
     with _as_text(file, name, newline="") as text:
-        separator, above = _layout(text, name, columns)
+        separator, above, is_spaced = _layout(text, name, columns)
         text.seek(0)
-        reader, number = csv.reader(islice(text, above, None), delimiter=separator, strict=True), 0
+        lines, number = islice(text, above, None), 0
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=is_spaced, strict=True)
         try:
             header = [each.strip() for each in next(reader)]
             if twice := [each for each in header if each and header.count(each) > 1]:
@@ -138,7 +139,9 @@ def _csv(file: IO[bytes], name: str, columns: Columns) -> Iterator[Record]:
             number = reader.line_num
             for cells in reader:
                 place, number = f"line {above + number + 1}", reader.line_num
-                if any(map(str.strip, cells)) and [each.strip() for each in cells] != header:
+                # Files that were joined repeat their header. A single word may well be an input.
+                is_a_header = len(header) > 1 and [each.strip() for each in cells] == header
+                if any(map(str.strip, cells)) and not is_a_header:
                     yield Record(place, partial(_cells_as_fields, header, cells, columns))
         except csv.Error as error:
             raise InvalidInput(
@@ -147,8 +150,12 @@ def _csv(file: IO[bytes], name: str, columns: Columns) -> Iterator[Record]:
             ) from None
 
 
-def _layout(text: TextIO, name: str, columns: Columns) -> tuple[str, int]:
-    """The separator, and how many lines come before the header. That is found by its input."""
+def _layout(text: TextIO, name: str, columns: Columns) -> tuple[str, int, bool]:
+    """The separator, how many lines come before the header, and whether spaces follow separators.
+
+    The header is found by its input. A title above it is narrower: a line that is as wide is the
+    true header, and the match only a cell that happens to have that name.
+    """
     wanted = [columns[each] for each in mapping.INPUTS if each in columns] or ["input"]
     lines = list(islice(text, _ROWS_ABOVE_THE_HEADER + 1))
     splits = [
@@ -157,13 +164,20 @@ def _layout(text: TextIO, name: str, columns: Columns) -> tuple[str, int]:
         for separator in _SEPARATORS
     ]
     for above, separator, cells in splits:
-        if mapping.find(wanted[0], cells):
+        before = (each for n, _, each in splits if n < above and not lines[n].startswith("sep="))
+        widest_before = max((_width(each) for each in before), default=0)
+        if mapping.find(wanted[0], cells) and widest_before < _width(cells):
             is_tsv = len(cells) == 1 and name.lower().endswith((".tsv", ".tab"))
-            return "\t" if is_tsv else separator, above
+            is_spaced = len(cells) > 1 and all(each.startswith(" ") for each in cells[1:])
+            return "\t" if is_tsv else separator, above, is_spaced
     if not (filled := [cells for _, _, cells in splits if any(cells)]):
         raise InvalidInput(f"{name} has no rows.")
     widest = max(filled[: len(_SEPARATORS)], key=len)
     raise InvalidInput(f"{name}: {mapping.no_column(wanted[0], widest).message}")
+
+
+def _width(cells: list[str]) -> int:
+    return sum(bool(each.strip()) for each in cells)
 
 
 def _cells_as_fields(header: list[str], cells: list[str], columns: Columns) -> object:

@@ -40,6 +40,7 @@ class Row:
     files: dict[str, NewFile] | Path = field(default_factory=dict)
     model: Model | None = None
     sampling: dict[str, Any] = field(default_factory=dict)
+    has_own_id: bool = False
 
     def session_in(self, batch: str, sample: int = 0) -> str:
         return f"{batch}-{self.key}_{sample}" if sample else f"{batch}-{self.key}"
@@ -84,7 +85,17 @@ class RowChecker:
         self._copies[content] = str(copy)
         key = digest(content, copy)
         return Row(
-            id, key, turns, metadata, context, messages, instructions, files, model, sampling
+            id,
+            key,
+            turns,
+            metadata,
+            context,
+            messages,
+            instructions,
+            files,
+            model,
+            sampling,
+            bool(own_id),
         )
 
 

@@ -60,6 +60,7 @@ class Batch(AsyncGenerator[RowResult]):
         self,
         service: Callable[[], Service],
         agent: str,
+        model_name: str,
         rows: AsyncIterator[Row],
         settings: Settings,
     ) -> None:
@@ -75,7 +76,9 @@ class Batch(AsyncGenerator[RowResult]):
         self.name, self._service = batch_name(name), service
         self.summary = Summary(samples)
         """Of the results that have been given so far."""
-        self._plan = Plan(self.name, agent, service, _Warner(), attempts, samples, seed, scorer)
+        self._plan = Plan(
+            self.name, agent, service, _Warner(), model_name, attempts, samples, seed, scorer
+        )
         self._running: dict[asyncio.Task[RowResult], Conversation] = {}
         # It must not refer to this object. To drop that is then enough to stop it.
         self._results = _results(self._plan, rows, concurrency, self._running, self.summary)

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import logging
 import math
+import re
 import traceback
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -36,6 +37,7 @@ Runner = Callable[[Callable[[], Awaitable[Verdict]]], Awaitable[Verdict]]
 """Calls an async function somewhere. It raises `WorkerLost` if that process dies."""
 
 _MAX_LOST_WORKERS = 3
+_DEEPEST = 8
 _SIMPLE = (str, bytes, int, float, bool, type(None))
 
 
@@ -62,21 +64,41 @@ async def in_this_process(work: Callable[[], Awaitable[Verdict]]) -> Verdict:
 
 
 def name_of(function: object) -> str:
-    """Changes with its code and with the plain values bound to it, but not with its helpers."""
+    """Changes with its code and with the plain data that it uses, but not with its helpers.
+
+    Data that it changes itself counts too. That costs a second scoring, where the other mistake
+    would give stale scores.
+    """
     if not takes(1, function):
         raise ConfigError("score is a function of one parameter, the row's result.")
     bound: list[Any] = []
     while isinstance(function, partial):
-        bound += [*function.args, *(value for _, value in sorted(function.keywords.items()))]
+        bound += [function.args, function.keywords]
         function = function.func
-    bound += vars(getattr(function, "__self__", function)).values()
+    owner = getattr(function, "__self__", function)
     plain: Any = inspect.unwrap(function)  # type: ignore[arg-type]
     if not hasattr(plain, "__code__"):
         plain = type(plain).__call__
-    bound += [*(plain.__defaults__ or ()), *(e.cell_contents for e in plain.__closure__ or ())]
-    settings = [repr(each) for each in bound if isinstance(each, _SIMPLE)]
+    bound += [owner.__getstate__(), plain.__defaults__, plain.__kwdefaults__]
+    bound += [each.cell_contents for each in plain.__closure__ or ()]
+    bound += [plain.__globals__.get(each) for each in _names(plain.__code__)]
     label = plain.__qualname__.rpartition("<locals>.")[2].removesuffix(".__call__")
-    return f"{label}-{digest(_instructions(plain.__code__), settings)[:8]}"
+    return f"{label}-{digest(_instructions(plain.__code__), _data(bound, _DEEPEST))[:8]}"
+
+
+def _names(code: CodeType) -> list[str]:
+    inner = (each for each in code.co_consts if isinstance(each, CodeType))
+    return [*code.co_names, *(name for each in inner for name in _names(each))]
+
+
+def _data(value: object, depth: int) -> object:
+    """Other objects are left out, since their text differs from one process to the next."""
+    if isinstance(value, re.Pattern):
+        return repr(value.pattern), value.flags
+    if isinstance(value, dict | list | tuple | set | frozenset) and depth:
+        items = [_data(e, depth - 1) for e in (value.items() if isinstance(value, dict) else value)]
+        return items if isinstance(value, list | tuple) else sorted(map(repr, items))
+    return repr(value) if isinstance(value, _SIMPLE) else None
 
 
 def _instructions(code: object) -> object:

@@ -97,10 +97,15 @@ class Client:
             else:
                 del next_of[source]
 
-    def export(self, batch: str, *, format: ExportFormat = "chat") -> Export:
+    def export(
+        self, batch: str, *, format: ExportFormat = "chat", agent: "Agent | str | None" = None
+    ) -> Export:
         """A batch's completed rollouts, as `chat` messages or as `tokens`."""
         return Export(
-            batch, format, lambda: self.sessions(batch=batch), lambda e: self.session(e.agent, e.id)
+            batch,
+            format,
+            lambda: self.sessions(agent, batch=batch),
+            lambda e: self.session(e.agent, e.id),
         )
 
     async def count(

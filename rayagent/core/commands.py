@@ -54,6 +54,10 @@ class Sample:
     sampling: dict[str, Any] = field(default_factory=dict)
     """Settings of `Model`. They apply to whichever model answers."""
     instructions: str = ""
+    turns_left: int = 0
+    """How many of the row's inputs follow this one."""
+    has_own_id: bool = False
+    """If not, `row` is only where it stood among the rows."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -29,6 +29,9 @@ from rayagent.core.tokens import Tokens
 from rayagent.core.unknown_writes import UnknownWrite
 from rayagent.core.workspace import FileKind, ShellState
 
+EXPIRED = "expired"
+"""The reason of the denial that is stored when nobody answers in time."""
+
 # The session
 
 
@@ -393,6 +396,10 @@ class CallAnswered:
     result: str = ""
     """A client-side result that is to be passed on to a sub-agent."""
     failed: bool = False
+
+    @property
+    def is_an_expiry(self) -> bool:
+        return (self.answer, self.by, self.reason) == (False, None, EXPIRED)
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from rayagent.core import milestones as m
-from rayagent.core.api.schemas import ForkPoint, Pending, TurnSummary
+from rayagent.core.api.schemas import Answer, ForkPoint, Pending, TurnSummary
 from rayagent.core.claims import ClaimId
 from rayagent.core.commands import Address, BatchSettings, DelegationResult, Sample, Score
 from rayagent.core.messages import ModelMessage, Usage
@@ -235,6 +235,8 @@ class Tally(NamedTuple):
     output_tokens: int = 0
     cost: float = 0
     unpriced: bool = False
+    durations: tuple[tuple[int, int], ...] = ()
+    """How many of the turns fall in each of `durations.bucket`'s ranges."""
 
 
 class Dropped(NamedTuple):
@@ -298,6 +300,7 @@ class State:
     """The digest of the last instructions and tools that were kept with a reply."""
     hours: dict[int, Tally] = field(default_factory=dict)
     """By the hour's first second, for the last month in which it did anything."""
+    last_answers: list[Answer] = field(default_factory=list)
 
     inputs: int = 0
     queue: list[Input] = field(default_factory=list)

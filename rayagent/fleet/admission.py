@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from rayagent.core.api.filters import Filter
+from rayagent.core.api.overviews import QuotaUse
 from rayagent.core.rules import quotas
 from rayagent.core.rules.quotas import Allowance, Request, Use
 from rayagent.errors import Unavailable
@@ -64,11 +65,35 @@ class Admission:
     def give_back(self, name: str, request: Request, at: float) -> None:
         quotas.give_back(self._tenants[name].use, request, at)
 
+    async def use_of(self, name: str, allowed: Allowance) -> list[QuotaUse]:
+        use = self._tenants[name].use
+        use.forget_the_past(self._now())
+        midnight, starts = self._midnight(), len(use.starts)
+        measures: dict[str, Callable[[Database], float]] = {
+            "concurrent_turns": lambda database: len(database.running(name)),
+            "turns_per_minute": lambda _: starts,
+            "cost_per_day": lambda database: database.cost_since(name, midnight),
+            "stored_bytes": lambda database: database.size_of(name),
+        }
+        return [
+            QuotaUse(
+                tenant=name or None,
+                quota=quota,
+                used=await self._index.use(measures[quota]),
+                limit=limit,
+            )
+            for quota, limit in allowed._asdict().items()
+            if limit is not None
+        ]
+
     def forget_the_quiet(self) -> None:
         for name, tenant in list(self._tenants.items()):
             tenant.use.forget_the_past(self._now())
             if not (tenant.use.starts or tenant.reading.locked()):
                 del self._tenants[name]
+
+    def _midnight(self) -> int:
+        return int(self._now() // quotas.DAY) * quotas.DAY
 
     def _refusal(self, tenant: _Tenant, allowed: Allowance, request: Request) -> Unavailable | None:
         tenant.use.forget_the_past(now := self._now())
@@ -84,8 +109,7 @@ class Admission:
             # What is old cannot be running, but it may be large, or have been used today.
             if allowed.cost_per_day is not None or allowed.stored_bytes is not None:
                 await self._index.cover(Filter(tenant=name))
-            midnight = int(self._now() // quotas.DAY) * quotas.DAY
-            tenant.use.cost = await self._index.use(Database.cost_since, name, midnight)
+            tenant.use.cost = await self._index.use(Database.cost_since, name, self._midnight())
             if allowed.stored_bytes is not None:
                 tenant.use.size = await self._index.use(Database.size_of, name)
                 tenant.use.sized_at = self._now()

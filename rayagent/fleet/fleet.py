@@ -7,10 +7,11 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 from rayagent.concurrency import Tasks
-from rayagent.core.api.filters import Filter, Order
+from rayagent.core.api.filters import Filter, IndexOrder
+from rayagent.core.api.overviews import PoolUse, QuotaUse
 from rayagent.core.api.schemas import Totals
 from rayagent.core.commands import Address, Command, Delete
 from rayagent.core.rules.quotas import DAY, Allowance, Request
@@ -18,7 +19,7 @@ from rayagent.errors import Conflict, RayAgentError
 from rayagent.fleet.admission import Admission
 from rayagent.fleet.settings import FleetSettings
 from rayagent.fleet.webhook import Deliverer
-from rayagent.index import merging, scan
+from rayagent.index import merging, scan, sums
 from rayagent.index.database import Database, Found, Position, Waiting
 from rayagent.index.pending import Updates
 from rayagent.index.reader import Index
@@ -26,6 +27,7 @@ from rayagent.storage.layout import INDEX
 from rayagent.storage.store import Store
 
 logger = logging.getLogger(__name__)
+R = TypeVar("R")
 
 STORE_EVERY = 2.0
 _TIDY_WHEN_BUSY, _TIDY_WHEN_QUIET = 10.0, 60.0
@@ -46,6 +48,8 @@ class Hosts(Protocol):
 
     async def leave_with(self, address: Address, command: Command) -> None:
         """Have a session take the command. One that sleeps is given no place for it."""
+
+    def pool_use(self) -> PoolUse: ...
 
 
 class Fleet:
@@ -82,21 +86,34 @@ class Fleet:
     # What callers ask
 
     async def find(
-        self, wanted: Filter, order: Order, after: Position | None, limit: int, catch_up: bool
+        self, wanted: Filter, order: IndexOrder, after: Position | None, limit: int, catch_up: bool
     ) -> list[Found]:
         if catch_up or not self._index.progress.done:
             await self._catch_up(wanted.tenant)
         return await self._index.find(wanted, order, after, limit)
 
-    async def count(self, wanted: Filter) -> int:
+    async def ask(self, question: Callable[..., R], wanted: Filter, *arguments: Any) -> R:
+        """`question(database, wanted, *arguments)`, once the index has all that may match."""
         await self._catch_up(wanted.tenant)
         await self._index.cover(wanted)
-        return await self._index.use(Database.count, wanted)
+        return await self._index.use(question, wanted, *arguments)
+
+    async def count(self, wanted: Filter) -> int:
+        return await self.ask(Database.count, wanted)
 
     async def totals(self, wanted: Filter) -> list[Totals]:
-        await self._catch_up(wanted.tenant)
-        await self._index.cover(wanted)
-        return await self._index.use(Database.totals, wanted)
+        return await self.ask(sums.totals, wanted)
+
+    async def pool_use(self) -> PoolUse:
+        return self._hosts.pool_use()
+
+    async def quota_use(self, allowances: dict[str, Allowance]) -> list[QuotaUse]:
+        """By the index as it was last read."""
+        return [
+            each
+            for tenant, allowed in allowances.items()
+            for each in await self._admission.use_of(tenant, allowed)
+        ]
 
     async def unfinished(self, but_for: Collection[str]) -> list[Found]:
         """The sessions of other agents that have work to do, or wait for something."""

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from typing import Concatenate, ParamSpec, TypeVar
 
-from rayagent.core.api.filters import Filter, Order
+from rayagent.core.api.filters import Filter, IndexOrder
 from rayagent.index import scan, segments
 from rayagent.index.database import Database, Found, Position
 from rayagent.index.rows import Row
@@ -58,7 +58,7 @@ class Index:
                 self._finished = self._begun
 
     async def find(
-        self, wanted: Filter, order: Order, after: Position | None, limit: int
+        self, wanted: Filter, order: IndexOrder, after: Position | None, limit: int
     ) -> list[Found]:
         async with aclosing(self._read_journals(wanted)) as reading:
             async for reached in reading:

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from rayagent.core.api import views
-from rayagent.core.api.filters import labels_of
+from rayagent.core.api.filters import label_of_effect, labels_of
 from rayagent.core.commands import Address
 from rayagent.core.rules.requests import is_known
 from rayagent.core.state import State, Tally
@@ -44,6 +44,9 @@ class Row(NamedTuple):
     """The key of its source, if it is a fork that `previous_response_id` made."""
     may_expire: bool = False
     size: int = 0
+    row: str = ""
+    """Its id in its batch. The samples of a row have the same."""
+    score: float | None = None
     detail: str = ""
     """Its `SessionStatus` as JSON. Empty if that is large, and has to be read from the journal."""
     labels: tuple[str, ...] = ()
@@ -57,6 +60,10 @@ class Row(NamedTuple):
 
     def with_journal_of(self, size: int) -> "Row":
         return self._replace(size=self.size + size) if self.session else self
+
+
+COLUMNS = Row._fields[: Row._fields.index("detail")]
+"""The fields that can be searched by."""
 
 
 def row_of(state: State, key: str, entry: int) -> Row:
@@ -85,9 +92,19 @@ def row_of(state: State, key: str, entry: int) -> Row:
         branch_of=session_prefix(Address(source.agent, source.id, state.tenant)) if source else "",
         may_expire=state.may_expire,
         size=sum(each.size for each in state.files.values()),
+        row=status.row.id if status.row else "",
+        score=status.row.score if status.row else None,
         detail=detail if len(detail) <= _MAX_DETAIL else "",
-        labels=tuple(dict.fromkeys([*labels_of(state.metadata), *labels_of(state.first_metadata)])),
+        labels=_labels(state),
         hours=tuple(state.hours.items()),
         # A sub-agent's are counted with its parent, which shows them too.
         approvals=tuple(at for each, at in asked if each.kind == "approval" and not is_sub_agent),
     )
+
+
+def _labels(state: State) -> tuple[str, ...]:
+    # Settled writes too, since a verdict in one fork must be found from another.
+    writes = () if state.delegation else state.unknown_writes.values()
+    effects = (label_of_effect(e.effect.idempotency_key) for e in writes if not e.only_unseen)
+    labels = [*labels_of(state.metadata), *labels_of(state.first_metadata), *effects]
+    return tuple(dict.fromkeys(labels))

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+from rayagent.core.api.overviews import PoolUse
 from rayagent.core.commands import Address, Command
 from rayagent.index.pending import Updates
 from rayagent.placement.pool import ActorClient, Pool
@@ -37,6 +38,16 @@ class Collector:
 
     async def leave_with(self, address: Address, command: Command) -> None:
         await self._post(address, command)
+
+    def pool_use(self) -> PoolUse:
+        pool = self._pool.state
+        return PoolUse(
+            awake_sessions=len(pool.bound),
+            max_sessions=pool.scaling.max_actors * pool.places_per_actor,
+            queued_sessions=len(pool.queue),
+            actors=len(pool.counted),
+            max_actors=pool.scaling.max_actors,
+        )
 
 
 async def _ask(actor: ActorClient, tenant: str | None) -> Updates:

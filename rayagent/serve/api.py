@@ -15,7 +15,18 @@ from rayagent.serve.access import Access, configured_key
 from rayagent.serve.closing import Closing
 from rayagent.serve.context import AppState
 from rayagent.serve.gate import Gate
-from rayagent.serve.routes import calls, files, health, listings, sessions, timers, turns
+from rayagent.serve.routes import (
+    calls,
+    files,
+    health,
+    inbox,
+    listings,
+    overview,
+    rights,
+    sessions,
+    timers,
+    turns,
+)
 from rayagent.serve.sse import StreamInterrupted
 from rayagent.session.service import Service
 from rayagent.storage.opening import WriteCheck
@@ -27,6 +38,9 @@ _ROUTERS = (
     timers.router,
     files.router,
     listings.router,
+    inbox.router,
+    overview.router,
+    rights.router,
     health.router,
     protocols.router,
     console.router,

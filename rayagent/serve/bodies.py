@@ -7,7 +7,15 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, create_model
 
 from rayagent.core.api import inputs
-from rayagent.core.api.schemas import File, FileChange, Message, SessionStatus, Timer, Totals
+from rayagent.core.api.schemas import (
+    Answer,
+    File,
+    FileChange,
+    Message,
+    SessionStatus,
+    Timer,
+    Totals,
+)
 from rayagent.core.commands import WhenBusy
 from rayagent.core.documents import Document
 from rayagent.core.images import Image
@@ -138,6 +146,8 @@ class Settlement(WithSecrets):
     applied: StrictBool
     by: Note = None
     reason: Note = None
+    everywhere: StrictBool = False
+    """Also in the forks and the source that have the same effect."""
 
 
 class AgentInfo(BaseModel):
@@ -172,6 +182,10 @@ class TotalsList(BaseModel):
 
 class MessagePage(Page):
     messages: list[Message]
+
+
+class AnswerList(BaseModel):
+    answers: list[Answer]
 
 
 class TimerId(BaseModel):

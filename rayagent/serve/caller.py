@@ -6,6 +6,7 @@ So that is where the hook is told the action, and where its grant is put on the 
 import logging
 from dataclasses import replace
 from typing import Any
+from urllib.parse import unquote
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -17,7 +18,7 @@ from rayagent.errors import Conflict, RayAgentError
 from rayagent.handles import with_secrets
 from rayagent.models.model import Model
 from rayagent.serve.failures import Refused, failure
-from rayagent.serve.grants import Action, Grant, Hook
+from rayagent.serve.grants import TENANT_HEADER, Action, Grant, Hook
 from rayagent.session import audit
 from rayagent.session.queries import Queries
 from rayagent.session.service import Service
@@ -67,27 +68,34 @@ class Caller(Queries):
                 self._audit_refusal(agent, session, action)
             raise
 
-    async def may_list(self, agent: str, session: str | None, tenant: str | None = None) -> bool:
-        """A hook that says it cannot decide now fails the listing."""
+    async def grant_if_any(self, agent: str, session: str | None, action: Action) -> Grant | None:
+        """For what is only left out if refused. A hook that cannot decide now fails the request."""
         try:
-            grant = await self._ask(agent, session, "read")
+            return await self._ask(agent, session, action)
         except (HTTPException, RayAgentError) as error:
             if failure(error).status_code >= 429:
                 raise
-            return False
-        return session is None or self._hook is None or grant.tenant == tenant
+            return None
+
+    async def may(self, address: Address, action: Action) -> bool:
+        grant = await self.grant_if_any(address.agent, address.session, action)
+        return grant is not None and _covers(grant, address)
 
     def tenant_to_list(self, grant: Grant, asked: str | None) -> str | None:
-        """Under a hook a caller has the one that it grants. Otherwise it may name any."""
-        if self._hook is None:
+        """Empty for the sessions that have none, and None for those of all."""
+        if grant.all_tenants:
             return inputs.tenant(asked) or None
         if asked not in (None, grant.tenant):
             raise Refused("These credentials are not that tenant's. Leave `tenant` out.")
         return grant.tenant or ""
 
+    @property
+    def may_be_an_operator(self) -> bool:
+        return self._hook is None or self._hook.takes_action
+
     async def require_operator(self, agent: str) -> Grant:
         """For a sum over sessions, some of which the hook might hide from an ordinary caller."""
-        if self._hook and not self._hook.takes_action:
+        if not self.may_be_an_operator:
             raise Refused(
                 "Counts and totals are for those whom `authorize` allows to settle. Give the hook "
                 "its fourth parameter, action."
@@ -96,7 +104,7 @@ class Caller(Queries):
 
     async def require(self, address: Address, action: Action) -> Grant:
         grant = await self.grant(address.agent, address.session, action)
-        if (grant.tenant or "") != address.tenant:
+        if not _covers(grant, address):
             self._audit_refusal(address.agent, address.session, action)
             raise Refused("One request cannot act for two tenants.")
         return grant
@@ -115,6 +123,11 @@ class Caller(Queries):
             await self.require(address, "settle")
         return await self._service.submit(address, command)
 
+    async def pass_on(self, address: Address, verdict: commands.Settle) -> None:
+        """Under the name of whoever gave it first."""
+        await self.require(address, "settle")
+        await self._service.submit(address, verdict)
+
     async def fork(
         self,
         source: Address,
@@ -132,7 +145,7 @@ class Caller(Queries):
 
     async def _ask(self, agent: str, session: str | None, action: Action) -> Grant:
         if self._hook is None:
-            return Grant()
+            return self._for_the_named_tenant(Grant(all_tenants=True))
         question = agent, session, action if self._hook.takes_action else None
         if question not in self._grants:
             try:
@@ -147,8 +160,16 @@ class Caller(Queries):
                 raise Refused(
                     f"These credentials do not give access to that agent or session, to {action}."
                 )
-            self._grants[question] = grant
+            self._grants[question] = self._for_the_named_tenant(grant)
         return self._grants[question]
+
+    def _for_the_named_tenant(self, grant: Grant) -> Grant:
+        if (header := self._request.headers.get(TENANT_HEADER)) is None:
+            return grant
+        named = inputs.tenant(unquote(header.encode("latin-1")))
+        if not (grant.all_tenants or grant.tenant == named):
+            raise Refused(f"These credentials are not that tenant's. Leave {TENANT_HEADER} out.")
+        return replace(grant, tenant=named, all_tenants=False)
 
     def _audit_refusal(self, agent: str, session: str | None, action: Action) -> None:
         # A refusal names nobody, but the hook may have allowed this request something else.
@@ -162,6 +183,10 @@ class Caller(Queries):
             action=action,
             client=self._request.client and self._request.client.host,
         )
+
+
+def _covers(grant: Grant, address: Address) -> bool:
+    return grant.all_tenants or (grant.tenant or "") == address.tenant
 
 
 def _granted(command: Command, grant: Grant) -> Command:

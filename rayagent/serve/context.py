@@ -83,7 +83,8 @@ class AppState:
 
     async def visible(self, request: Request, agents: Collection[str]) -> list[str]:
         """Those that a listing may show, sorted. With none, it raises the hook's own refusal."""
-        names = [name for name in sorted(agents) if await self.caller(request).may_list(name, None)]
+        caller = self.caller(request)
+        names = [name for name in sorted(agents) if await caller.grant_if_any(name, None, "read")]
         if not names:
             await self.permit(request, min(agents))
         return names

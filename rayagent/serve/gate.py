@@ -23,7 +23,7 @@ MAX_VALUES = 250_000
 _HEADERS = 16 << 10
 
 _OPEN_TO_ALL = ("/healthz", "/readyz", "/openapi.json")
-_FILE = re.compile(r"/v1/agents/[^/]+/sessions/[^/]+/(files/|archive$)")
+_UPLOAD = re.compile(r"/v1/agents/[^/]+/sessions/[^/]+/(files/|archive$)")
 
 
 class Gate:
@@ -47,9 +47,10 @@ class Gate:
             audit.log("refused", code=error.code, client=request.client and request.client.host)
             return await failure(error)(scope, receive, send)
         # Any type of body is safe here, because no form can PUT and no foreign script may.
-        is_file = request.method == "PUT" and _FILE.match(path) is not None
+        upload = _UPLOAD.match(path) if request.method == "PUT" else None
+        kind = upload[1].rstrip("/") if upload else "json"
         try:
-            _check_size_and_type(request, is_file, int(request.headers.get("content-length", 0)))
+            _check_size_and_type(request, kind, int(request.headers.get("content-length", 0)))
         except RayAgentError as error:
             return await failure(error)(scope, receive, send)
         is_read = False
@@ -59,7 +60,7 @@ class Gate:
             if is_read:
                 return await receive()
             is_read = True
-            return {"type": "http.request", "body": await self._body(request, is_file)}
+            return {"type": "http.request", "body": await self._body(request, kind)}
 
         try:
             with suppress(ClientDisconnect):
@@ -68,12 +69,12 @@ class Gate:
             scope.pop(CALLER, None)  # It refers back to the scope, which would keep the body.
         return None
 
-    async def _body(self, request: Request, is_file: bool) -> bytes:
+    async def _body(self, request: Request, kind: str) -> bytes:
         caller = request.scope.get(CALLER)
         is_known = self._key or not self._access.hook or (caller and caller.is_known)
         uploads = self._from_callers if is_known else self._from_strangers
-        body = await uploads.read(request.stream(), partial(_check_size_and_type, request, is_file))
-        if body and not is_file:
+        body = await uploads.read(request.stream(), partial(_check_size_and_type, request, kind))
+        if body and kind == "json":
             _check_json(body)
         return body
 
@@ -93,16 +94,16 @@ def _keep_encoded(scope: Scope) -> str:
     return path
 
 
-def _check_size_and_type(request: Request, is_file: bool, size: int) -> None:
+def _check_size_and_type(request: Request, kind: str, size: int) -> None:
     # There is room for an archive's headers around the largest file.
-    if size > MAX_BODY_BYTES + (_HEADERS if is_file else 0):
-        advice = "Split it." if is_file else "Send images by URL."
+    if size > MAX_BODY_BYTES + (_HEADERS if kind == "archive" else 0):
+        advice = "Send images by URL." if kind == "json" else "Split it."
         raise InvalidInput(
             f"A request's body is at most {MAX_BODY_BYTES >> 20} MiB. {advice}", code="too_large"
         )
     # A form on any page can post the other types without asking.
     media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if size and not is_file and media_type != "application/json":
+    if size and kind == "json" and media_type != "application/json":
         raise InvalidInput(
             "Send the body as JSON, with the header `Content-Type: application/json`.",
             code="unsupported_media_type",

@@ -12,6 +12,7 @@ from rayagent.core.api import inputs
 from rayagent.errors import ConfigError, InvalidInput
 
 Action = Literal["read", "send", "respond", "approve", "settle", "delete"]
+TENANT_HEADER = "Rayagent-Tenant"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +21,8 @@ class Grant:
 
     Args:
         tenant: The caller reaches only this tenant's sessions, whatever ids it sends.
+        all_tenants: In place of `tenant`, for staff. The caller names a tenant in the header
+            `Rayagent-Tenant`. Without that, the listings across agents cover every tenant.
         by: Recorded with its answers and in the audit log, in place of any name that it gives.
         metadata: Stored with its turns, and shown to whoever may read them. It overrides the
             caller's.
@@ -30,8 +33,11 @@ class Grant:
     by: str | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    all_tenants: bool = False
 
     def __post_init__(self) -> None:
+        if self.all_tenants is not False and (self.all_tenants is not True or self.tenant):
+            raise ConfigError("A Grant has either a tenant or all_tenants=True.")
         try:
             inputs.tenant(self.tenant)
             inputs.note(self.by, "by")

@@ -46,7 +46,8 @@ async def prepare(
     if state.session:
         raise forks.taken(target)
 
-    inherited = [_inherited(each, rename) for each in await _messages(old, records[:count])]
+    messages = _with_endings(await _messages(old, records[:count]), records)
+    inherited = [_inherited(each, rename) for each in messages]
     if before and before.startswith(INHERITED):
         if (index := _index_of(before, inherited)) is None:
             raise forks.no_such_message(source)
@@ -86,6 +87,16 @@ async def _messages(journal: Journal, records: list[m.Record]) -> list[Message]:
     for record in records:
         await history.add(record)
     return history.messages
+
+
+def _with_endings(messages: list[Message], records: list[m.Record]) -> list[Message]:
+    """A fork has none of its source's turns, so only a message can say that one was cut short."""
+    last = {each.turn_id: index for index, each in enumerate(messages)}
+    for _, _, fact in records:
+        if isinstance(fact, m.TurnEnded) and fact.status != "completed" and fact.turn in last:
+            index = last[fact.turn]
+            messages[index] = messages[index].model_copy(update={"turn_status": fact.status})
+    return messages
 
 
 def _index_of(message_id: str, messages: list[Message]) -> int | None:

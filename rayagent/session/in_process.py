@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from rayagent.concurrency import Notifier, Tasks
+from rayagent.core.api.overviews import PoolUse
 from rayagent.core.api.schemas import SessionStatus, TurnState
 from rayagent.core.commands import Address, Command
 from rayagent.errors import RayAgentError, Unavailable
@@ -108,6 +109,9 @@ class InProcess:
             await self.post(address, command)
         else:
             await store_for(self._deps, address, command)
+
+    def pool_use(self) -> PoolUse:
+        return PoolUse(awake_sessions=len(self._host.sessions))
 
     async def close(self, hand_over: bool = False) -> None:
         self._fleet.close()

@@ -5,7 +5,7 @@ import logging
 from collections.abc import AsyncGenerator
 
 from rayagent.core.api import views
-from rayagent.core.api.filters import Filter, Order
+from rayagent.core.api.filters import Filter, IndexOrder
 from rayagent.core.api.schemas import SessionStatus
 from rayagent.errors import JournalError
 from rayagent.fleet.fleet import Fleet
@@ -23,7 +23,7 @@ _LARGEST_PAGE = 1024
 async def pages(
     hosting: Hosting,
     wanted: Filter,
-    order: Order,
+    order: IndexOrder,
     after: Position | None,
     size: int,
     catch_up: bool = True,

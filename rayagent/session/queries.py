@@ -1,6 +1,7 @@
 """Reading sessions: from the host where one is awake, and from the store where not."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import aclosing, suppress
 from functools import partial
@@ -13,8 +14,10 @@ from rayagent.core.api.events import AnyEvent
 from rayagent.core.api.schemas import File, FileChange, Message, SessionStatus, TurnState
 from rayagent.core.api.trajectories import Trajectory
 from rayagent.core.commands import Address
+from rayagent.core.images import Image
+from rayagent.core.state import State
 from rayagent.core.workspace import NewFile
-from rayagent.errors import NotFound, Unavailable
+from rayagent.errors import InvalidInput, NotFound, Unavailable
 from rayagent.session import trajectories
 from rayagent.session.feed import PAGE_TEXT, Cursor, Live, Page, text_size
 from rayagent.session.history import find_input, read_messages, since_opening
@@ -26,6 +29,7 @@ from rayagent.workspace import diffs, transfers
 
 T = TypeVar("T")
 
+_BLOB = re.compile(r"[0-9]{1,12}-[0-9a-f]{1,64}")
 _LONG_POLL = 5.0
 _STORE_POLL = 1.0
 """How often a reader looks for what another runtime may have added."""
@@ -39,7 +43,7 @@ class Queries:
     async def status(self, address: Address) -> SessionStatus:
         if status := await self._ask_host(self.hosting.status(address)):
             return status
-        return views.session_status((await self._journal(address).load()).state, address)
+        return views.session_status(await self.stored_state(address), address)
 
     async def turn(self, address: Address, turn_id: str, wait: float = 0) -> TurnState:
         """The turn's state once it is at rest, or as it is after `wait` seconds."""
@@ -107,8 +111,17 @@ class Queries:
         messages, onward = await read_messages(self._journal(address), start, limit)
         return messages, onward and str(Cursor(onward))
 
+    async def stored_state(self, address: Address) -> State:
+        return (await self._journal(address).load()).state
+
+    async def image(self, address: Address, blob: str) -> Image:
+        data = await self._journal(address).blob(blob) if _BLOB.fullmatch(blob) else None
+        with suppress(InvalidInput):
+            return Image(data or b"")
+        raise NotFound(f"The {address} has no image {blob[:80]!r}.")
+
     async def files(self, address: Address) -> list[File]:
-        files = sorted((await self._journal(address).load()).state.files.items())
+        files = sorted((await self.stored_state(address)).files.items())
         return [File(path=path, size=each.size, kind=each.kind) for path, each in files]
 
     async def file(self, address: Address, path: str) -> bytes:

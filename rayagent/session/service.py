@@ -7,13 +7,14 @@ the rules recognize a command that they have seen.
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from rayagent.core.api.filters import Filter
+from rayagent.core.api.overviews import QuotaUse
 from rayagent.core.commands import (
     Address,
     Command,
@@ -126,6 +127,12 @@ class Service(Queries):
         if command := await forking.prepare(self.store, source, turn_id, target, metadata, before):
             await self.submit(target, command)
 
+    async def quota_use(self, tenants: Iterable[str]) -> list[QuotaUse]:
+        if not (quotas := self._quotas):
+            return []
+        allowances = {each: await admitting.allowance_of(quotas, each) for each in tenants}
+        return await self.hosting.fleet(Fleet.quota_use, allowances)
+
     async def _allowance(self, address: Address, command: Opening) -> Allowance:
         assert self._quotas
         allowed = await admitting.allowance_of(self._quotas, address.tenant)
@@ -145,7 +152,7 @@ class Service(Queries):
         for each in family if command.only_if_settled and family[1:] else ():
             # Only to raise if one would refuse, before any is erased.
             with suppress(JournalError):
-                requests.delete((await self._journal(each).load()).state, command)
+                requests.delete(await self.stored_state(each), command)
         for each in reversed(family):
             await self._submit(each, command)
             audit.taken(each, command)

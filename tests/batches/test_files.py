@@ -94,6 +94,19 @@ def test_a_datasets_own_model_and_context_stay_metadata(tmp_path):
     assert (row.model, row.metadata) == (None, {"model": "gpt-2", "context": "Long ago"})
 
 
+@pytest.mark.parametrize(
+    ("data", "columns", "expected"),
+    [
+        (b"input, answer\nWhy?, 42", {}, [(["Why?"], {"answer": "42"})]),
+        (b"input\nmouse\ninput", {}, [(["mouse"], {}), (["input"], {})]),
+        (b"input,turns,messages\nWhy?,3,7", {}, [(["Why?"], {"turns": "3", "messages": "7"})]),
+        (b'said\n"[""a"", ""b""]"', {"turns": "said"}, [(["a", "b"], {})]),
+    ],
+)
+def test_cells_are_read_as_they_were_meant(tmp_path, data, columns, expected):
+    assert [(e.turns, e.metadata) for e in read(tmp_path, data, "a.csv", columns)] == expected
+
+
 def test_openais_batch_format_keeps_its_instructions_and_sampling(tmp_path):
     messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Why?"}]
     chat = {"model": "small", "messages": messages, "max_tokens": 9, "temperature": 0, "n": 1}
@@ -121,6 +134,12 @@ def test_openais_batch_format_keeps_its_instructions_and_sampling(tmp_path):
         ("a.csv", b"input,x,x\na,b,c", "two columns named 'x'"),
         ("a.csv", b"input,x\n,b", "line 2: The input is empty"),
         ("a.csv", b"", "has no rows"),
+        (
+            "a.csv",
+            b"question,kind\nA mouse?,device\nStdin?,input\nStdout?,output",
+            "no column 'input'",
+        ),
+        ("a.csv", b'question\n"Define\ninput\nplease"\nWhy?', "no column 'input'"),
         ("a.xlsx", b"PK\x03\x04", "Save it as CSV"),
         ("a.json", b'["a", "b",', "after row 2: This is not JSON"),
         ("a.json", b'[{"question": "a"}]', "row 1: .*--input-column"),

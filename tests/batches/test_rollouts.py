@@ -1,12 +1,14 @@
 """Samples, scores, and steering a batch while it runs."""
 
 import asyncio
+import re
 import threading
+from collections import deque
 from functools import partial
 
 import pytest
 
-from rayagent import Agent, Blocking, InvalidInput, Runtime, shell_tool
+from rayagent import Agent, Blocking, Conflict, InvalidInput, Runtime, shell_tool
 from rayagent.batches import RowResult, Summary
 from rayagent.batches.scoring import name_of
 from rayagent.testing import ScriptedModel, call, say
@@ -46,7 +48,8 @@ async def test_samples_have_distinct_seeds_that_another_run_repeats(runtime, mod
 
 async def test_more_samples_run_only_the_new_ones(runtime, model):
     for samples in (1, 3):
-        await collect(runtime.map("desk", ["a"], name="n", samples=samples))
+        results = await collect(runtime.map("desk", ["a"], name="n", samples=samples))
+    assert {each.seed for each in results} == {each.json.get("seed") for each in model.requests}
     assert len(model.requests) == await runtime.count(batch="n") == 3
 
 
@@ -85,7 +88,7 @@ async def test_a_bad_row_is_explained(runtime, row, said):
 
 
 async def test_a_score_is_stored_once_and_a_new_function_samples_nothing(runtime, model):
-    seen = []
+    seen = deque()  # A list would be part of the name of the function that uses it.
 
     async def grade(result):
         seen.append((result.inputs, result.metadata, result.messages[-1].content))
@@ -94,7 +97,7 @@ async def test_a_score_is_stored_once_and_a_new_function_samples_nothing(runtime
     rows = [{"question": "a", "answer": 7, "f": {"f": "abc"}}]
     run = partial(runtime.map, "desk", rows, name="n", columns={"input": "question", "files": "f"})
     assert [(await anext(run(score=grade))).score for _ in range(2)] == [3, 3]
-    assert seen == [(["a"], {"answer": 7}, "Re: a")]
+    assert list(seen) == [(["a"], {"answer": 7}, "Re: a")]
     result = await anext(run(score=lambda result: result.files.read("f") == b"x"))
     assert (result.score, result.score_error, len(model.requests)) == (0, None, 1)
     assert (await runtime.session("desk", result.session).status()).row.score == 0
@@ -133,7 +136,15 @@ def test_a_scorers_name_follows_its_code_and_its_settings():
         return by
 
     names = [above(1), above(2), scaled, partial(scaled, by=2), lambda r: 1, lambda r: 2]
-    assert len(set(map(name_of, names))) == 6
+    names += [
+        above(each) for each in (["no"], ["ok"], {"a": {1}}, re.compile("a"), re.compile("b"))
+    ]
+    assert len(set(map(name_of, names))) == 11
+    source = "def grade(result, *, by={}): return [LEAST for _ in result]\nLEAST = {}"
+    modules = [{}, {}, {}]
+    for module, values in zip(modules, [(1, 1), (1, 2), (2, 1)], strict=True):
+        exec(source.format(*values), module)
+    assert len({name_of(each["grade"]) for each in modules}) == 3
     assert name_of(above(1)) == name_of(above(1)) and name_of(scaled).startswith("scaled-")
 
 
@@ -155,8 +166,8 @@ async def test_a_pause_waits_for_the_step_and_the_next_goes_to_the_new_weights(r
     reading = asyncio.create_task(collect(batch))
     await until(lambda: model.requests)
     pausing = asyncio.create_task(batch.pause())
-    session = runtime.session("desk", (await anext(runtime.sessions())).id)
     await until(lambda: b"BatchAdjusted" in stored(runtime))
+    session = runtime.session("desk", (await anext(runtime.sessions())).id)
     assert not pausing.done()
     hold.set()
     await pausing
@@ -215,3 +226,52 @@ def test_a_trainer_that_is_not_async_can_do_the_same(agent, model, tmp_path):
         assert batch.summary.mean == 1
         assert [each["score"] for each in runtime.export("n")] == [1, 1]
         assert next(runtime.map(agent, ["a"], name="n")).output == "Re: a"
+
+
+async def test_a_straggler_stays_on_the_newer_weights_in_a_later_round(runtime, model):
+    rows, hold = [{"input": "a", "model": model.model().name}], threading.Event()
+    with ScriptedModel(say(call("shell", command="true"), hold=hold), "Newer.") as updated:
+        batch = runtime.map("desk", rows, name="n")
+        await batch.resume(updated.model(version="2"))
+        reading = asyncio.create_task(anext(batch))
+        await until(lambda: updated.requests)
+        pausing = asyncio.create_task(batch.pause())
+        await until(lambda: b'"paused":true' in stored(runtime))
+        hold.set()
+        await pausing
+        reading.cancel()
+        [result] = await collect(runtime.map("desk", rows, name="n"))
+    assert (result.output, model.requests) == ("Newer.", [])
+
+
+async def test_an_export_leaves_out_replaced_and_half_run_rows(runtime, model):
+    for text in ("typo", "fixed"):
+        await collect(
+            runtime.map("desk", [{"id": "x", "input": text}], name="n", score=lambda _: 1)
+        )
+    await collect(runtime.map("desk", ["unscored"], name="n", score=lambda _: 1 / 0))
+    model.add(say("One.", hold=(hold := threading.Event())))
+    reading = asyncio.create_task(collect(runtime.map("desk", [{"turns": ["1", "2"]}], name="n")))
+    await until(lambda: len(model.requests) == 4)
+    reading.cancel()
+    await asyncio.wait([reading])
+    hold.set()
+
+    async def has_ended():
+        return await runtime.count(status="idle") == 4
+
+    await until(has_ended)
+    records = await collect(export := runtime.export("n"))
+    found = {each["messages"][1]["content"]: each["score_error"] for each in records}
+    assert found == {"fixed": None, "unscored": "score_failed"}
+    assert (export.left_out, export.scorers[None]) == ({"replaced": 1, "unfinished": 1}, 1)
+
+
+async def test_two_agents_batches_of_one_name_are_not_mixed(model, tmp_path):
+    agents = [Agent(name, model=model.model()) for name in "ab"]
+    async with Runtime(*agents, store=tmp_path, local=True) as runtime:
+        for agent in agents:
+            await collect(runtime.map(agent, ["Hi"], name="n"))
+        with pytest.raises(Conflict, match="agents a, b"):
+            await collect(runtime.export("n"))
+        assert len(await collect(runtime.export("n", agent="b"))) == 1

@@ -1,12 +1,12 @@
 """Debian's chromium, on the API with no Ray."""
 
-import threading
 from pathlib import Path
 
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from tests.serve.support import serving
+from tests.serve.conftest import api, hold, no_key  # noqa: F401
+from tests.support.bank import Ledger
 
 CHROMIUM = Path("/usr/bin/chromium")
 
@@ -26,32 +26,19 @@ async def browser():
 @pytest.fixture
 async def page(browser):
     """Fails its test if a script throws, or the page oversteps its content security policy."""
-    opened, faults = await browser.new_page(), []
+    context, faults = await browser.new_context(), []
 
     def logged(message):
         if message.type == "error" and not message.text.startswith("Failed to load resource"):
             faults.append(message.text)
 
-    opened.on("pageerror", lambda error: faults.append(error.stack))
-    opened.on("console", logged)
-    yield opened
-    await opened.close()
+    context.on("weberror", lambda fault: faults.append(fault.error.stack))
+    context.on("console", logged)
+    yield await context.new_page()
+    await context.close()
     assert faults == []
 
 
-@pytest.fixture(autouse=True)
-def no_key(monkeypatch):
-    monkeypatch.delenv("RAYAGENT_API_KEY", raising=False)
-
-
 @pytest.fixture
-async def api(tmp_path):
-    async with serving(tmp_path) as served:
-        yield served
-
-
-@pytest.fixture
-def hold():
-    event = threading.Event()
-    yield event
-    event.set()
+def ledger(tmp_path):
+    return Ledger(tmp_path)

@@ -1,5 +1,9 @@
 """Moving about the console as a person would."""
 
+import asyncio
+import sys
+from contextlib import asynccontextmanager
+
 CHAT = "agents/shop/s/chat"
 
 
@@ -8,13 +12,33 @@ async def visit(page, api, route=CHAT):
 
 
 async def send(page, text):
-    await page.get_by_label("Message").fill(text)
+    await field(page).fill(text)
     await page.keyboard.press("Enter")
 
 
 async def press(page, *keys):
     for key in keys:
         await page.keyboard.press(key)
+
+
+async def decide(scope, name):
+    """Move to the button and click. One that has come under a resting pointer takes no click."""
+    target = button(scope, name)
+    await target.page.mouse.move(0, 0)
+    await target.click()
+
+
+async def rest_on(target):
+    """Gives where the pointer then is."""
+    await target.click(trial=True)
+    box = await target.bounding_box()
+    place = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+    await target.page.mouse.move(*place)
+    return place
+
+
+def field(page):
+    return page.get_by_label("Message", exact=True)
 
 
 def button(scope, name):
@@ -37,3 +61,17 @@ def last_result(api):
     """What the model was last told by a tool."""
     messages = api.script.requests[-1].messages
     return [each["content"] for each in messages if each["role"] == "tool"][-1]
+
+
+@asynccontextmanager
+async def doomed_server(folder, port):
+    """Gives the address that `rayagent serve` prints for its console, and then kills it."""
+    command = ["-m", "rayagent.cli", "serve", "shop.py", "--local", "--port", str(port)]
+    server = await asyncio.create_subprocess_exec(
+        sys.executable, *command, cwd=folder, stderr=asyncio.subprocess.PIPE
+    )
+    try:
+        yield (await server.stderr.readline()).decode().split()[-1]
+    finally:
+        server.kill()
+        await server.wait()

@@ -110,10 +110,12 @@ async def serving_with_a_clerk(store, **options):
 
 
 @asynccontextmanager
-async def serving_agents(store, script, agents, *, access=None, environ=None, port=0, sweep=False):
+async def serving_agents(
+    store, script, agents, *, access=None, environ=None, port=0, sweep=False, quotas=None
+):
     registry, opened = AgentRegistry(agents, environ or {}), open_store(store)
     hosting = Local(opened, registry, Scaling(drain_timeout=1), Telemetry(), sweep=sweep)
-    service = Service(opened, hosting, registry, max_wait=1)
+    service = Service(opened, hosting, registry, max_wait=1, quotas=quotas)
     server = LocalServer(service, access or Access())
     with listen("127.0.0.1", port) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"

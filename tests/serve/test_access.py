@@ -10,7 +10,7 @@ from rayagent import Unavailable
 from rayagent.serve.access import Access
 from rayagent.serve.api import create_api
 from rayagent.serve.closing import Closing
-from rayagent.serve.routes import listings
+from rayagent.serve.routes import paging
 from rayagent.testing import call
 from tests.serve.support import SESSIONS, S, refusal, serving
 
@@ -37,6 +37,8 @@ async def every_route(http, **names):
         "call": "c",
         "timer": "t",
         "path": "f",
+        "blob": "0-0",
+        "batch": "b",
     } | names
     paths = (await http.get("/openapi.json")).json()["paths"]
     return [
@@ -51,7 +53,7 @@ async def test_the_key_guards_every_route(tmp_path, monkeypatch):
     monkeypatch.setenv("RAYAGENT_API_KEY", "sesame\n")
     async with serving(tmp_path) as api:
         routes = await every_route(api.http)
-        assert len(routes) == 30
+        assert len(routes) == 43
         for method, path in [*routes, ("GET", "/v1/later")]:
             for given in (b"", b"Bearer sesam", b"Basic sesame", b"sesame", b"Bearer s\xe9same"):
                 refused = await api.http.request(method, path, headers={"authorization": given})
@@ -99,7 +101,7 @@ async def test_trusted_metadata_overrides_the_callers(tmp_path):
 
 
 async def test_listings_and_their_cursors_show_only_ones_own(tmp_path, monkeypatch):
-    monkeypatch.setattr(listings, "_CHECKED_AT_ONCE", 2)
+    monkeypatch.setattr(paging, "_CHECKED_AT_ONCE", 2)
     mine = {"a1", "a2", "a3", "m1", "z1"}
     theirs = {f"{letter}-secret{number}" for letter in "bn" for number in range(7)}
 

@@ -223,12 +223,16 @@ async def deploy(shop, edition):
 
     async def serves_only_that_edition():
         for _ in range(20):  # Each may go to either replica.
-            if edition not in (await shop.http.get("/agents/v1/agents")).text:
+            try:
+                listed = (await shop.http.get("/agents/v1/agents", timeout=5)).text
+            except httpx.ReadTimeout:  # The proxy holds a request until a replica has started.
+                return False
+            if edition not in listed:
                 await asyncio.sleep(0.25)  # The replicas that are starting need the CPU.
                 return False
         return True
 
-    await until(serves_only_that_edition, timeout=120)
+    await until(serves_only_that_edition)
 
 
 class TestConfigFile:

@@ -44,8 +44,8 @@ class Case:
     query: str = ""
     session: str = "waiting"
     """One that has calls waiting and an unknown effect, or one that is `idle`."""
-    conflicts: bool = False
-    """It is allowed, but the session is in no state for it."""
+    status: int | None = None
+    """If it is allowed, but the session is in no state for it or the request is of no use."""
 
 
 def responses(*items, **more):
@@ -79,13 +79,26 @@ CASES = [
     Case(f"GET {AGENT}/sessions", "read"),
     Case(f"GET {AGENT}/session-count", "read settle"),
     Case(f"GET {AGENT}/totals", "read settle"),
+    Case("GET /v1/sessions", "read"),
+    Case("GET /v1/inbox", "read"),
+    Case("GET /v1/rights", "read"),
+    Case("GET /v1/overview", "read settle"),
+    Case("GET /v1/batches", "read settle"),
+    Case(f"GET {AGENT}/batches/{{batch}}", "read settle", status=404),
+    Case(f"GET {SESSION}/rights", "read"),
+    Case(f"GET {SESSION}/answers", "read"),
+    Case(f"GET {SESSION}/images/{{blob}}", "read", status=404),
+    Case(f"GET {SESSION}/trajectory", "settle"),
+    Case(f"GET {SESSION}/archive", "read"),
+    Case(f"PUT {SESSION}/archive", "send", {}, status=400),
+    Case(f"GET {SESSION}/turns/{{turn}}/diff", "read"),
     Case(f"GET {SESSION}", "read"),
     Case(f"DELETE {SESSION}", "delete", session="idle"),
     Case(f"DELETE {SESSION}", "delete settle"),
     Case(f"GET {SESSION}/events", "read", query="follow=false"),
     Case(f"GET {SESSION}/messages", "read"),
-    Case(f"POST {SESSION}/messages", "send settle", {"messages": [USER]}, conflicts=True),
-    Case(f"POST {SESSION}/retry", "send", session="idle", conflicts=True),
+    Case(f"POST {SESSION}/messages", "send settle", {"messages": [USER]}, status=409),
+    Case(f"POST {SESSION}/retry", "send", session="idle", status=409),
     Case(f"POST {SESSION}/fork", "read send", {"id": "fork"}, session="idle"),
     Case(f"POST {SESSION}/resume", "send"),
     Case(f"POST {SESSION}/turns", "send", {"input": "Hi"}),
@@ -98,8 +111,8 @@ CASES = [
     Case(f"POST {SESSION}/calls/{{call}}/decision", "approve", {"approve": False}),
     Case(f"POST {SESSION}/calls/{{call}}/result", "respond", {"result": "Blue"}),
     Case(f"POST {SESSION}/calls/{{call}}/settlement", "settle", {"applied": False}),
-    Case(f"POST {SESSION}/calls/{{call}}/background", "send", conflicts=True),
-    Case(f"POST {SESSION}/calls/{{call}}/cancel", "send", conflicts=True),
+    Case(f"POST {SESSION}/calls/{{call}}/background", "send", status=409),
+    Case(f"POST {SESSION}/calls/{{call}}/cancel", "send", status=409),
     Case(f"GET {SESSION}/timers", "read"),
     Case(f"POST {SESSION}/timers", "send", {"input": "Hi", "delay": 999}),
     Case(f"DELETE {SESSION}/timers/{{timer}}", "send"),
@@ -115,7 +128,7 @@ CASES = [
         "POST /v1/chat/completions",
         "respond",
         chat({"role": "tool", "tool_call_id": "<ask_item>", "content": "Blue"}),
-        conflicts=True,
+        status=409,
     ),
     Case("POST /v1/responses", "send", responses(USER)),
     Case("POST /v1/responses", "send", responses(USER, conversation="<session>")),
@@ -202,7 +215,9 @@ async def prepare(shop, name, kind):
 async def attempt(shop, case, ids, headers):
     method, path = case.route.replace("{path:path}", "a.txt").split()
     tool = {"result": "ask", "settlement": "ship"}.get(path.rpartition("/")[2], "refund")
-    path = path.format(**ids, call=ids.get(tool), response_id=ids["response"])
+    path = path.format(
+        **ids, call=ids.get(tool), response_id=ids["response"], blob="0-0", batch="b"
+    )
     body = json.dumps(case.body)
     for name, id in ids.items():
         body = body.replace(f"<{name}>", id)
@@ -231,7 +246,7 @@ async def test_it_needs_exactly_its_actions_and_its_own_tenant(shop, case):
     assert await events() == before
 
     allowed = await attempt(shop, case, ids, caller(needs))
-    assert allowed.status_code == 409 if case.conflicts else allowed.is_success
+    assert allowed.status_code == case.status if case.status else allowed.is_success
     if needs & {"approve", "respond"}:
         answers = [each for each in await events() if each.type == "input.received"]
         assert {each.by for each in answers if each.call_id} == {"ada"}

@@ -48,7 +48,7 @@ class BatchRun:
         scorer = Scorer("clock", self._score, 60, site.service.store, in_this_process)
         async with aclosing(checked(rows)) as given:
             settings = Settings("rows", concurrency=2, scorer=scorer)
-            batch = Batch(lambda: site.service, AGENT, given, settings)
+            batch = Batch(lambda: site.service, AGENT, "", given, settings)
             pausing = asyncio.create_task(self._pause_for_a_while(batch))
             try:
                 async with aclosing(batch):

@@ -129,7 +129,8 @@ class Client:
     def react(self, fact):
         """Now and then, act just when a fact was stored: chance alone seldom finds the moment."""
         root, random = self.root, self._random
-        is_rare = fact.get("outcome") == "background"
+        can_be_retried = "fallbacks" in self._sim.features and fact.get("status") == "failed"
+        is_rare = fact.get("outcome") == "background" or can_be_retried
         alertness = 0.5 if is_rare else root._alertness
         if not (root._active and self._sim.features) or random.random() > alertness:
             return

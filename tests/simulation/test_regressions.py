@@ -188,7 +188,10 @@ async def test_a_row_waits_if_its_last_slow_result_is_queued_behind_a_question(s
     sim.model.follow("bake", [], "bake", "refund")
     sim.model.fixed_seconds, sim.ledger.fixed_seconds = 3, 1
     site = sim.add_site()
-    plan, row = Plan("rows", agent.AGENT, lambda: site.service, print), RowChecker().check("Bake.")
+    plan, row = (
+        Plan("rows", agent.AGENT, lambda: site.service, print, ""),
+        RowChecker().check("Bake."),
+    )
     sim.client(row.session_in("rows"))
     running = site.process.spawn(Conversation(plan, row).result())
     await until(running.done)

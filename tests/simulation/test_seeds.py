@@ -1,10 +1,12 @@
-"""The promises hold on the first 500 seeds, and each of them can be played again."""
+"""The promises hold on the first 550 seeds, and each of them can be played again."""
 
 import os
 import subprocess
 import sys
 from pathlib import Path
 from typing import get_args
+
+import pytest
 
 from rayagent.core.replies import RetryReason
 from tests.simulation.__main__ import attempt
@@ -20,11 +22,20 @@ _RARE_MILESTONES += ("FileDeleted", "TimerFired", "CallDeferred", "CallHalted", 
 _RARE_MILESTONES += ("ErrandStopped", "DoubtShared", "HandedOff", "Rewound", "InputPassed")
 
 
+def checked(seed):
+    sim, failure = attempt(seed)
+    assert not failure, f"See `python -m tests.simulation --seed {seed}`. {failure}"
+    return sim
+
+
+def test_the_promises_hold_on_50_seeds():
+    assert sum(checked(seed).faults.struck.total() for seed in range(500, 550)) > 50
+
+
+@pytest.mark.heavy
 def test_the_promises_hold_on_500_seeds():
     met = set()
-    for seed in range(500):
-        sim, failure = attempt(seed)
-        assert not failure, f"See `python -m tests.simulation --seed {seed}`. {failure}"
+    for sim in map(checked, range(500)):
         met.update(sim.faults.struck, sim.features)
         for client in sim.clients:
             met.update(each.verb for each in client.log if each.acknowledged)

@@ -18,7 +18,10 @@ def a_repeat_was_allowed(sim, client, run):
     if not earlier:
         return
     maker, before = max(earlier, key=lambda pair: (pair[1].stored_at, pair[1].position))
-    failed = maker.story.of(*_ENDS, call=before["call"], outcome="error")
+    failed = any(
+        each["outcome"] in ("error", "cancelled")
+        for each in maker.story.of(*_ENDS, call=before["call"])
+    )
     if failed and "text calls" in sim.features:  # Such a model repeats whole steps too.
         return
     unknown = maker.story.of(*_ENDS, call=before["call"], outcome="unknown")

@@ -64,9 +64,17 @@ def export(
         raise InvalidInput("--format and --output go with --batch NAME, which takes no session.")
     stored = sessions_at(store, url, tenant)
     if batch:
-        left_out = stored.export(batch, format or "chat", output)
-        for why, count in left_out.items():
+        if tenant is not None:
+            raise InvalidInput("A batch belongs to no tenant. Leave --tenant out.")
+        export = stored.export(batch, agent, format or "chat", output)
+        for why, count in export.left_out.items():
             note(f"Left out: {count:,} {why}.", "yellow")
+        if len(export.scorers) > 1:
+            counts = (
+                f"{n:,} by {name}" if name else f"{n:,} not at all"
+                for name, n in export.scorers.items()
+            )
+            note(f"They are scored unalike: {', '.join(counts)}. Run the batch again.", "yellow")
         return
     if session_ids:
         addresses = [stored.find(session_id, agent) for session_id in session_ids]

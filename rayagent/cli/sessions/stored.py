@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from rayagent.batches.export import Export
 from rayagent.batches.export import Format as ExportFormat
 from rayagent.cli.background import served_agents
 from rayagent.cli.sessions.transcripts import transcript
@@ -83,17 +84,19 @@ class Stored(ABC):
         tenant = self.tenant or None
         return self._run(lambda each: each.totals(agent, tenant=tenant, since=since, until=until))
 
-    def export(self, batch: str, format: ExportFormat, output: Path | None) -> dict[str, int]:
-        """To standard output, unless a file is given. Returns what was left out."""
+    def export(
+        self, batch: str, agent: str | None, format: ExportFormat, output: Path | None
+    ) -> Export:
+        """To standard output, unless a file is given."""
 
-        async def write(sessions: Runtime | Client) -> dict[str, int]:
-            records = sessions.export(batch, format=format)
+        async def write(sessions: Runtime | Client) -> Export:
+            records = sessions.export(batch, format=format, agent=agent)
             if output:
                 note(f"Wrote {await records.write(output):,} records to {output}.")
             else:
                 async for record in records:
                     print(as_json(record))
-            return records.left_out
+            return records
 
         return self._run(write)
 

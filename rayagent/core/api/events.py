@@ -7,7 +7,7 @@ from pydantic import Field
 
 from rayagent.core import milestones as m
 from rayagent.core.api.schemas import ApiSchema, Call, Pending, SessionRef, Source, TurnState
-from rayagent.core.api.views import calls_of, ended_turn, moment, reference
+from rayagent.core.api.views import answer, calls_of, ended_turn, moment, reference
 from rayagent.core.commands import Purpose
 from rayagent.core.messages import DocumentRef, ImageRef, Outcome, Usage
 from rayagent.core.replies import Delta
@@ -73,6 +73,8 @@ class ModelRetrying(Event):
     delay: float = 0
     fallback: str | None = None
     """The model that makes the next attempt, if it is another."""
+    usage: Usage = Usage()
+    """Of the attempt that failed."""
 
 
 class ToolStarted(Event):
@@ -126,6 +128,8 @@ class InputReceived(Event):
     """Approved, or applied."""
     by: str | None = None
     reason: str | None = None
+    expired: bool = False
+    """Nobody answered in time."""
 
 
 class TurnWaiting(Event):
@@ -235,6 +239,7 @@ def milestone_event(record: m.Record, cursor: str) -> AnyEvent | None:
                 message=fact.message,
                 delay=fact.delay,
                 fallback=fact.fallback or None,
+                usage=fact.usage,
             )
         case m.AttemptAbandoned() if fact.next_attempt:
             return ModelRetrying(
@@ -268,16 +273,10 @@ def milestone_event(record: m.Record, cursor: str) -> AnyEvent | None:
                 **head(fact.turn), call_id=fact.call, tool=fact.tool, outcome=fact.outcome
             )
         case m.CallHeld():
-            return InputRequired(**head(fact.turn), **dict(fact.pending))
+            pending = fact.pending.model_copy(update={"asked_at": moment(record.at)})
+            return InputRequired(**head(fact.turn), **dict(pending))
         case m.CallAnswered():
-            return InputReceived(
-                **head(fact.turn),
-                kind=fact.kind,
-                call_id=fact.call,
-                answer=fact.answer if isinstance(fact.answer, bool) else None,
-                by=fact.by,
-                reason=fact.reason,
-            )
+            return InputReceived(**head(fact.turn) | dict(answer(fact, record.at)))
         case m.SecretsGiven():
             return InputReceived(**head(fact.turn), kind="secrets")
         case m.Steered():

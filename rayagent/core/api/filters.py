@@ -11,6 +11,8 @@ from rayagent.core.api.schemas import FinalStatus, Status
 from rayagent.errors import InvalidInput
 
 Order = Literal["id", "recent"]
+IndexOrder = Order | Literal["waiting"]
+"""The last is the inbox's, with the longest wait first."""
 Moment = datetime | timedelta
 
 MAX_LABEL_CHARACTERS = 1024
@@ -52,6 +54,14 @@ class Filter:
     branch_of: str | None = None
     may_expire: bool | None = None
     is_completion: bool | None = None
+    row: str | None = None
+    """Its id in its batch."""
+    within: tuple[tuple[str, str | None], ...] | None = None
+    """The agents that a caller may see, each with the tenant, as `tenant` has it."""
+    failure: str | None = None
+    active_since: float | None = None
+    active_until: float | None = None
+    """In one of the hours between these it worked or, with `failure`, had a turn fail so."""
 
 
 def checked(agent: str | None, tenant: str | None, given: Conditions, now: float) -> Filter:
@@ -86,6 +96,11 @@ def labels_of(metadata: Mapping[str, Any]) -> tuple[str, ...]:
     plain = ((key, as_text(v)) for key, v in metadata.items() if not isinstance(v, list | dict))
     short = (pair for pair in plain if sum(map(len, pair)) <= MAX_LABEL_CHARACTERS)
     return tuple(f"{len(key)}:{key}={text}" for key, text in short)
+
+
+def label_of_effect(idempotency_key: str) -> str:
+    """For finding a write's forks. It begins with no digit, so no metadata has the same."""
+    return f"effect={idempotency_key}"
 
 
 def as_text(value: object) -> str:

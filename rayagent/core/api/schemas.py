@@ -40,6 +40,7 @@ class Pending(Call):
     expires_at: datetime | None = None
     via: str | None = None
     """If a sub-agent made the call, the id of this session's call to that sub-agent."""
+    asked_at: datetime | None = Field(default=None, exclude_if=lambda at: at is None)
 
 
 class BackgroundCall(Call):
@@ -48,6 +49,7 @@ class BackgroundCall(Call):
     turn_id: str
     handle: str | None = None
     """Of the outside job whose result the application has yet to deliver."""
+    started_at: datetime | None = None
 
 
 class UnknownEffect(Call):
@@ -56,6 +58,20 @@ class UnknownEffect(Call):
     turn_id: str
     at: datetime
     idempotency_key: str
+
+
+class Answer(ApiSchema):
+    """What was stored in answer to a call. The first stands."""
+
+    call_id: str
+    kind: PendingKind
+    answer: bool | None = None
+    """Approved, or applied. None for a result."""
+    by: str | None = None
+    reason: str | None = None
+    expired: bool = False
+    """Nobody answered in time."""
+    at: datetime
 
 
 class RetryState(ApiSchema):
@@ -164,6 +180,11 @@ class BatchRow(ApiSchema):
     batch: str
     id: str
     sample: int = 0
+    seed: int | None = None
+    turns_left: int = 0
+    """How many of its inputs have yet to be sent."""
+    has_own_id: bool = False
+    """If not, `id` is its number among the rows when it was last sent."""
     score: float | None = None
     scorer: str | None = None
     """The latest that has scored its last turn, or failed to."""
@@ -200,14 +221,11 @@ class SessionStatus(ApiSchema):
     updated_at: datetime | None = None
 
 
-class Totals(ApiSchema):
-    """What one agent did for one tenant in one hour."""
+class Sums(ApiSchema):
+    """What some sessions did in some hours."""
 
-    agent: str
-    tenant: str | None = None
-    hour: datetime
     turns: int = 0
-    """Those that ended in it."""
+    """Those that ended then."""
     failures: dict[str, int] = {}
     """How many of them failed, by their error's code."""
     input_tokens: int = 0
@@ -215,7 +233,18 @@ class Totals(ApiSchema):
     cost: float | None = 0
     """Dollars. None if a model with no known price took part."""
     waiting_approvals: int = 0
-    """Those that were asked for in it, and still wait."""
+    """Those that were asked for then, and still wait."""
+    median_seconds: float | None = None
+    """Of the turns' working time, to within a tenth. Waiting for a person is not work."""
+    p95_seconds: float | None = None
+
+
+class Totals(Sums):
+    """What one agent did for one tenant in one hour."""
+
+    agent: str
+    tenant: str | None = None
+    hour: datetime
 
 
 class Message(ApiSchema):
@@ -238,3 +267,5 @@ class Message(ApiSchema):
     outcome: Outcome | None = None
     repeat_of: str | None = None
     """The earlier call whose result this is, if the tool has `once_per` and did not run again."""
+    turn_status: FinalStatus | None = Field(default=None, exclude_if=lambda status: not status)
+    """On the last message of a turn that a fork inherited, if that failed or was cancelled."""

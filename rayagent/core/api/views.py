@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from rayagent.core import milestones as m
 from rayagent.core.api.schemas import (
+    Answer,
     BackgroundCall,
     BatchRow,
     Call,
@@ -65,6 +66,9 @@ def batch_row(state: State) -> BatchRow | None:
         batch=batch_of(state),
         id=sample.row,
         sample=sample.number,
+        seed=sample.sampling.get("seed"),
+        turns_left=sample.turns_left,
+        has_own_id=sample.has_own_id,
         score=score.value if score else None,
         scorer=score.scorer if score else None,
         score_error=score.error if score else None,
@@ -113,6 +117,18 @@ def ended_turn(ended: m.TurnEnded, at: float) -> TurnState:
     )
 
 
+def answer(answered: m.CallAnswered, at: float) -> Answer:
+    return Answer(
+        call_id=answered.call,
+        kind=answered.kind,
+        answer=answered.answer if isinstance(answered.answer, bool) else None,
+        by=answered.by,
+        reason=answered.reason,
+        expired=answered.is_an_expiry,
+        at=moment(at),
+    )
+
+
 def calls_of(reply: m.ModelReplied) -> list[Call]:
     return [
         Call(call_id=call.id, tool=call.name, arguments=check.arguments_of(call))
@@ -141,6 +157,7 @@ def _background_call(call: CallState) -> BackgroundCall:
         arguments=call.arguments,
         turn_id=call.turn,
         handle=call.handle,
+        started_at=moment(call.started_at),
     )
 
 
@@ -154,7 +171,10 @@ def _active_turn(state: State, turn: Turn) -> TurnState:
         id=turn.id,
         status="waiting" if turn.parked == "answer" else "running",
         output=turn.kept + turn.text,
-        pending=list(turn.pending.values()),
+        pending=[
+            each.model_copy(update={"asked_at": moment(turn.asked_at[call_id])})
+            for call_id, each in turn.pending.items()
+        ],
         retry=retry,
         paused=turn.parked == "paused",
         usage=turn.usage,

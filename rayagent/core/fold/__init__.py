@@ -19,7 +19,7 @@ def apply(state: State, record: m.Record) -> None:
         turn.worked += max(0, at - turn.working_since)
     _apply_to_session(state, record)
     files.apply(state, record.milestone)
-    summary.apply(state, record)
+    summary.apply(state, record, turn.worked if turn else 0)
     if state.session:
         state.updated_at = at
     if turn := state.turn:
@@ -61,7 +61,7 @@ def _apply_to_session(state: State, record: m.Record) -> None:
         case m.InputAccepted():
             new = Input(record.position.turn_id, state.inputs + 1, record.at, milestone)
             conversation.enqueue(state, new)
-            state.sample = state.sample or milestone.sample
+            state.sample = milestone.sample or state.sample
             state.in_batch |= milestone.source == "batch" and state.inputs == 1
             if milestone.source in ("user", "batch"):
                 state.timer_turns = 0

@@ -2,13 +2,19 @@
 
 from collections import Counter
 from datetime import UTC, datetime
+from typing import TypeVar
 
+from rayagent.core import durations
 from rayagent.core import milestones as m
 from rayagent.core.api.schemas import TurnSummary
+from rayagent.core.api.views import answer
 from rayagent.core.messages import UserMessage
 from rayagent.core.state import State, Tally
 
+T = TypeVar("T")
+
 HOUR = 3600
+_ANSWERS_KEPT = 100
 _HOURS_KEPT = 31 * 24
 _TITLE_CHARACTERS = 80
 
@@ -17,7 +23,8 @@ def hour_of(at: float) -> int:
     return int(at // HOUR) * HOUR
 
 
-def apply(state: State, record: m.Record) -> None:
+def apply(state: State, record: m.Record, worked: float) -> None:
+    """`worked` is the working time so far of the turn that was active before the record."""
     match fact := record.milestone:
         case m.InputAccepted():
             state.title = state.title or _title(fact.text)
@@ -31,11 +38,15 @@ def apply(state: State, record: m.Record) -> None:
         case m.TurnEnded() if fact.started_at is not None:
             state.last_turn = _summary(fact, record.at)
             tally = _tally(state, record.at)
-            failures = Counter(dict(tally.failures))
-            failures.update([fact.error.code] if fact.error else [])
             state.hours[hour_of(record.at)] = tally._replace(
-                turns=tally.turns + 1, failures=tuple(failures.items())
+                turns=tally.turns + 1,
+                failures=_counted(tally.failures, fact.error.code)
+                if fact.error
+                else tally.failures,
+                durations=_counted(tally.durations, durations.bucket(worked)),
             )
+        case m.CallAnswered():
+            state.last_answers = [*state.last_answers[1 - _ANSWERS_KEPT :], answer(fact, record.at)]
         case m.ModelReplied() | m.AttemptFailed() | m.Compacted() | m.CompactionFailed():
             tally, usage = _tally(state, record.at), fact.usage
             state.hours[hour_of(record.at)] = tally._replace(
@@ -44,6 +55,10 @@ def apply(state: State, record: m.Record) -> None:
                 cost=round(tally.cost + (usage.cost or 0), 12),
                 unpriced=tally.unpriced or (usage.cost is None and usage.total_tokens > 0),
             )
+
+
+def _counted(counts: tuple[tuple[T, int], ...], one_more: T) -> tuple[tuple[T, int], ...]:
+    return tuple((Counter(dict(counts)) + Counter([one_more])).items())
 
 
 def _tally(state: State, at: float) -> Tally:

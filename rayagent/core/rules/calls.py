@@ -163,7 +163,7 @@ def _expire(ctx: RuleContext, pending: Pending) -> list[m.Milestone]:
     turn = ctx.turn
     output = Output("Nobody answered in time, so this call counts as denied and did not run.")
     return [
-        m.CallAnswered(turn.id, pending.call_id, pending.kind, False, reason="expired"),
+        m.CallAnswered(turn.id, pending.call_id, pending.kind, False, reason=m.EXPIRED),
         *end_call(ctx, turn.call(pending.call_id), "denied", output),
     ]
 

@@ -14,6 +14,9 @@ from rayagent.errors import NotFound
 
 def adjust(state: State, settings: BatchSettings | None, is_new: bool) -> list[m.Milestone]:
     """A row that has ended is left as it is, but never paused."""
+    # A later run of the batch knows nothing of the weights that an earlier one moved on to.
+    if settings and not settings.model:
+        settings = replace(state.batch_settings, paused=settings.paused)
     matters = is_new or state.turn or state.queue or state.background or state.batch_settings.paused
     if settings is None or settings == state.batch_settings or not matters:
         return []

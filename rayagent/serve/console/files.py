@@ -21,19 +21,20 @@ _POLICY = (
     "default-src 'none'",
     "script-src 'self'",
     "style-src 'self'",
-    "img-src 'self'",
+    "img-src 'self' blob:",  # A session's images are fetched with the key, and shown from memory.
     "connect-src 'self'",
     "base-uri 'none'",
     "form-action 'none'",
     "frame-ancestors 'none'",
-    # With these the browser itself refuses to parse any string as markup.
+    # With these the browser refuses to parse a string as markup, unless the sanitizer does it.
     "require-trusted-types-for 'script'",
-    "trusted-types 'none'",
+    "trusted-types dompurify",
 )
 _HEADERS = {
     "content-security-policy": "; ".join(_POLICY),
     "x-content-type-options": "nosniff",
     "referrer-policy": "no-referrer",
+    "x-dns-prefetch-control": "off",  # Or a link that a model wrote would be looked up unasked.
     # Checked on every load, so that an upgrade never mixes old modules with new ones.
     "cache-control": "no-cache",
 }

@@ -18,6 +18,7 @@ from rayagent.serve.context import (
     Route,
 )
 from rayagent.serve.routes.parameters import SESSION
+from rayagent.serve.settling import settle_everywhere
 from rayagent.tools.output import to_result
 
 router = APIRouter(prefix=SESSION + "/calls/{call}", tags=["calls"], route_class=Route)
@@ -43,9 +44,16 @@ async def respond(authorized: MayRespond, call: Name, body: Result) -> SessionSt
 @router.post("/settlement")
 async def settle(authorized: MaySettle, call: Name, body: Settlement) -> SessionStatus:
     """Say whether a write with an unknown outcome took effect."""
-    await authorized.session.settle(
-        call, body.applied, by=body.by, reason=body.reason, secrets=body.secrets
+    command = with_secrets(
+        commands.Settle(
+            call, body.applied, inputs.note(body.by, "by"), inputs.note(body.reason, "reason")
+        ),
+        body.secrets,
     )
+    if body.everywhere:
+        await settle_everywhere(authorized.caller, authorized.address, command)
+    else:
+        await authorized.caller.submit(authorized.address, command)
     return await authorized.session.status()
 
 

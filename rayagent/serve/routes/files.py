@@ -107,6 +107,15 @@ async def put_archive(
     return FileList(files=stored)
 
 
+@router.get(
+    "/images/{blob}", response_class=Response, responses={200: {"content": {"image/*": {}}}}
+)
+async def get_image(authorized: MayRead, blob: Name) -> Response:
+    """An image of a message or an event, by its `blob`. It is a PNG, JPEG, GIF or WebP."""
+    image = await authorized.caller.image(authorized.address, blob)
+    return Response(image.data, headers=_DOWNLOAD, media_type=image.media_type)
+
+
 @router.get("/turns/{turn}/diff")
 async def get_diff(authorized: MayRead, turn: Name) -> Diff:
     """How the files changed while the turn ran, or have so far."""

@@ -1,12 +1,9 @@
 """The agents and sessions that a caller may see."""
 
-import asyncio
 import re
 import time
-from collections.abc import Coroutine
-from contextlib import aclosing
 from dataclasses import replace
-from typing import Annotated, Any, TypeVar
+from typing import Annotated
 
 import orjson
 from fastapi import APIRouter, Depends, Query, Request
@@ -14,31 +11,26 @@ from pydantic import AwareDatetime
 
 from rayagent.core.api import filters
 from rayagent.core.api.filters import Conditions, Filter, Order
-from rayagent.core.api.schemas import FinalStatus, SessionStatus, Status
-from rayagent.errors import InvalidInput, Unavailable
+from rayagent.core.api.schemas import FinalStatus, Status
+from rayagent.errors import InvalidInput
 from rayagent.execution.registry import AgentRegistry
 from rayagent.fleet.fleet import Fleet
-from rayagent.index.database import Found, Position
+from rayagent.index.database import Position
 from rayagent.serve.bodies import AgentInfo, AgentPage, SessionCount, SessionPage, TotalsList
-from rayagent.serve.caller import Caller
 from rayagent.serve.context import AppState, AppStateDep, Name, Route
-from rayagent.serve.routes.parameters import After, Limit
-from rayagent.session import listing
+from rayagent.serve.routes.paging import page_for, unless_left, within_reach
+from rayagent.serve.routes.parameters import After, Limit, OneAgent, Tenant
 from rayagent.storage.layout import agent_prefix
 
-T = TypeVar("T")
+router = APIRouter(prefix="/v1", tags=["listings"], route_class=Route)
 
-router = APIRouter(prefix="/v1/agents", tags=["listings"], route_class=Route)
-
-_CHECKED_AT_ONCE = 32
+_ACTIVE = "It worked in one of the hours between these, or had that `failure` then."
 _CURSORS = {
     "id": r"()([a-z0-9_=-]{1,64})",
     "recent": r"([0-9]{1,12}\.[0-9]{1,9})~([a-z0-9_=-]{1,64})",
+    "across agents": r"([0-9]{1,12}\.[0-9]{1,9})~([a-z0-9_=/-]{1,300})",
 }
 
-Tenant = Annotated[
-    str | None, Query(description="Under an `authorize` hook, only the caller's own.")
-]
 Since = Annotated[AwareDatetime | None, Query(description="Changed at or after this time.")]
 Until = Annotated[AwareDatetime | None, Query(description="Last changed before this time.")]
 IncludeSubAgents = Annotated[
@@ -81,7 +73,7 @@ async def _conditions(
 GivenConditions = Annotated[Conditions, Depends(_conditions)]
 
 
-@router.get("")
+@router.get("/agents")
 async def list_agents(
     request: Request,
     app_state: AppStateDep,
@@ -101,7 +93,7 @@ async def list_agents(
     )
 
 
-@router.get("/{agent}/sessions")
+@router.get("/agents/{agent}/sessions")
 async def list_sessions(
     request: Request,
     app_state: AppStateDep,
@@ -117,10 +109,42 @@ async def list_sessions(
     tenant = caller.tenant_to_list(await app_state.permit(request, agent), tenant) or ""
     wanted = filters.checked(agent, tenant, conditions, time.time())
     start = _position(after, order, agent_prefix(agent, tenant)) if after else None
-    return await _unless_left(request, _page(caller, wanted, order, start, limit))
+    shown, onward = await unless_left(request, page_for(caller, wanted, order, start, limit))
+    return SessionPage(sessions=shown, next=onward and _cursor(onward, order))
 
 
-@router.get("/{agent}/session-count")
+@router.get("/sessions")
+async def list_all_sessions(
+    request: Request,
+    app_state: AppStateDep,
+    conditions: GivenConditions,
+    agent: OneAgent = None,
+    tenant: Tenant = None,
+    after: After = None,
+    limit: Limit = 100,
+    include_sub_agents: IncludeSubAgents = False,
+    row: Annotated[str | None, Query(description="Its id in the `batch`.")] = None,
+    failure: Annotated[str | None, Query(description="The code of any turn's error.")] = None,
+    active_since: Annotated[AwareDatetime | None, Query(description=_ACTIVE)] = None,
+    active_until: Annotated[AwareDatetime | None, Query(description=_ACTIVE)] = None,
+) -> SessionPage:
+    """Of every agent and tenant that the caller may see, with the latest change first."""
+    now = time.time()
+    wanted = replace(
+        await within_reach(request, app_state, filters.checked(agent, tenant, conditions, now)),
+        is_sub_agent=None if include_sub_agents else False,
+        row=row,
+        failure=failure or None,
+        active_since=filters.timestamp(active_since, now),
+        active_until=filters.timestamp(active_until, now),
+    )
+    start = _position(after, "across agents", "") if after else None
+    paging = page_for(app_state.caller(request), wanted, "recent", start, limit)
+    shown, onward = await unless_left(request, paging)
+    return SessionPage(sessions=shown, next=onward and f"{onward[0]:.3f}~{onward[1][:-1]}")
+
+
+@router.get("/agents/{agent}/session-count")
 async def count_sessions(
     request: Request,
     app_state: AppStateDep,
@@ -133,10 +157,10 @@ async def count_sessions(
     counting = app_state.service.hosting.fleet(
         Fleet.count, replace(wanted, tenant=wanted.tenant or "")
     )
-    return SessionCount(count=await _unless_left(request, counting))
+    return SessionCount(count=await unless_left(request, counting))
 
 
-@router.get("/{agent}/totals")
+@router.get("/agents/{agent}/totals")
 async def totals(
     request: Request,
     app_state: AppStateDep,
@@ -149,7 +173,7 @@ async def totals(
     period = Conditions(since=since, until=until)
     wanted = await _for_an_operator(request, app_state, agent, tenant, period)
     summing = app_state.service.hosting.fleet(Fleet.totals, wanted)
-    return TotalsList(totals=await _unless_left(request, summing))
+    return TotalsList(totals=await unless_left(request, summing))
 
 
 async def _for_an_operator(
@@ -161,59 +185,17 @@ async def _for_an_operator(
     return filters.checked(agent, tenant, conditions, time.time())
 
 
-async def _page(
-    caller: Caller, wanted: Filter, order: Order, after: Position | None, limit: int
-) -> SessionPage:
-    # A page is filled however many hidden sessions that takes. A cursor that stopped among them
-    # would name one, and one that counted them could be used to search for their names.
-    shown: list[tuple[Position, SessionStatus]] = []
-    async with aclosing(listing.pages(caller.hosting, wanted, order, after, limit + 1)) as pages:
-        async for page in pages:
-            while page and len(shown) <= limit:
-                some, page = page[:_CHECKED_AT_ONCE], page[_CHECKED_AT_ONCE:]
-                statuses = await asyncio.gather(*(_if_allowed(caller, each) for each in some))
-                shown += [(e.position, s) for e, s in zip(some, statuses, strict=True) if s]
-            if len(shown) > limit:
-                break
-    cursor = _cursor(shown[limit - 1][0], order) if len(shown) > limit else None
-    return SessionPage(sessions=[status for _, status in shown[:limit]], next=cursor)
-
-
-async def _if_allowed(caller: Caller, found: Found) -> SessionStatus | None:
-    address = found.address
-    is_allowed = await caller.may_list(address.agent, address.session, address.tenant or None)
-    return await listing.status_of(caller.store, found) if is_allowed else None
-
-
 def _cursor(position: Position, order: Order) -> str:
     folder = position[1].split("/")[-2]
     return folder if order == "id" else f"{position[0]:.3f}~{folder}"
 
 
-def _position(cursor: str, order: Order, prefix: str) -> Position:
+def _position(cursor: str, order: str, prefix: str) -> Position:
     if not (parts := re.fullmatch(_CURSORS[order], cursor)):
         raise InvalidInput(
             f"{cursor[:80]!r} is no cursor. Pass the `next` of a page as it is, in its order."
         )
     return float(parts[1] or 0), f"{prefix}{parts[2]}/"
-
-
-async def _unless_left(request: Request, work: Coroutine[Any, Any, T]) -> T:
-    """A server does not cancel a handler whose caller has hung up."""
-
-    async def until_left() -> None:
-        while (await request.receive())["type"] != "http.disconnect":
-            pass
-
-    working, left = asyncio.create_task(work), asyncio.create_task(until_left())
-    try:
-        await asyncio.wait([working, left], return_when=asyncio.FIRST_COMPLETED)
-        if not working.done():
-            raise Unavailable("The caller has left.")
-        return working.result()
-    finally:
-        working.cancel()
-        left.cancel()
 
 
 def _describe(registry: AgentRegistry, name: str) -> AgentInfo:

@@ -30,6 +30,10 @@ RequiredKey = Annotated[str | None, Depends(_required_key)]
 """If the server is set to require one."""
 After = Annotated[str | None, Query(description="The `next` of the page before.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
+OneAgent = Annotated[str | None, Query(description="Only this agent's.")]
+Tenant = Annotated[
+    str | None, Query(description="Only this tenant's. A `Grant(tenant=)` can name no other.")
+]
 
 
 async def _resume_point(

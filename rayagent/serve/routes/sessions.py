@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 from rayagent.core.api.schemas import SessionStatus
 from rayagent.core.api.trajectories import Trajectory
 from rayagent.serve import sse
-from rayagent.serve.bodies import ImportedMessages, MessagePage, NewFork, WithSecrets
+from rayagent.serve.bodies import AnswerList, ImportedMessages, MessagePage, NewFork, WithSecrets
 from rayagent.serve.context import (
     AppStateDep,
     MayDelete,
@@ -65,6 +65,13 @@ async def messages(
     if not found:
         await authorized.existing(missing_ok)
     return MessagePage(messages=found, next=onward)
+
+
+@router.get("/answers")
+async def answers(authorized: MayRead) -> AnswerList:
+    """The last 100 decisions, results and settlements, oldest first, with who gave each."""
+    state = await authorized.caller.stored_state(authorized.address)
+    return AnswerList(answers=state.last_answers)
 
 
 @router.post("/messages", status_code=201)

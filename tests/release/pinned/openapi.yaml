@@ -42,6 +42,77 @@ components:
           - {type: 'null'}
       required: [next, agents]
       type: object
+    AgentRights:
+      properties:
+        all_tenants: {type: boolean}
+        by:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        is_operator: {type: boolean}
+        may_send: {type: boolean}
+        metadata: {additionalProperties: true, type: object}
+        tenant:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      required: [by, tenant, all_tenants, metadata, may_send, is_operator]
+      type: object
+    AgentSums:
+      properties:
+        agent: {type: string}
+        cost:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          default: 0
+        failures:
+          additionalProperties: {type: integer}
+          default: {}
+          type: object
+        input_tokens: {default: 0, type: integer}
+        median_seconds:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        output_tokens: {default: 0, type: integer}
+        p95_seconds:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        turns: {default: 0, type: integer}
+        waiting_approvals: {default: 0, type: integer}
+      required: [agent]
+      type: object
+    Answer:
+      properties:
+        answer:
+          anyOf:
+          - {type: boolean}
+          - {type: 'null'}
+        at: {format: date-time, type: string}
+        by:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        call_id: {type: string}
+        expired: {default: false, type: boolean}
+        kind:
+          enum: [approval, result, settlement, secrets]
+          type: string
+        reason:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      required: [call_id, kind, at]
+      type: object
+    AnswerList:
+      properties:
+        answers:
+          items: {$ref: '#/components/schemas/Answer'}
+          type: array
+      required: [answers]
+      type: object
     BackgroundCall:
       properties:
         arguments: {additionalProperties: true, type: object}
@@ -49,6 +120,10 @@ components:
         handle:
           anyOf:
           - {type: string}
+          - {type: 'null'}
+        started_at:
+          anyOf:
+          - {format: date-time, type: string}
           - {type: 'null'}
         tool: {type: string}
         turn_id: {type: string}
@@ -67,9 +142,49 @@ components:
         type: {const: background.finished, default: background.finished, type: string}
       required: [cursor, turn_id, at, call_id, tool, outcome]
       type: object
+    BatchList:
+      properties:
+        batches:
+          items: {$ref: '#/components/schemas/BatchProgress'}
+          type: array
+      required: [batches]
+      type: object
+    BatchProgress:
+      properties:
+        agent: {type: string}
+        cancelled: {type: integer}
+        completed: {type: integer}
+        failed: {type: integer}
+        mean_score:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        name: {type: string}
+        rows: {type: integer}
+        samples: {type: integer}
+        scored: {type: integer}
+        tenant:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        updated_at: {format: date-time, type: string}
+      required: [samples, completed, failed, cancelled, scored, mean_score, agent, tenant, name, rows, updated_at]
+      type: object
+    BatchReport:
+      properties:
+        batch: {$ref: '#/components/schemas/BatchProgress'}
+        rows:
+          items: {$ref: '#/components/schemas/RowProgress'}
+          type: array
+        scores:
+          items: {$ref: '#/components/schemas/ScoreRange'}
+          type: array
+      required: [batch, scores, rows]
+      type: object
     BatchRow:
       properties:
         batch: {type: string}
+        has_own_id: {default: false, type: boolean}
         id: {type: string}
         sample: {default: 0, type: integer}
         score:
@@ -84,6 +199,11 @@ components:
           anyOf:
           - {type: string}
           - {type: 'null'}
+        seed:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+        turns_left: {default: 0, type: integer}
       required: [batch, id]
       type: object
     Call:
@@ -261,6 +381,56 @@ components:
           - {type: 'null'}
       required: [messages]
       type: object
+    Inbox:
+      properties:
+        items:
+          items: {$ref: '#/components/schemas/InboxItem'}
+          type: array
+        more: {type: boolean}
+      required: [items, more]
+      type: object
+    InboxItem:
+      properties:
+        also_in:
+          items: {$ref: '#/components/schemas/InboxSession'}
+          type: array
+        arguments: {additionalProperties: true, type: object}
+        asked_at: {format: date-time, type: string}
+        call_id: {type: string}
+        expires_at:
+          anyOf:
+          - {format: date-time, type: string}
+          - {type: 'null'}
+        idempotency_key:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        kind:
+          enum: [approval, result, settlement, secrets]
+          type: string
+        may_answer: {type: boolean}
+        session: {$ref: '#/components/schemas/InboxSession'}
+        tool: {type: string}
+        via:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      required: [call_id, tool, arguments, kind, asked_at, session, also_in, idempotency_key, may_answer]
+      type: object
+    InboxSession:
+      properties:
+        agent: {type: string}
+        id: {type: string}
+        tenant:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        title:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      required: [agent, id, tenant, title]
+      type: object
     InputReceived:
       properties:
         answer:
@@ -280,6 +450,7 @@ components:
           - {type: 'null'}
           default: null
         cursor: {type: string}
+        expired: {default: false, type: boolean}
         input_id:
           anyOf:
           - {type: string}
@@ -300,6 +471,11 @@ components:
     InputRequired:
       properties:
         arguments: {additionalProperties: true, type: object}
+        asked_at:
+          anyOf:
+          - {format: date-time, type: string}
+          - {type: 'null'}
+          default: null
         at: {format: date-time, type: string}
         call_id: {type: string}
         cursor: {type: string}
@@ -364,6 +540,11 @@ components:
           - {type: string}
           - {type: 'null'}
         turn_id: {type: string}
+        turn_status:
+          anyOf:
+          - enum: [completed, failed, cancelled]
+            type: string
+          - {type: 'null'}
       required: [role, content, turn_id, at]
       type: object
     MessagePage:
@@ -412,6 +593,16 @@ components:
         text: {default: '', type: string}
         turn_id: {type: string}
         type: {const: model.retrying, default: model.retrying, type: string}
+        usage:
+          $ref: '#/components/schemas/Usage'
+          default:
+            by_model: {}
+            cache_write_tokens: 0
+            cached_tokens: 0
+            cost: null
+            input_tokens: 0
+            output_tokens: 0
+            reasoning_tokens: 0
       required: [cursor, turn_id, at, reason, attempt, discarded]
       type: object
     ModelStarted:
@@ -514,9 +705,34 @@ components:
           type: string
       required: [input]
       type: object
+    Overview:
+      properties:
+        agents:
+          items: {$ref: '#/components/schemas/AgentSums'}
+          type: array
+        periods:
+          items: {$ref: '#/components/schemas/Period'}
+          type: array
+        pool:
+          anyOf:
+          - {$ref: '#/components/schemas/PoolUse'}
+          - {type: 'null'}
+        quotas:
+          items: {$ref: '#/components/schemas/QuotaUse'}
+          type: array
+        tenants:
+          items: {$ref: '#/components/schemas/TenantSums'}
+          type: array
+        total: {$ref: '#/components/schemas/Sums'}
+      required: [total, periods, agents, tenants, pool, quotas]
+      type: object
     Pending:
       properties:
         arguments: {additionalProperties: true, type: object}
+        asked_at:
+          anyOf:
+          - {format: date-time, type: string}
+          - {type: 'null'}
         call_id: {type: string}
         expires_at:
           anyOf:
@@ -531,6 +747,61 @@ components:
           - {type: string}
           - {type: 'null'}
       required: [call_id, tool, arguments, kind]
+      type: object
+    Period:
+      properties:
+        cost:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          default: 0
+        failures:
+          additionalProperties: {type: integer}
+          default: {}
+          type: object
+        input_tokens: {default: 0, type: integer}
+        median_seconds:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        output_tokens: {default: 0, type: integer}
+        p95_seconds:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        start: {format: date-time, type: string}
+        turns: {default: 0, type: integer}
+        waiting_approvals: {default: 0, type: integer}
+      required: [start]
+      type: object
+    PoolUse:
+      properties:
+        actors:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+        awake_sessions: {type: integer}
+        max_actors:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+        max_sessions:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+        queued_sessions: {default: 0, type: integer}
+      required: [awake_sessions]
+      type: object
+    QuotaUse:
+      properties:
+        limit: {type: number}
+        quota: {type: string}
+        tenant:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        used: {type: number}
+      required: [tenant, quota, used, limit]
       type: object
     ReasoningDelta:
       properties:
@@ -567,6 +838,38 @@ components:
         not_before: {format: date-time, type: string}
         reason: {type: string}
       required: [reason, attempt, not_before]
+      type: object
+    Rights:
+      properties:
+        agents:
+          additionalProperties: {$ref: '#/components/schemas/AgentRights'}
+          type: object
+      required: [agents]
+      type: object
+    RowProgress:
+      properties:
+        cancelled: {type: integer}
+        completed: {type: integer}
+        failed: {type: integer}
+        id: {type: string}
+        mean_score:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        samples: {type: integer}
+        scored: {type: integer}
+        title:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      required: [samples, completed, failed, cancelled, scored, mean_score, id, title]
+      type: object
+    ScoreRange:
+      properties:
+        high: {type: number}
+        low: {type: number}
+        samples: {type: integer}
+      required: [low, high, samples]
       type: object
     Segment:
       properties:
@@ -632,6 +935,15 @@ components:
         turn_id: {type: string}
         type: {const: session.rewound, default: session.rewound, type: string}
       required: [cursor, turn_id, at]
+      type: object
+    SessionRights:
+      properties:
+        actions:
+          items:
+            enum: [read, send, respond, approve, settle, delete]
+            type: string
+          type: array
+      required: [actions]
       type: object
     SessionStatus:
       properties:
@@ -727,6 +1039,7 @@ components:
           anyOf:
           - {maxLength: 4096, type: string}
           - {type: 'null'}
+        everywhere: {default: false, type: boolean}
         reason:
           anyOf:
           - {maxLength: 4096, type: string}
@@ -772,6 +1085,59 @@ components:
         turn_id: {type: string}
         type: {const: stream.interrupted, default: stream.interrupted, type: string}
       required: [cursor, turn_id, at, resume, error]
+      type: object
+    Sums:
+      properties:
+        cost:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          default: 0
+        failures:
+          additionalProperties: {type: integer}
+          default: {}
+          type: object
+        input_tokens: {default: 0, type: integer}
+        median_seconds:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        output_tokens: {default: 0, type: integer}
+        p95_seconds:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        turns: {default: 0, type: integer}
+        waiting_approvals: {default: 0, type: integer}
+      type: object
+    TenantSums:
+      properties:
+        cost:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          default: 0
+        failures:
+          additionalProperties: {type: integer}
+          default: {}
+          type: object
+        input_tokens: {default: 0, type: integer}
+        median_seconds:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        output_tokens: {default: 0, type: integer}
+        p95_seconds:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        tenant:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        turns: {default: 0, type: integer}
+        waiting_approvals: {default: 0, type: integer}
+      required: [tenant]
       type: object
     TextDelta:
       properties:
@@ -882,7 +1248,15 @@ components:
           type: object
         hour: {format: date-time, type: string}
         input_tokens: {default: 0, type: integer}
+        median_seconds:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
         output_tokens: {default: 0, type: integer}
+        p95_seconds:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
         tenant:
           anyOf:
           - {type: string}
@@ -1317,6 +1691,47 @@ paths:
             application/json:
               schema: {$ref: '#/components/schemas/ErrorBody'}
       tags: [listings]
+  /v1/agents/{agent}/batches/{batch}:
+    get:
+      operationId: get_batch
+      parameters:
+      - in: path
+        name: agent
+        required: true
+        schema: {type: string}
+      - in: path
+        name: batch
+        required: true
+        schema: {type: string}
+      - in: query
+        name: order
+        required: false
+        schema:
+          default: lowest
+          enum: [lowest, highest]
+          type: string
+      - in: query
+        name: offset
+        required: false
+        schema: {default: 0, maximum: 1099511627776, minimum: 0, type: integer}
+      - in: query
+        name: limit
+        required: false
+        schema: {default: 100, maximum: 1000, minimum: 1, type: integer}
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/BatchReport'}
+        4XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+        5XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+      tags: [listings]
   /v1/agents/{agent}/session-count:
     get:
       operationId: count_sessions
@@ -1553,6 +1968,32 @@ paths:
           content:
             application/json:
               schema: {$ref: '#/components/schemas/SessionStatus'}
+        4XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+        5XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+      tags: [sessions]
+  /v1/agents/{agent}/sessions/{session}/answers:
+    get:
+      operationId: answers
+      parameters:
+      - in: path
+        name: agent
+        required: true
+        schema: {type: string}
+      - in: path
+        name: session
+        required: true
+        schema: {type: string}
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/AnswerList'}
         4XX:
           content:
             application/json:
@@ -2052,6 +2493,35 @@ paths:
             application/json:
               schema: {$ref: '#/components/schemas/ErrorBody'}
       tags: [sessions]
+  /v1/agents/{agent}/sessions/{session}/images/{blob}:
+    get:
+      operationId: get_image
+      parameters:
+      - in: path
+        name: blob
+        required: true
+        schema: {type: string}
+      - in: path
+        name: agent
+        required: true
+        schema: {type: string}
+      - in: path
+        name: session
+        required: true
+        schema: {type: string}
+      responses:
+        '200':
+          content:
+            image/*: {}
+        4XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+        5XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+      tags: [files]
   /v1/agents/{agent}/sessions/{session}/messages:
     get:
       operationId: messages
@@ -2298,6 +2768,32 @@ paths:
             application/json:
               schema: {$ref: '#/components/schemas/ErrorBody'}
       tags: [turns]
+  /v1/agents/{agent}/sessions/{session}/rights:
+    get:
+      operationId: session_rights
+      parameters:
+      - in: path
+        name: agent
+        required: true
+        schema: {type: string}
+      - in: path
+        name: session
+        required: true
+        schema: {type: string}
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/SessionRights'}
+        4XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+        5XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+      tags: [rights]
   /v1/agents/{agent}/sessions/{session}/timers:
     get:
       operationId: list_timers
@@ -2677,6 +3173,268 @@ paths:
           content:
             application/json:
               schema: {$ref: '#/components/schemas/TotalsList'}
+        4XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+        5XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+      tags: [listings]
+  /v1/batches:
+    get:
+      operationId: list_batches
+      parameters:
+      - in: query
+        name: agent
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      - in: query
+        name: tenant
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      - in: query
+        name: limit
+        required: false
+        schema: {default: 100, maximum: 1000, minimum: 1, type: integer}
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/BatchList'}
+        4XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+        5XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+      tags: [listings]
+  /v1/inbox:
+    get:
+      operationId: inbox
+      parameters:
+      - in: query
+        name: agent
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      - in: query
+        name: tenant
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      - in: query
+        name: limit
+        required: false
+        schema: {default: 100, maximum: 1000, minimum: 1, type: integer}
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Inbox'}
+        4XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+        5XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+      tags: [listings]
+  /v1/overview:
+    get:
+      operationId: overview
+      parameters:
+      - in: query
+        name: agent
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      - in: query
+        name: tenant
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      - in: query
+        name: since
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {type: 'null'}
+      - in: query
+        name: period_hours
+        required: false
+        schema: {default: 1, maximum: 24, minimum: 1, type: integer}
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Overview'}
+        4XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+        5XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+      tags: [listings]
+  /v1/rights:
+    get:
+      operationId: rights
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Rights'}
+        4XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+        5XX:
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ErrorBody'}
+      tags: [rights]
+  /v1/sessions:
+    get:
+      operationId: list_all_sessions
+      parameters:
+      - in: query
+        name: agent
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      - in: query
+        name: tenant
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      - in: query
+        name: after
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      - in: query
+        name: limit
+        required: false
+        schema: {default: 100, maximum: 1000, minimum: 1, type: integer}
+      - in: query
+        name: include_sub_agents
+        required: false
+        schema: {default: false, type: boolean}
+      - in: query
+        name: row
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      - in: query
+        name: failure
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      - in: query
+        name: active_since
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {type: 'null'}
+      - in: query
+        name: active_until
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {type: 'null'}
+      - in: query
+        name: status
+        required: false
+        schema:
+          anyOf:
+          - enum: [idle, running, waiting]
+            type: string
+          - {type: 'null'}
+      - in: query
+        name: needs_input
+        required: false
+        schema: {default: false, type: boolean}
+      - in: query
+        name: outcome
+        required: false
+        schema:
+          anyOf:
+          - enum: [completed, failed, cancelled]
+            type: string
+          - {type: 'null'}
+      - in: query
+        name: metadata
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      - in: query
+        name: batch
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      - in: query
+        name: since
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {type: 'null'}
+      - in: query
+        name: until
+        required: false
+        schema:
+          anyOf:
+          - {format: date-time, type: string}
+          - {type: 'null'}
+      - in: query
+        name: search
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      responses:
+        '200':
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/SessionPage'}
         4XX:
           content:
             application/json:

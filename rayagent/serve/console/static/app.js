@@ -2,10 +2,15 @@
 
 import { credentials, listAgents } from "./data/api.js";
 import { watchInbox } from "./data/asks.js";
+import { guardingDecisions } from "./deciding.js";
 import { h, mount, redraw } from "./dom.js";
 import { currentRoute, link } from "./routes.js";
+import { batchPage } from "./views/batch.js";
+import { batchesPage } from "./views/batches.js";
 import { inboxPage } from "./views/inbox.js";
+import { overviewPage } from "./views/overview.js";
 import { blank, failure, skeleton } from "./views/parts.js";
+import { samplesPage } from "./views/samples.js";
 import { sessionPage } from "./views/session.js";
 import { sessionsPage } from "./views/sessions.js";
 import { shell } from "./views/shell.js";
@@ -39,14 +44,10 @@ function view() {
   }
   if (error) return h("main.alone", failure("The console could not start", error, connect));
   if (!agents) return h("main.alone", skeleton());
+  if (!currentRoute().page) history.replaceState(null, "", link.sessions());
   const route = currentRoute();
-  if (!route.page) {
-    const first = agents.find((agent) => agent.takes_input) ?? agents[0];
-    history.replaceState(null, "", link.sessions(first.name));
-    return view();
-  }
-  // A session's tabs share one page, and so one stream.
-  const key = JSON.stringify([route.page, route.agent, route.id]);
+  // A session's tabs share one page, and so does a list whatever its filters are.
+  const key = JSON.stringify(route.id ? [route.page, route.agent, route.id, route.query.tenant, route.query.row] : [route.page]);
   if (page?.key !== key) turnTo(key, route);
   document.title = `${page.title} · rayagent`;
   return shell({ agents, inbox, route, page });
@@ -56,14 +57,23 @@ function turnTo(key, route) {
   page?.closing.abort();
   const closing = new AbortController();
   const signal = AbortSignal.any([closing.signal, lifetime.signal]);
-  page = { key, closing, wantsFocus: Boolean(page), ...open(route, signal) };
+  page = { key, closing, wantsFocus: Boolean(page), ...(open(route, signal) ?? notFound()) };
 }
 
-function open(route, signal) {
-  if (route.page === "inbox") return inboxPage(inbox);
-  const agent = route.page === "agents" && agents.find(({ name }) => name === route.agent);
-  if (agent && route.id) return sessionPage(agent, route.id, inbox, signal);
-  if (agent) return sessionsPage(agent, signal);
+function open({ page, agent: name, id, query }, signal) {
+  if (page === "inbox") return inboxPage(inbox);
+  if (page === "overview") return overviewPage(agents, signal);
+  if (page === "sessions") return sessionsPage(agents, signal);
+  if (page === "batches" && !id) return batchesPage(signal);
+  const agent = agents.find((each) => each.name === name);
+  if (!agent || !id) return null;
+  const address = { agent: name, id, tenant: query.tenant ?? agent.tenant };
+  if (page === "agents") return sessionPage(agent, address, inbox, signal);
+  if (page === "batches") return query.row ? samplesPage(address, query.row, signal) : batchPage(address, signal);
+  return null;
+}
+
+function notFound() {
   const advice = "This server has no such page or agent, or these credentials may not see it.";
   return { title: "Not found", view: () => blank("search", "Nothing here", advice) };
 }
@@ -78,6 +88,7 @@ function shortcut(event) {
 
 addEventListener("keydown", shortcut);
 addEventListener("hashchange", redraw);
+addEventListener("reconnected", () => error && !credentials.refused && connect());
 setInterval(redraw, CLOCK_TICK);
-mount(document.getElementById("app"), view);
+mount(document.getElementById("app"), view, guardingDecisions);
 connect();

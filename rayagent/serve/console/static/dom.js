@@ -10,7 +10,7 @@ let scheduled = false;
 
 /**
  * `selector` is a tag with classes, as in "div.card". Props are attributes, but for `on...`
- * handlers, `style`, `key` (identity among siblings) and `after`, which gets the element once the
+ * handlers, `style`, `value`, `key` (identity among siblings) and `after`, which gets the element once the
  * whole page is drawn, and so can measure it.
  */
 export function h(selector, ...children) {
@@ -18,11 +18,13 @@ export function h(selector, ...children) {
   return new Description(selector, props, children);
 }
 
-export function mount(root, view) {
-  draw = () => {
-    patchChildren(root, [view()]);
-    for (const finish of finishing.splice(0)) finish();
-  };
+/** `around` is given each draw to carry out. */
+export function mount(root, view, around) {
+  draw = () =>
+    around(() => {
+      patchChildren(root, [view()]);
+      for (const finish of finishing.splice(0)) finish();
+    });
   draw();
 }
 
@@ -101,11 +103,13 @@ function patchElement(element, { props, children }) {
     if (props[name] !== before[name]) setProp(element, name, props[name]);
   }
   patchChildren(element, children);
+  // After the children, since a select takes only the value of an option that it has.
+  if ("value" in props && element.value !== props.value) element.value = props.value;
   if (props.after) finishing.push(() => props.after(element));
 }
 
 function setProp(element, name, value) {
-  if (name === "key" || name === "after") return;
+  if (name === "key" || name === "after" || name === "value") return;
   if (name.startsWith("on")) element[name] = value;
   else if (name === "style") Object.assign(element.style, value);
   else if (value === false || value == null) element.removeAttribute(name);

@@ -3,15 +3,32 @@
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 const relative = new Intl.RelativeTimeFormat("en", { style: "short" });
 const absolute = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+const clock = new Intl.DateTimeFormat(undefined, { timeStyle: "short" });
+const dayAndClock = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
 const UNITS = { day: 86_400_000, hour: 3_600_000, minute: 60_000 };
-const SENDERS = { timer: "Timer", tool: "Background call", parent: "Parent session" };
-const PURPOSES = { regenerate: "Another answer was asked for", compact: "A summary was asked for" };
+const SENDERS = { timer: "Timer", tool: "Background call", parent: "Parent session", batch: "Batch" };
+const PURPOSES = { regenerate: "Another answer was asked for", compact: "A summary was asked for", retry: "The failed turn was tried again" };
 
 export const count = (number) => (number < 1e5 ? number.toLocaleString("en") : compact.format(number));
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const totalTokens = (usage) => usage.input_tokens + usage.output_tokens;
 export const tokens = (usage) => `${count(usage.input_tokens)} in · ${count(usage.output_tokens)} out`;
 export const dateTime = (at) => absolute.format(new Date(at));
+export const shortTime = (at) => (new Date(at).toDateString() === new Date().toDateString() ? clock : dayAndClock).format(new Date(at));
+export const seconds = (number) => (number == null ? "—" : duration(number * 1000));
+export const score = (number) => (number == null ? "—" : number.toLocaleString("en", { maximumFractionDigits: 3 }));
+
+/** A dash where no price is known. */
+export function dollars(cost) {
+  if (cost == null) return "—";
+  const digits = cost > 0 && cost < 0.1 ? { maximumSignificantDigits: 2 } : {};
+  return cost.toLocaleString("en", { style: "currency", currency: "USD", ...digits });
+}
+
+export function bytes(size) {
+  const power = Math.min(Math.floor(Math.log10(size || 1) / 3), 4);
+  return `${(size / 1000 ** power).toLocaleString("en", { maximumFractionDigits: 1 })} ${["B", "kB", "MB", "GB", "TB"][power]}`;
+}
 
 /** "first_token_timeout" as "First token timeout", which also serves for values that are new. */
 export function label(name) {

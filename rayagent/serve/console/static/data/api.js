@@ -2,18 +2,19 @@
 
 import { redraw } from "../dom.js";
 import { queryString } from "../routes.js";
+import { connection } from "./connection.js";
+import { kept } from "./kept.js";
 
 const ROOT = new URL("../../v1/", import.meta.url);
-// Two applications can share an origin under different prefixes.
-const STORED_KEY = `rayagent.key ${ROOT.pathname}`;
+const TIME_TO_ANSWER = 30_000;
 
 export const credentials = {
   refused: false,
   get key() {
-    return sessionStorage.getItem(STORED_KEY) ?? "";
+    return kept.get("key") ?? "";
   },
   set key(key) {
-    sessionStorage.setItem(STORED_KEY, key);
+    kept.set("key", key);
   },
 };
 
@@ -22,44 +23,63 @@ export class ApiError extends Error {
     super(message);
     Object.assign(this, { code, status });
   }
+
+  /** Whether the same request would be refused again. If not, it may also have been stored. */
+  get isFinal() {
+    // Serve's proxy answers 404, with no code, for an application that is being deployed anew.
+    return this.status >= 400 && this.status < 500 && this.status !== 408 && Boolean(this.code);
+  }
 }
 
-export const sessionsPath = (agent) => `agents/${encodeURIComponent(agent)}/sessions`;
+export const path = (...names) => names.map(encodeURIComponent).join("/");
 
-export function sessionPath({ agent, id }, ...rest) {
-  return [sessionsPath(agent), ...[id, ...rest].map(encodeURIComponent)].join("/");
+/** A route of one session. It stands wherever a path does. */
+export function at({ agent, id, tenant }, ...rest) {
+  return { path: path("agents", agent, "sessions", id, ...rest), tenant };
 }
 
-export async function get(path, query) {
-  return parse(await (await request(path, { query })).text());
+export const keyOf = ({ tenant, agent, id }) => JSON.stringify([tenant ?? null, agent, id]);
+
+/** A parent, a sub-agent or a fork's source is named without its tenant, which is the same. */
+export const beside = ({ tenant }, { agent, id }) => ({ agent, id, tenant });
+
+export function get(route, query) {
+  return json(route, { query });
 }
 
-export async function post(path, body, headers) {
-  const response = await request(path, {
-    method: "POST",
-    body: body && JSON.stringify(body),
-    headers: { "content-type": "application/json", ...headers },
-  });
-  return parse(await response.text());
+export function post(route, body, headers) {
+  return json(route, { method: "POST", body: body && JSON.stringify(body), headers: { "content-type": "application/json", ...headers } });
 }
 
+export function remove(route, query) {
+  return request(route, { method: "DELETE", query });
+}
+
+/** Each with what the caller may do with it. */
 export async function listAgents() {
+  const { agents: rights } = await get("rights");
   const agents = [];
   let after;
   do {
     const page = await get("agents", { after, limit: 1000, include_sub_agents: true });
-    agents.push(...page.agents);
+    agents.push(...page.agents.map((agent) => ({ ...agent, ...rights[agent.name] })));
     after = page.next;
   } while (after);
   return agents;
 }
 
-export async function request(path, { query = {}, headers = {}, ...options }) {
+export async function request(route, { query = {}, headers = {}, signal, ...options } = {}) {
   if (credentials.key) headers.authorization = `Bearer ${asBytes(credentials.key)}`;
-  const url = new URL(path + queryString(query), ROOT);
-  const response = await fetch(url, { ...options, headers, cache: "no-store" }).catch(() => {
-    throw new ApiError({ code: "unreachable", message: "The server cannot be reached." });
-  });
+  if (route.tenant) headers["rayagent-tenant"] = encodeURIComponent(route.tenant);
+  const url = new URL((route.path ?? route) + queryString(query), ROOT);
+  const tooLate = new AbortController();
+  // An upload gets a second more for each 20 kB.
+  const timer = setTimeout(() => tooLate.abort(), TIME_TO_ANSWER + (options.body?.length ?? 0) / 20);
+  const either = AbortSignal.any([tooLate.signal, ...(signal ? [signal] : [])]);
+  const response = await fetch(url, { ...options, headers, signal: either, cache: "no-store" })
+    .catch((error) => Promise.reject(signal?.aborted ? error : unreachable()))
+    .finally(() => clearTimeout(timer));
+  connection.found();
   if (response.ok) return response;
   if (response.status === 401) {
     credentials.refused = true;
@@ -82,6 +102,16 @@ export function parse(text) {
 export function randomId(bytes) {
   const random = crypto.getRandomValues(new Uint8Array(bytes));
   return Array.from(random, (byte) => byte.toString(16).padStart(2, "0")).join("");
+}
+
+async function json(route, options) {
+  const response = await request(route, options);
+  return parse(await response.text().catch(() => Promise.reject(unreachable())));
+}
+
+function unreachable() {
+  connection.lost();
+  return new ApiError({ code: "unreachable", message: "The server cannot be reached." });
 }
 
 function asBytes(text) {

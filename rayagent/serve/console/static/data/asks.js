@@ -1,39 +1,34 @@
 // What sessions ask of a person: approvals, results, and verdicts on unknown effects.
 
-import { get, post, sessionPath, sessionsPath } from "./api.js";
+import { get, keyOf } from "./api.js";
 import { Poll } from "./poll.js";
 
-const INBOX_INTERVAL = 5000;
-const ROUTES = { approval: "decision", result: "result", settlement: "settlement" };
+const INBOX_INTERVAL = 3000;
+const INBOX_SESSIONS = 500;
+const RIGHTS = { approval: "approve", result: "respond", settlement: "settle", secrets: "send" };
 
-// A status that was read before an answer can arrive after it.
-const answered = new Set();
-
-export function asksOf(session) {
+/** From a session's status, with the `actions` that the caller may take in it. */
+export function asksOf(session, actions = [], signer = null) {
   // A turn that waits for a settlement has the call in both lists.
-  const effects = session.unknown_effects.map((effect) => ({ ...effect, kind: "settlement" }));
+  const effects = session.unknown_effects.map((effect) => ({ ...effect, kind: "settlement", asked_at: effect.at }));
   const asks = new Map();
-  for (const call of [...effects, ...session.pending]) {
-    const key = JSON.stringify([session.agent, session.id, call.call_id, call.kind]);
-    const viaParent = Boolean(session.parent) && session.pending.includes(call);
-    asks.set(key, { at: session.updated_at, ...asks.get(key), ...call, key, session, viaParent });
-  }
-  return [...asks.values()].filter((ask) => (ask.kind in ROUTES || ask.kind === "secrets") && !answered.has(ask.key));
-}
-
-export async function answer(ask, body) {
-  const path = sessionPath(ask.session, "calls", ask.call_id, ROUTES[ask.kind]);
-  await post(path, { ...body, by: "console" });
-  answered.add(ask.key);
+  for (const call of [...effects, ...session.pending]) asks.set(call.call_id, { ...asks.get(call.call_id), ...call });
+  return [...asks.values()]
+    .filter(({ kind }) => kind in RIGHTS)
+    .map((call) => keyed({ ...call, session, signer, may_answer: actions.includes(RIGHTS[call.kind]) }));
 }
 
 export function watchInbox(agents, signal) {
-  const load = () => Promise.all(agents.map(({ name }) => get(sessionsPath(name), { needs_input: true })));
+  async function load() {
+    const { items, more } = await get("inbox", { limit: INBOX_SESSIONS });
+    const signer = (item) => agents.find(({ name }) => name === item.session.agent)?.by;
+    return { asks: items.filter(({ kind }) => kind in RIGHTS).map((item) => keyed({ ...item, signer: signer(item) })), more };
+  }
   return new Poll(load, INBOX_INTERVAL, signal);
 }
 
-/** A sub-agent's pending call is also its parent's, and is answered there. */
-export function inboxAsks(inbox) {
-  const sessions = (inbox.value ?? []).flatMap((page) => page.sessions);
-  return sessions.flatMap(asksOf).filter((ask) => !ask.viaParent);
+/** An unknown effect is the same one in every fork that has it. */
+function keyed(ask) {
+  const { session, kind, call_id, idempotency_key } = ask;
+  return { ...ask, key: JSON.stringify(idempotency_key ? [session.tenant, idempotency_key] : [keyOf(session), call_id, kind]) };
 }

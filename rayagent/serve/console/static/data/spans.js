@@ -5,21 +5,28 @@ import { label } from "../format.js";
 const MODEL = Symbol("the model's attempt");
 const PAUSE = Symbol("the time before the next attempt or the start");
 const WORK = new Set(["model", "tool"]);
+const CUT_SHORT = new Set(["crash", "interrupted", "unknown"]);
 const NOTICEABLE = 100;
 const LONGEST_GAP = 0.2;
 const WAITS = { approval: "Approval", result: "Client result", settlement: "Settlement", secrets: "Secrets" };
 
-/** Each has a `kind`, `name`, `start` and `end`. A moment has no length, and an open span ends now. */
+/**
+ * Each has a `kind`, `name`, `start` and `end`. A moment has no length, and an open span ends now.
+ * `bound` is "≥" or "≤" if a crash has hidden the true length.
+ */
 export function spansOf(turn, now) {
   const spans = [];
   const open = new Map();
+  const expired = new Set(turn.events.filter((event) => event.expired).map((event) => event.call_id));
   let attempt = 1;
   let step = 1;
   for (const event of turn.events) {
     const at = Date.parse(event.at);
     const mark = (span) => spans.push({ ...span, start: at, end: at, moment: true });
-    const end = (key, result) => {
-      if (open.has(key)) Object.assign(open.get(key), { end: at, open: false }, result);
+    const end = (key, result = {}) => {
+      const span = open.get(key);
+      if (span) Object.assign(span, { end: at, open: false }, result);
+      if (span?.lastHeard) Object.assign(span, CUT_SHORT.has(result.outcome) ? { end: span.lastHeard, bound: "≥" } : { bound: "≤" });
       return open.delete(key);
     };
     const begin = (key, span) => {
@@ -37,7 +44,8 @@ export function spansOf(turn, now) {
         end(PAUSE);
         break;
       case "model.started": {
-        const detail = attempt > 1 ? `step ${step}, attempt ${attempt}` : `step ${step}`;
+        const other = event.model !== turn.model && event.model;
+        const detail = [`step ${step}`, attempt > 1 && `attempt ${attempt}`, other].filter(Boolean).join(", ");
         end(PAUSE);
         begin(MODEL, event.purpose === "summary" ? { kind: "model", name: "Summary" } : { kind: "model", name: "Model", detail });
         break;
@@ -51,13 +59,19 @@ export function spansOf(turn, now) {
         break;
       case "model.retrying":
         attempt += 1;
-        end(MODEL, { outcome: event.reason, failed: true });
+        end(MODEL, { outcome: event.reason, failed: true, usage: event.usage });
         if (event.reason !== "crash") mark(retryMark(event));
         if (event.delay) begin(PAUSE, { kind: "pause", name: "Backoff" });
         break;
-      case "session.recovered":
+      case "session.recovered": {
+        const start = Date.parse(event.heard_before);
+        for (const span of open.values()) if (WORK.has(span.kind) && !span.child) span.lastHeard ??= start;
         end(MODEL, { outcome: "crash", failed: true });
-        mark({ kind: "crash", name: "Crash", detail: "the session was rebuilt from its journal" });
+        spans.push({ kind: "crash", name: "Crash", detail: "down from the last sign of life", start, end: at, bound: "≤" });
+        break;
+      }
+      case "agent.changed":
+        mark({ kind: "handoff", name: "Handoff", detail: `to ${event.agent}` });
         break;
       case "tool.started": {
         const detail = event.attempt > 1 ? `attempt ${event.attempt}` : "";
@@ -67,7 +81,8 @@ export function spansOf(turn, now) {
       }
       case "tool.finished":
       case "background.finished": {
-        const { outcome, tool: name } = event;
+        const { tool: name } = event;
+        const outcome = expired.has(event.call_id) ? "expired" : event.outcome;
         const result = { outcome: outcome === "background" ? null : outcome, failed: outcome === "error" };
         if (!end(event.call_id, result)) mark({ kind: "tool", name, ...result });
         end(wait);
@@ -75,13 +90,13 @@ export function spansOf(turn, now) {
         break;
       }
       case "input.required":
-        begin(wait, { kind: "wait", name: WAITS[event.kind] ?? label(event.kind), detail: event.tool });
+        begin(wait, { kind: "wait", id: event.call_id, via: event.via, name: WAITS[event.kind] ?? label(event.kind), detail: event.tool });
         break;
       case "input.received":
         if (event.kind === "secrets") {
           for (const [key, span] of open) if (span.name === WAITS.secrets) end(key);
-        } else if (!end(wait, { outcome: verdict(event) })) {
-          mark({ kind: "wait", name: WAITS[event.kind] ?? label(event.kind), outcome: verdict(event) });
+        } else if (!end(wait, { outcome: verdict(event), message: signature(event) })) {
+          mark({ kind: "wait", name: WAITS[event.kind] ?? label(event.kind), outcome: verdict(event), message: signature(event) });
         }
         break;
       case "turn.finished":
@@ -102,13 +117,14 @@ export function spansOf(turn, now) {
 export function scaleOf(spans) {
   const times = [...new Set(spans.flatMap(({ start, end }) => [start, end]))].sort((a, b) => a - b);
   const work = spans.filter(({ kind }) => WORK.has(kind));
+  const downtimes = spans.filter(({ kind }) => kind === "crash");
   const waits = spans.filter(({ kind }) => kind === "wait");
   // A sub-agent or a script stays open while a call of its own waits for a person.
   const scripts = new Set(spans.map(({ inner }) => inner).filter(Boolean));
   const direct = work.filter(({ id, child }) => !child && !scripts.has(id));
   const stretches = times.slice(1).map((end, index) => {
     const covers = (span) => span.start < end && span.end >= end;
-    return { length: end - times[index], busy: (waits.some(covers) ? direct : work).some(covers) };
+    return { length: end - times[index], busy: !downtimes.some(covers) && (waits.some(covers) ? direct : work).some(covers) };
   });
   const worked = stretches.reduce((sum, { length, busy }) => sum + (busy ? length : 0), 0);
   const places = [0];
@@ -119,13 +135,21 @@ export function scaleOf(spans) {
   return (time) => fractions.get(time);
 }
 
-export function verdict({ kind, answer }) {
+export function verdict({ kind, answer, expired }) {
+  if (expired) return "expired";
   if (kind === "approval") return answer ? "approved" : "denied";
   if (kind === "settlement") return answer ? "applied" : "not_applied";
   return kind === "result" ? "answered" : null;
 }
 
-function retryMark({ reason, discarded, text, message }) {
+/** Who answered and why, as in "Denied by ada: Too much". */
+export function signature(answer) {
+  if (answer.expired) return "Expired: nobody answered in time";
+  return [label(verdict(answer) ?? "answered"), answer.by && ` by ${answer.by}`, answer.reason && `: ${answer.reason}`].filter(Boolean).join("");
+}
+
+function retryMark({ reason, discarded, text, message, fallback }) {
+  if (fallback) return { kind: "retry", name: "Fallback", detail: `to ${fallback}`, message };
   const name = { server_tool_timeout: "Session reset", handover: "Handover" }[reason] ?? "Retry";
   const detail = discarded ? "text discarded" : text && "text kept";
   return { kind: "retry", name, detail, message };

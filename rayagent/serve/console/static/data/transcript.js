@@ -3,6 +3,7 @@
 import { verdict } from "./spans.js";
 
 export const DELTAS = new Set(["text.delta", "reasoning.delta", "tool.progress"]);
+const REWOUND = "A client went back to edit an earlier message. The model no longer sees the turns since that one";
 
 export class Transcript {
   turns = new Map();
@@ -13,6 +14,7 @@ export class Transcript {
       this.turns.clear();
       this.calls.clear();
     }
+    if (event.type === "session.rewound") [...this.turns.values()].at(-1)?.items.push({ kind: "note", text: REWOUND });
     if (event.type === "turn.queued") {
       const { turn_id: id, at } = event;
       this.turns.set(id, { id, at, status: "queued", items: [], events: [] });
@@ -23,7 +25,9 @@ export class Transcript {
     const foreign = event.kind === "settlement" && event.type === "input.received" && !this.calls.has(event.call_id);
     if (!turn || foreign || !Object.hasOwn(HANDLERS, event.type)) return;
     HANDLERS[event.type](turn, event, this);
-    if (!DELTAS.has(event.type)) turn.events.push(event);
+    // Nobody stores when a crash happened, so the last sign of life has to stand for that.
+    if (!DELTAS.has(event.type)) turn.events.push({ ...event, heard_before: turn.heardAt });
+    turn.heardAt = event.at;
   }
 
   /** Made on first mention: no reply announces a sub-agent's calls, or a script's. */
@@ -35,6 +39,7 @@ export class Transcript {
     }
     const call = this.calls.get(call_id);
     call.arguments = given ?? call.arguments;
+    call.via ??= via;
     const parent = this.calls.get(parent_call_id ?? via);
     if (parent && !parent.inner.includes(call)) {
       turn.items = turn.items.filter((item) => item !== call);
@@ -58,8 +63,8 @@ export function replacedReplies(turns) {
 }
 
 const HANDLERS = {
-  "turn.queued"(turn, { input, images, source, purpose = "answer" }) {
-    Object.assign(turn, { input, images, source, purpose });
+  "turn.queued"(turn, { input, images, documents, source, purpose = "answer" }) {
+    Object.assign(turn, { input, images, documents, source, purpose });
   },
   "turn.started"(turn, { model }, { turns }) {
     Object.assign(turn, { status: "running", started: true, model });
@@ -82,8 +87,9 @@ const HANDLERS = {
   "reasoning.delta"(turn, { text }) {
     openReply(turn).reasoning += text;
   },
-  "model.retrying"(turn, { discarded, text, attempt, reason }) {
+  "model.retrying"(turn, { discarded, text, attempt, reason, fallback }) {
     const reply = openReply(turn);
+    if (fallback) noteBeforeReply(turn, `Fell back to ${fallback}, after: ${reason.replaceAll("_", " ")}`);
     reply.text = reply.kept += discarded ? "" : text;
     reply.reasoning = "";
     turn.activity = `Trying again (attempt ${attempt}, ${reason.replaceAll("_", " ")})`;
@@ -121,21 +127,21 @@ const HANDLERS = {
   "turn.waiting"(turn) {
     turn.status = "waiting";
   },
+  "agent.changed"(turn, { agent }) {
+    turn.items.push({ kind: "note", text: `Handed over to ${agent}` });
+  },
   "context.compacted"(turn, { messages }) {
     turn.activity = null;
     turn.items.push({ kind: "note", text: `${messages} earlier messages were summarized for the model` });
   },
   "session.recovered"(turn) {
-    // A reply that was being written is written again, after the crash.
-    const place = turn.reply ? turn.items.indexOf(turn.reply) : turn.items.length;
-    turn.items.splice(place, 0, { kind: "note", text: "Recovered from a crash" });
+    noteBeforeReply(turn, "Recovered from a crash");
   },
   "turn.finished"(turn, event, { calls }) {
-    if (turn.reply) turn.reply.text = unfinishedText(turn, event.output);
+    if (turn.reply) turn.reply.text = event.stop_reason === "blocked" ? "" : unfinishedText(turn, event.output);
     Object.assign(turn, { status: event.status, end: event, reply: null, activity: null });
-    // A sub-agent's call gets its result in another session.
     for (const call of calls.values()) {
-      if (call.turn === turn && ["queued", "waiting"].includes(call.state)) call.state = "cancelled";
+      if (call.turn === turn && !call.via && ["queued", "waiting"].includes(call.state)) call.state = "cancelled";
     }
   },
 };
@@ -149,9 +155,16 @@ function openReply(turn) {
   return turn.reply;
 }
 
+/** The reply that was being written goes on after what the note tells of. */
+function noteBeforeReply(turn, text) {
+  turn.items.splice(turn.reply ? turn.items.indexOf(turn.reply) : turn.items.length, 0, { kind: "note", text });
+}
+
 function finishCall(turn, event, transcript) {
-  const { outcome: state, output, images, at: endedAt } = event;
-  Object.assign(transcript.call(turn, event), { state, output, images, endedAt, progress: null });
+  const { outcome, output, images, at: endedAt } = event;
+  const call = transcript.call(turn, event);
+  // The model is told of an expiry as of a denial.
+  Object.assign(call, { state: call.state === "expired" ? call.state : outcome, output, images, endedAt, progress: null });
 }
 
 /**

@@ -1,124 +1,101 @@
 // The conversation, with its calls in place.
 
 import { Action } from "../data/action.js";
-import { post, randomId, sessionPath } from "../data/api.js";
-import { asksOf } from "../data/asks.js";
+import { isOver, outcomeOf, surprises } from "../data/answers.js";
+import { at, beside, get, keyOf, post, randomId } from "../data/api.js";
 import { replacedReplies } from "../data/transcript.js";
 import { h, redraw } from "../dom.js";
 import * as format from "../format.js";
 import { callCard } from "./call.js";
 import { composer } from "./composer.js";
-import { icon } from "./icons.js";
-import { blank, button, problem, sessionLink, time } from "./parts.js";
+import { editor } from "./editor.js";
+import { blank, button, decision, problem, sessionLink } from "./parts.js";
+import { Scrolling } from "./scrolling.js";
+import { aside, endingView, inputView, itemView, note } from "./turn.js";
 
 const TURNS_AT_ONCE = 30;
-const NEAR_THE_END = 48;
+const AGAIN = { completed: ["Regenerate", "regenerate"], cancelled: ["Regenerate", "regenerate"], failed: ["Try again", "retry"] };
 
 export function chatPane(feed) {
   const commanding = new Action();
-  const command = (...path) => commanding.run(() => post(sessionPath(feed.address, ...path), null, { "idempotency-key": randomId(16) }));
-  const cancel = (turn) => command("turns", turn.id, "cancel");
-  let atEnd = true;
+  const scrolling = new Scrolling();
+  const cancel = (turn) => commanding.run(() => post(at(feed.address, "turns", turn.id, "cancel")).then(feed.status.refresh));
+  const compose = composer(feed, cancel, () => (scrolling.atEnd = true));
+  const editing = editor(feed);
   let hidden;
-  const compose = composer(feed, cancel, () => (atEnd = true));
-
-  const scrolling = {
-    onscroll: ({ target }) => {
-      atEnd = target.scrollHeight - target.scrollTop - target.clientHeight < NEAR_THE_END;
-    },
-    after: (scroller) => {
-      // Only when it has grown, or a reader who starts to scroll up would be pulled back.
-      const size = `${scroller.scrollHeight} ${scroller.clientHeight}`;
-      if (atEnd && scroller.dataset.size !== size) scroller.scrollTop = scroller.scrollHeight;
-      scroller.dataset.size = size;
-    },
-  };
 
   function showEarlier() {
+    scrolling.holdPlace();
     hidden = Math.max(0, hidden - TURNS_AT_ONCE);
     redraw();
   }
 
-  function footer(turn, mayRegenerate) {
-    const { status, end, activity } = turn;
-    if (status === "queued") return h("footer.sent", "Queued", button("Cancel", () => cancel(turn), { look: "quiet" }));
-    if (status === "running") return activity && h("footer.activity", h("i.spinner"), activity);
-    if (!end) return null;
-    const facts = [
-      status === "completed" ? end.stop_reason !== "answer" && format.label(end.stop_reason) : format.label(status),
-      end.error?.code,
-      end.started_at && format.duration(new Date(end.finished_at) - new Date(end.started_at)),
-      format.totalTokens(end.usage) && format.plural(format.totalTokens(end.usage), "token"),
-    ];
-    return [
-      end.error && h("p.problem", icon("alert"), h("span", end.error.message)),
-      h(
-        "footer",
-        h("span", facts.filter(Boolean).join(" · ")),
-        mayRegenerate && button("Regenerate", () => command("regenerate"), { symbol: "retry", look: "quiet", busy: commanding.busy }),
-      ),
-    ];
+  /** Both routes act on whichever turn ran last, and this page may be behind. */
+  function runAgain(turn, route) {
+    commanding.run(async () => {
+      const { status, last_turn } = await get(at(feed.address));
+      if (status !== "idle" || last_turn?.id !== turn.id) throw new Error("The conversation has gone on since, so nothing was done.");
+      await post(at(feed.address, route), null, { "idempotency-key": randomId(16) });
+    }).then(feed.status.refresh);
+  }
+
+  function footer(turn, isLast) {
+    const { status, activity, started, purpose, end } = turn;
+    const mayCancel = feed.actions.includes("send");
+    if (status === "queued") return h("footer.sent", "Queued", mayCancel && decision("Cancel", () => cancel(turn), { look: "quiet" }));
+    if (status === "running") return activity && h("footer.activity", h("i.spinner"), feed.lostAt ? "Reconnecting" : activity);
+    if (status === "waiting") return null;
+    const answers = purpose !== "compact" && end?.stop_reason !== "blocked" && (status !== "failed" || purpose !== "regenerate");
+    const [text, route] = isLast && started && end && answers && feed.takesInput ? AGAIN[status] : [];
+    return endingView(turn, text && decision(text, () => runAgain(turn, route), { symbol: "retry", look: "quiet", busy: commanding.busy }));
+  }
+
+  /** An answered one is shown for as long as the person has to be told something. */
+  function asksByCall() {
+    const own = surprises().filter(({ session }) => keyOf(session) === keyOf(feed.address));
+    const open = feed.asks.filter((ask) => !isOver(ask) || (outcomeOf(ask).notice && !outcomeOf(ask).dismissed));
+    return new Map([...own, ...open].map((ask) => [ask.call_id, ask]));
   }
 
   return function view() {
-    const turns = [...feed.inherited, ...feed.transcript.turns.values()];
+    const turns = [...feed.inherited, ...feed.turns];
     if (hidden === undefined || hidden >= turns.length) hidden = Math.max(0, turns.length - TURNS_AT_ONCE);
     // Each card takes its own ask out. Those left belong to turns that are not shown.
-    const asks = new Map((feed.status.value ? asksOf(feed.status.value) : []).map((ask) => [ask.call_id, ask]));
+    const asks = asksByCall();
     const replaced = replacedReplies(turns);
     const { forked_from: origin, parent } = feed.status.value ?? {};
     const shown = turns.slice(hidden).map((turn) => [
       h(
         "article.turn",
         { key: turn.id, tabindex: -1 },
-        turn.purpose === "answer" ? input(turn) : note(format.purpose(turn.purpose)),
-        turn.items.map((each) => (replaced.has(each) ? aside("Earlier answer", each.text) : item(each, asks))),
-        footer(turn, turn === turns.at(-1) && !parent),
+        turn.purpose === "answer" ? inputView(turn, feed, editing.button(turn)) : note(format.purpose(turn.purpose)),
+        turn.items.map((each) => (replaced.has(each) ? aside("Earlier answer", each.text) : itemView(each, feed, asks))),
+        footer(turn, turn === turns.at(-1)),
       ),
-      origin && turn === feed.inherited.at(-1) && note("Forked from ", sessionLink(origin)),
+      turn === feed.inherited.at(-1) && (origin ? note("Forked from ", sessionLink(beside(feed.address, origin))) : note("Imported")),
     ]);
-    const strays = [...asks.values()].map((ask) => callCard({ ...ask, id: ask.call_id, inner: [] }, asks));
+    const strays = [...asks.values()].map((ask) => callCard({ ...ask, id: ask.call_id, inner: [], via: null, state: "closed" }, feed, asks));
+    const unsent = compose.unsent();
     return [
       h(
         "div.scroller",
-        { tabindex: 0, role: "region", "aria-label": "Conversation", ...scrolling },
-        !turns.length && blank("chat", `Talk to ${feed.address.agent}`, "The first message creates this session."),
-        h("div.conversation", hidden && button("Show earlier turns", showEarlier), shown, strays),
+        { tabindex: 0, role: "region", "aria-label": "Conversation", ...scrolling.props },
+        !turns.length && !unsent.length && emptyView(feed),
+        h("div.conversation", hidden && button("Show earlier turns", showEarlier), shown, strays, unsent),
       ),
-      parent
-        ? h("footer.composer", problem(commanding.error?.message), h("p.hint", "This sub-agent takes its input from ", sessionLink(parent), "."))
-        : compose(commanding.error),
+      feed.takesInput ? compose.form(commanding.error) : h("footer.composer", problem(commanding.error?.message), h("p.hint", whyNoInput(feed, parent))),
+      editing.dialog(),
     ];
   };
 }
 
-function input({ input: text, images, source, at }) {
-  if (!text && !images?.length) return null;
-  const sender = format.sender(source);
-  return h(
-    "div.input",
-    { "data-automatic": Boolean(sender) },
-    sender ? h("p.caption", sender, " · ", time(at)) : h("span.unseen", "User:"),
-    h("p.text", { dir: "auto" }, text),
-    images?.length && h("p.muted", format.plural(images.length, "image")),
-  );
+function emptyView({ address, status, takesInput }) {
+  if (status.value) return blank("chat", "No messages yet", "This session has had no turn.");
+  if (!takesInput) return blank("search", "No such session", "It has been deleted, or never was.");
+  return blank("chat", `Talk to ${address.agent}`, "There is no session of this id yet. The first message creates this session.");
 }
 
-function item(each, asks) {
-  if (each.kind === "call") return callCard(each, asks);
-  if (each.kind === "steer") return input(each);
-  if (each.kind === "note") return note(each.text);
-  return h(
-    "div.reply",
-    each.reasoning && aside("Reasoning", each.reasoning),
-    each.text && h("p.text", { dir: "auto" }, each.text),
-  );
-}
-
-function aside(title, text) {
-  return h("details.aside", h("summary", icon("chevron"), title), h("p.text", { dir: "auto" }, text));
-}
-
-function note(...content) {
-  return h("p.note", h("span", content));
+function whyNoInput(feed, parent) {
+  if (parent) return ["This sub-agent takes its input from ", sessionLink(beside(feed.address, parent)), "."];
+  return feed.actions.includes("send") ? "This agent takes input only from another." : "These credentials may read this session, and not send to it.";
 }

@@ -1,28 +1,47 @@
 // Where a message is written and sent, and a turn is stopped.
 
-import { Action } from "../data/action.js";
-import { post, randomId, sessionPath } from "../data/api.js";
-import { h } from "../dom.js";
-import { button, focusOnArrival, problem } from "./parts.js";
+import { keyOf } from "../data/api.js";
+import { connection } from "../data/connection.js";
+import { kept } from "../data/kept.js";
+import { outboxOf } from "../data/outbox.js";
+import { h, redraw } from "../dom.js";
+import * as format from "../format.js";
+import { icon } from "./icons.js";
+import { button, decision, focusOnArrival, keptAs, problem } from "./parts.js";
 
-export function composer(feed, cancel, onSent) {
-  const sending = new Action();
-  let draft = "";
-  /** Kept until it is accepted, so that sending it again after a failure makes no second turn. */
-  let unsent = null;
+// A request holds 32 MiB, and base64 adds a third.
+const MOST_BYTES = 23 << 20;
+
+export function composer(feed, cancel, onSend) {
+  const outbox = outboxOf(feed.address);
+  const draft = `draft ${keyOf(feed.address)}`;
+  let tooLarge = null;
+  outbox.onSent = feed.status.refresh;
 
   function send(field) {
-    const input = field.value;
-    if (!input.trim()) return;
-    sending.run(async () => {
-      if (unsent?.input !== input) unsent = { input, key: randomId(16) };
-      await post(sessionPath(feed.address, "turns"), { input }, { "idempotency-key": unsent.key });
-      unsent = null;
-      // Whatever was typed in the meantime stays.
-      if (draft.startsWith(input)) field.value = draft = draft.slice(input.length);
-      feed.status.refresh();
-      onSent();
-    });
+    if (!field.value.trim() && !outbox.files.length) return;
+    outbox.add(field.value);
+    kept.set(draft, (field.value = ""));
+    tooLarge = null;
+    onSend();
+  }
+
+  function attach(files) {
+    const size = [...outbox.files, ...files].reduce((sum, file) => sum + file.size, 0);
+    tooLarge = size > MOST_BYTES ? `A message's files hold at most ${MOST_BYTES >> 20} MiB. Send them in several messages.` : null;
+    if (!tooLarge) outbox.files.push(...files);
+    redraw();
+  }
+
+  function detach(file) {
+    outbox.files = outbox.files.filter((each) => each !== file);
+    redraw();
+  }
+
+  function takeBack() {
+    const { text, files } = outbox.takeBack();
+    kept.set(draft, [text, kept.get(draft)].filter(Boolean).join("\n"));
+    outbox.files.push(...files);
   }
 
   const field = {
@@ -30,16 +49,22 @@ export function composer(feed, cancel, onSent) {
     placeholder: `Message ${feed.address.agent}`,
     "aria-label": "Message",
     "aria-keyshortcuts": "/",
-    oninput: ({ target }) => (draft = target.value),
     onkeydown: (event) => {
       if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
       event.preventDefault();
       send(event.target);
     },
-    after: (element) => {
-      // A draft outlives a look at another tab.
-      if (!element.value && draft) element.value = draft;
-      if (feed.status.value === null) focusOnArrival(element);
+    onpaste: ({ clipboardData }) => clipboardData.getData("text") || attach([...clipboardData.files]),
+    after: (element) => feed.status.value === null && focusOnArrival(element),
+  };
+
+  const chooser = {
+    type: "file",
+    multiple: true,
+    "aria-label": "Attach files",
+    onchange: ({ target }) => {
+      attach([...target.files]);
+      target.value = "";
     },
   };
 
@@ -48,20 +73,36 @@ export function composer(feed, cancel, onSent) {
     send(event.target.querySelector("textarea"));
   }
 
-  return function view(otherError) {
-    const active = [...feed.transcript.turns.values()].find(({ status }) => status === "running" || status === "waiting");
+  function unsentView({ key, text, files, refusal, setback }) {
+    const waiting = connection.lostAt ? "Waiting for the connection" : setback && setback.code !== "unreachable" ? `Trying again: ${setback.message}` : "Sending";
+    return h(
+      "article.turn.unsent",
+      { key, tabindex: -1 },
+      h("div.input", h("p.text", { dir: "auto" }, text), files.length && h("ul.chips", files.map(({ name }) => h("li", icon("file"), name)))),
+      problem(refusal?.message),
+      h("footer.sent", refusal ? ["Not sent", button("Change it", takeBack, { look: "quiet" }), button("Send again", () => outbox.retry(), { look: "quiet" })] : waiting),
+    );
+  }
+
+  function form(otherError) {
+    const active = feed.turns.find(({ status }) => status === "running" || status === "waiting");
     const hint = active ? "A message sent now waits for this turn to end." : "Enter sends. Shift+Enter starts a new line.";
+    const chip = (file) => h("li", `${file.name} · ${format.bytes(file.size)}`, h("button", { type: "button", "aria-label": `Remove ${file.name}`, onclick: () => detach(file) }, icon("close")));
     return h(
       "form.composer",
       { onsubmit, tabindex: -1 },
-      problem((sending.error ?? otherError)?.message),
+      problem(tooLarge ?? otherError?.message),
+      outbox.files.length && h("ul.chips", outbox.files.map(chip)),
       h(
         "div.box",
-        h("textarea", field),
-        active && button("Stop", () => cancel(active), { symbol: "stop" }),
-        button("Send", null, { type: "submit", symbol: "send", look: "primary", busy: sending.busy }),
+        h("textarea", { ...field, ...keptAs(draft) }),
+        active && decision("Stop", () => cancel(active), { symbol: "stop", subject: active.id }),
+        h("label.button.attach", { title: "Attach files", "data-look": "quiet" }, icon("attach"), h("input.unseen", chooser)),
+        button("Send", null, { type: "submit", symbol: "send", look: "primary" }),
       ),
       h("p.hint", hint),
     );
-  };
+  }
+
+  return { form, unsent: () => outbox.messages.map(unsentView) };
 }

@@ -1,40 +1,68 @@
-// One session: its heading, the chat or the timeline, and its details.
+// One session: its heading, one of its panes, and its details.
 
 import { Action } from "../data/action.js";
-import { post, randomId, sessionPath } from "../data/api.js";
+import { at, remove } from "../data/api.js";
+import { connection } from "../data/connection.js";
 import { Feed } from "../data/feed.js";
-import { h } from "../dom.js";
+import { fork, forkId } from "../data/forks.js";
+import { h, redraw } from "../dom.js";
+import * as format from "../format.js";
 import { go, link } from "../routes.js";
 import { chatPane } from "./chat.js";
-import { details } from "./details.js";
+import { detailsPane } from "./details.js";
+import { filesPane } from "./files.js";
 import { icon } from "./icons.js";
-import { button, failure, pill, problem, skeleton, tab } from "./parts.js";
+import { button, decision, dialog, failure, pill, problem, skeleton, stateOf, tab } from "./parts.js";
 import { timelinePane } from "./timeline.js";
 
-export function sessionPage(agent, id, inbox, signal) {
-  const address = { agent: agent.name, id };
-  const feed = new Feed(address, inbox, signal);
-  const panes = { chat: chatPane(feed), timeline: timelinePane(feed), details: () => h("div.scroller", details(agent, feed)) };
+export function sessionPage(agent, address, inbox, signal) {
+  const feed = new Feed(agent, address, inbox, signal);
+  const details = detailsPane(agent, feed);
+  const panes = { chat: chatPane(feed), timeline: timelinePane(feed), files: filesPane(feed), details: () => h("div.scroller", details()) };
   const forking = new Action();
+  const nextFork = forkId(address, "fork");
+  let deleting = null;
 
-  const fork = () =>
-    forking.run(async () => {
-      // This id leads, so that a rule of access which looks at a prefix covers the fork.
-      const name = `${[...id].slice(0, 400).join("")}-fork-${randomId(3)}`;
-      const copy = await post(sessionPath(address, "fork"), { id: name });
-      go(link.session(copy));
-    });
+  async function erase() {
+    await remove(at(address), { by: "console" });
+    inbox.refresh();
+    go(link.sessions({ agent: agent.name }));
+  }
+
+  function askToDelete() {
+    deleting = new Action();
+    redraw();
+  }
+
+  function deletion({ unknown_effects: effects }) {
+    return dialog(
+      "Delete this session?",
+      () => (deleting = null),
+      h("p", "This stops ", h("code", address.id), " and erases its messages, files and sub-agents for good."),
+      problem(effects.length && `That includes the record of ${format.plural(effects.length, "write")} whose outcome is unknown.`),
+      problem(deleting.error?.message),
+      (close) => h("div.choices", button("Keep it", close), decision("Delete for good", () => deleting.run(erase), { look: "danger", busy: deleting.busy })),
+    );
+  }
 
   function content(current) {
-    const error = feed.error ?? (!feed.ready && feed.status.error);
+    const refusal = feed.status.error?.isFinal && feed.status.error;
+    const error = feed.error || refusal || (!feed.ready && feed.status.error);
     if (error) return failure("Could not load this session", error, feed.status.refresh);
     return feed.ready ? panes[current]() : skeleton();
+  }
+
+  function state() {
+    const status = feed.status.value;
+    if (feed.lostAt || connection.lostAt || (feed.ready && feed.status.error)) return pill("reconnecting");
+    return status !== undefined && pill(status ? stateOf(status) : "new");
   }
 
   function view(route) {
     const current = Object.hasOwn(panes, route.tab) ? route.tab : "chat";
     const status = feed.status.value;
-    const to = (name, symbol, text) => tab(link.session(address, name), current === name, icon(symbol), h("span", text));
+    const to = (name, symbol) => tab(link.session(address, name), current === name, icon(symbol), h("span", format.label(name)));
+    const forkIt = () => forking.run(async () => go(link.session(await fork(address, nextFork))));
     return h(
       "div.session",
       { "data-tab": current },
@@ -42,19 +70,21 @@ export function sessionPage(agent, id, inbox, signal) {
         "header.bar",
         h(
           "div.name",
-          h("a", { href: link.sessions(agent.name) }, agent.name),
+          h("a", { href: link.sessions({ agent: agent.name }) }, agent.name),
           icon("chevron"),
-          h("h1", { title: id }, id),
-          h("span", { role: "status" }, feed.connected ? status !== undefined && pill(status?.status ?? "new") : pill("reconnecting")),
+          h("h1", { title: address.id }, address.id),
+          h("span", { role: "status" }, state()),
         ),
-        h("nav.segments", { "aria-label": "View" }, to("chat", "chat", "Chat"), to("timeline", "timeline", "Timeline"), to("details", "info", "Details")),
-        !status?.parent && button("Fork", fork, { symbol: "fork", busy: forking.busy, disabled: !status }),
+        h("nav.segments", { "aria-label": "View" }, to("chat", "chat"), to("timeline", "timeline"), to("files", "folder"), to("details", "info")),
+        feed.ready && feed.takesInput && button("Fork", forkIt, { symbol: "fork", busy: forking.busy, disabled: !status?.last_turn, title: "Fork" }),
+        feed.actions?.includes("delete") && button("Delete", askToDelete, { symbol: "delete", disabled: !status, title: "Delete" }),
         problem(forking.error?.message),
       ),
       h("div.pane", { key: current }, content(current)),
-      current === "chat" && feed.ready && h("aside", { "aria-label": "Details" }, details(agent, feed)),
+      current === "chat" && feed.ready && h("aside", { "aria-label": "Details" }, details()),
+      deleting && status && deletion(status),
     );
   }
 
-  return { title: id, view };
+  return { title: address.id, view };
 }

@@ -1,15 +1,20 @@
 // The frame around every page.
 
+import { isOver } from "../data/answers.js";
 import { credentials } from "../data/api.js";
-import { inboxAsks } from "../data/asks.js";
+import { connection } from "../data/connection.js";
+import { kept } from "../data/kept.js";
 import { h, redraw } from "../dom.js";
+import * as format from "../format.js";
 import { link } from "../routes.js";
 import { otherTheme, switchTheme } from "../theme.js";
 import { icon } from "./icons.js";
 import { button, tab } from "./parts.js";
 
 export function shell({ agents, inbox, route, page }) {
-  const waiting = inboxAsks(inbox).length;
+  const waiting = inbox.value?.asks.filter((ask) => !isOver(ask)).length;
+  const isOperator = agents.some((agent) => agent.is_operator);
+  const to = (name, symbol, ...more) => tab(link[name](), route.page === name && !(name === "sessions" && route.query.agent), icon(symbol), h("span", format.label(name)), more);
   const focusNewPage = (main) => {
     if (page.wantsFocus && !main.contains(document.activeElement)) main.focus();
     page.wantsFocus = false;
@@ -23,7 +28,10 @@ export function shell({ agents, inbox, route, page }) {
       h(
         "nav",
         { "aria-label": "Main" },
-        tab(link.inbox(), route.page === "inbox", icon("inbox"), h("span", "Inbox"), waiting && h("span.badge", waiting)),
+        isOperator && to("overview", "overview"),
+        to("inbox", "inbox", waiting && h("span.badge", format.count(waiting), inbox.value.more && "+")),
+        to("sessions", "chat"),
+        isOperator && to("batches", "batch"),
         group("Agents", agents.filter((agent) => agent.takes_input), route),
         group("Sub-agents", agents.filter((agent) => !agent.takes_input), route),
       ),
@@ -34,11 +42,13 @@ export function shell({ agents, inbox, route, page }) {
       ),
     ),
     h("main", { key: page.key, tabindex: -1, "aria-label": page.title, after: focusNewPage }, page.view(route)),
+    connection.lostAt && h("p.offline", { role: "alert" }, "The server cannot be reached. This page may be out of date."),
   );
 }
 
 function group(caption, agents, route) {
-  const to = ({ name }) => tab(link.sessions(name), route.agent === name, icon("agent"), h("span", name));
+  const current = { sessions: route.query.agent, agents: route.agent }[route.page];
+  const to = ({ name }) => tab(link.sessions({ agent: name }), current === name, icon("agent"), h("span", name));
   return agents.length && [h("p.caption", caption), agents.map(to)];
 }
 
@@ -52,6 +62,6 @@ function changeTheme() {
 }
 
 function forgetKey() {
-  credentials.key = "";
+  kept.forgetAll();
   location.reload();
 }

@@ -1,6 +1,9 @@
 // Where each turn's time and tokens went, latest turn first.
 
-import { scaleOf, spansOf } from "../data/spans.js";
+import { beside } from "../data/api.js";
+import { connection } from "../data/connection.js";
+import { rowsOf } from "../data/rows.js";
+import { scaleOf } from "../data/spans.js";
 import { h, redraw } from "../dom.js";
 import * as format from "../format.js";
 import { link } from "../routes.js";
@@ -8,7 +11,7 @@ import { icon } from "./icons.js";
 import { blank, button, pill, time } from "./parts.js";
 
 const TURNS_AT_ONCE = 10;
-const SYMBOLS = { model: "model", tool: "tool", background: "tool", wait: "person", pause: "clock", retry: "retry", crash: "crash" };
+const SYMBOLS = { model: "model", tool: "tool", background: "tool", wait: "person", pause: "clock", retry: "retry", crash: "crash", handoff: "agent" };
 
 export function timelinePane(feed) {
   let hidden;
@@ -19,29 +22,29 @@ export function timelinePane(feed) {
   }
 
   return function view() {
-    const turns = [...feed.transcript.turns.values()];
+    const turns = feed.turns;
     if (hidden === undefined || hidden >= turns.length) hidden = Math.max(0, turns.length - TURNS_AT_ONCE);
     return h(
       "div.scroller",
       { tabindex: 0, role: "region", "aria-label": "Timeline" },
       !turns.length && blank("timeline", "No turns yet", "Each turn's model attempts and tool calls will be laid out here."),
-      h("div.timeline", turns.slice(hidden).reverse().map(turnCard), hidden && button("Show earlier turns", showEarlier)),
+      h("div.timeline", turns.slice(hidden).reverse().map((turn) => turnCard(turn, feed)), hidden && button("Show earlier turns", showEarlier)),
     );
   };
 }
 
-function turnCard(turn) {
-  const now = Date.now();
-  const spans = spansOf(turn, now);
+function turnCard(turn, feed) {
+  // Nothing is known of the time since the connection was lost.
+  const now = feed.lostAt ?? connection.lostAt ?? Date.now();
+  const { rows: spans, usage } = rowsOf(turn, feed, now);
   const scale = scaleOf(spans);
-  const usage = turn.end?.usage ?? usageSoFar(spans);
   const facts = [format.sender(turn.source), turn.id, turn.model, format.duration((turn.end ? Date.parse(turn.end.at) : now) - Date.parse(turn.at)), format.tokens(usage)];
   const head = h("tr", h("th", "Event"), h("th.track", h("span.unseen", "When")), h("th.number", "Duration"), h("th.number.tokens", "Tokens"));
   return h(
     "article.card",
     { key: turn.id },
-    h("header", h("div", h("h2", titleOf(turn)), h("p.muted", time(turn.at), " · ", facts.filter(Boolean).join(" · "))), pill(turn.status)),
-    spans.length && h("table.spans", h("thead", head), h("tbody", spans.map((span) => row(span, scale, Date.parse(turn.at))))),
+    h("header", h("div", h("h2", titleOf(turn)), h("p.muted", time(turn.at), " · ", facts.filter(Boolean).join(" · "))), pill(turn.end?.stop_reason === "blocked" ? "blocked" : turn.status)),
+    spans.length && h("table.spans", h("thead", head), h("tbody", spans.map((span) => row(span, scale, Date.parse(turn.at), feed.address)))),
     turn.end?.error && h("p.problem", icon("alert"), h("span", turn.end.error.message)),
   );
 }
@@ -51,7 +54,7 @@ function titleOf({ id, input, source, purpose }) {
   return source === "tool" ? "A result arrived" : input || `Turn ${id}`;
 }
 
-function row(span, scale, origin) {
+function row(span, scale, origin, address) {
   const { kind, name, detail, outcome, failed, message, child, usage, start, end } = span;
   const title = SYMBOLS[kind] === "tool" ? h("code", name) : name;
   const place = { left: percent(scale(start)), width: percent(scale(end) - scale(start)) };
@@ -64,7 +67,7 @@ function row(span, scale, origin) {
       h(
         "div.what",
         icon(SYMBOLS[kind]),
-        h("span.title", child ? h("a", { href: link.session(child) }, title) : title),
+        h("span.title", child ? h("a", { href: link.session(beside(address, child)) }, title) : title),
         detail && h("span.muted", detail),
         outcome && outcome !== "ok" && pill(outcome, failed ? "bad" : undefined),
       ),
@@ -75,14 +78,9 @@ function row(span, scale, origin) {
       { title: `${format.duration(start - origin)} into the turn` },
       h("div", span.moment ? h("i.moment", { style: { left: place.left } }) : h("i.length", { style: place, "data-open": span.open })),
     ),
-    h("td.number", !span.moment && format.duration(end - start)),
-    h("td.number.tokens", usage && format.tokens(usage)),
+    h("td.number", !span.moment && [span.bound && `${span.bound} `, format.duration(end - start)]),
+    h("td.number.tokens", usage && format.totalTokens(usage) && format.tokens(usage)),
   );
-}
-
-function usageSoFar(spans) {
-  const sum = (field) => spans.reduce((total, { usage }) => total + (usage?.[field] ?? 0), 0);
-  return { input_tokens: sum("input_tokens"), output_tokens: sum("output_tokens") };
 }
 
 function percent(fraction) {
