@@ -25,7 +25,7 @@ from typing import Any
 from unittest.mock import patch
 
 import httpx
-from playwright.sync_api import Browser, Page, ViewportSize, sync_playwright
+from playwright.sync_api import Browser, Page, ViewportSize, expect, sync_playwright
 
 from rayagent import Agent, Model, OutcomeUnknown, Prices, Quotas, Runtime, tool
 from rayagent.session.dependencies import Dependencies
@@ -225,6 +225,7 @@ def save(page: Page, view: str, path: Path) -> None:
     page.wait_for_selector(last_to_load)
     page.wait_for_selector(".badge")
     page.mouse.move(0, 0)
+    expect(page.locator("[data-decides][aria-disabled]:not([data-busy])")).to_have_count(0)
     page.screenshot(path=path, animations="disabled")
 
 

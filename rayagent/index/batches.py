@@ -22,13 +22,11 @@ _PROGRESS = {
     "mean_score": "avg(score)",
 }
 _SUMS = ", ".join(_PROGRESS.values())
-_ROW = "iif(row = '', session, row)"
-"""Release 0.1.0 stored no row's id, and had one session for each."""
 
 
 def latest(database: Database, wanted: Filter, limit: int) -> list[BatchProgress]:
     source, values = clauses.sessions(wanted, "recent")
-    query = f"""SELECT max(updated_at), agent, tenant, batch, count(DISTINCT {_ROW}), {_SUMS}
+    query = f"""SELECT max(updated_at), agent, tenant, batch, count(DISTINCT row), {_SUMS}
                 {source} AND batch != '' GROUP BY 2, 3, 4 ORDER BY 1 DESC LIMIT ?"""
     return [
         BatchProgress(
@@ -51,11 +49,11 @@ def report(
         return None
     source, values = clauses.sessions(wanted, "recent")
     direction = "DESC" if order == "highest" else "ASC"
-    query = f"""SELECT {_ROW}, min(id), {_SUMS} {source} GROUP BY 1
+    query = f"""SELECT row, min(session), id, {_SUMS} {source} GROUP BY 1
                 ORDER BY avg(score) {direction} NULLS LAST, 1 LIMIT ? OFFSET ?"""
     rows = [
-        RowProgress(id=row, title=_title(database, id), **_progress(sums))
-        for row, id, *sums in database.all(query, *values, limit, offset)
+        RowProgress(id=row, session=session, title=_title(database, id), **_progress(sums))
+        for row, session, id, *sums in database.all(query, *values, limit, offset)
     ]
     return BatchReport(batch=found[0], scores=_scores(database, wanted), rows=rows)
 

@@ -60,9 +60,7 @@ def _active(wanted: Filter) -> Clause | None:
     code = wanted.failure and f"[{orjson.dumps(wanted.failure).decode()},"
     during = _during(wanted.active_since, wanted.active_until)
     text, values = _joined(" AND ", *during, _if("instr(failures, ?)", code))
-    if not text:
-        return None
-    return Clause(f"EXISTS (SELECT 1 FROM hours WHERE hours.id = s.id AND {text})", values)
+    return Clause(f"id IN (SELECT id FROM hours WHERE {text})", values) if text else None
 
 
 def _during(since: float | None, until: float | None) -> list[Clause | None]:

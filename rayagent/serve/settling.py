@@ -17,7 +17,7 @@ async def settle_everywhere(caller: Caller, address: Address, command: Settle) -
     """In those that the caller may settle. A verdict that one of them has already stands.
 
     Two people may be settling different forks at once. Both begin with the oldest session, whose
-    journal takes one verdict, and both then pass that one on.
+    journal takes one verdict, and only that one is passed on.
     """
     holders = await _holders(caller, address, command.call)
     open_ones = [each for each in holders if each.unknown_writes[command.call].status == "unknown"]
@@ -27,10 +27,17 @@ async def settle_everywhere(caller: Caller, address: Address, command: Settle) -
             await caller.submit(oldest, command if oldest == address else _passed_on(command))
         holders = [await caller.stored_state(oldest)]
     verdict = _verdict(holders, command.call) or _passed_on(command)
+    if verdict.applied != command.applied:
+        raise Conflict(
+            f"This write has been settled as {'applied' if verdict.applied else 'not applied'}"
+            f"{f' by {verdict.by}' if verdict.by else ''}, here or in a fork, and nothing was "
+            "changed. Give the same verdict, or settle one session without `everywhere`.",
+            code="already_answered",
+        )
     for each in open_ones:
         with suppress(Conflict, NotFound):  # It was deleted, or has made the write again.
             await caller.pass_on(each.address, verdict)
-    await caller.submit(address, command)  # By now it is a repeat, or is refused as the contrary.
+    await caller.submit(address, command)  # A repeat by now, unless there is no such write.
 
 
 async def _holders(caller: Caller, address: Address, call: str) -> list[State]:

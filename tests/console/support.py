@@ -4,6 +4,8 @@ import asyncio
 import sys
 from contextlib import asynccontextmanager
 
+from playwright.async_api import expect
+
 CHAT = "agents/shop/s/chat"
 
 
@@ -25,12 +27,14 @@ async def decide(scope, name):
     """Move to the button and click. One that has come under a resting pointer takes no click."""
     target = button(scope, name)
     await target.page.mouse.move(0, 0)
-    await target.click()
+    await target.page.mouse.click(*await rest_on(target))
 
 
 async def rest_on(target):
     """Gives where the pointer then is."""
-    await target.click(trial=True)
+    await target.scroll_into_view_if_needed()
+    await target.evaluate("() => new Promise(requestAnimationFrame)")  # The page hears of a scroll.
+    await expect(target).to_be_enabled()
     box = await target.bounding_box()
     place = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
     await target.page.mouse.move(*place)

@@ -87,6 +87,20 @@ async def test_a_message_that_is_refused_can_be_changed(api, page):
     assert await inputs(api) == ["Compare"]
 
 
+async def test_a_message_that_was_held_back_goes_only_when_it_is_told_to(api, page):
+    await page.route("**/turns", lambda route: route.fulfill(status=503))
+    await visit(page, api)
+    await send(page, "Refund it")
+    await button(page, "Stop trying").click()
+    await button(page, "Send again").wait_for()
+    await page.unroute_all()
+    await page.reload()
+    await expect(page.get_by_role("alert")).to_contain_text("reloaded before the server confirmed")
+    assert api.script.requests == []
+    await button(page, "Send again").click()
+    await expect(replies(page)).to_have_text(["Hello there."])
+
+
 async def test_a_message_is_sent_with_seven_tabs_that_each_follow_a_turn(api, page, hold):
     for number in range(7):
         api.script.add(say("Thinking", hold=hold))

@@ -95,6 +95,39 @@ async def test_a_button_that_has_come_under_the_pointer_takes_no_click(api, page
     assert await paid(api, ledger) == ["b"]
 
 
+async def test_nor_does_one_that_was_scrolled_there(api, page, refunds, ledger):
+    await refunds("abcdef")
+    await visit(page, api, "inbox")
+    place = await rest_on(button(card(page, "a"), "Approve"))
+    tops = [(await card(page, key).bounding_box())["y"] for key in "ab"]
+    await page.get_by_role("main").evaluate("(main, by) => main.scrollBy(0, by)", tops[1] - tops[0])
+    await page.mouse.click(*place)
+    await decide(card(page, "c"), "Approve")
+    await expect(card(page, "c")).to_contain_text("Approved")
+    assert await paid(api, ledger) == ["c"]
+
+
+async def test_a_note_is_not_dropped_silently_when_a_colleague_answers(api, page, refunds):
+    [decision] = await refunds("s")
+    await visit(page, api)
+    await page.get_by_label("Note").fill("Fraud")
+    await api.http.post(decision, json={"approve": True, "by": "ada"})
+    await expect(page.locator(".outcome")).to_contain_text("by ada · What you wrote was not stored")
+
+
+async def test_a_card_stays_open_if_a_fork_has_the_contrary_verdict(api, page):
+    api.script.add(call("ship"))
+    await api.turn()
+    [effect] = (await api.http.post(f"{S}/fork", json={"id": "f"})).json()["unknown_effects"]
+    settlement = f"{SESSIONS}/f/calls/{effect['call_id']}/settlement"
+    await api.http.post(settlement, json={"applied": True, "by": "ada"})
+    await visit(page, api, "inbox")
+    await decide(page, "Not applied")
+    await expect(page.get_by_role("alert")).to_contain_text("settled as applied by ada")
+    await decide(page, "Applied")
+    await expect(page.locator(".outcome")).to_contain_text("Applied by ada")
+
+
 @pytest.mark.parametrize("verdict", ["Deny", "Approve"])
 @pytest.mark.parametrize("route", ["inbox", "agents/shop/a/chat"])
 async def test_whoever_comes_second_is_told_who_was_first(

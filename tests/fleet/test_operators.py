@@ -25,7 +25,11 @@ def authorize(request, agent, session, action):
         return Grant(all_tenants=True, by=request.headers.get("x-name"))
     if role == "split":
         return Grant(tenant={"shop": "acme", "desk": "globex"}[agent])
-    return session != "hidden" and (role == "operator" or action == "read") and Grant(tenant=tenant)
+    return (
+        not str(session).startswith(("hidden", "r-"))
+        and (role == "operator" or action == "read")
+        and Grant(tenant=tenant)
+    )
 
 
 def of(tenant, role="operator"):
@@ -143,7 +147,9 @@ async def test_forks_get_one_verdict(api, at_once):
         statuses = await asyncio.gather(settle("f", True), settle("g", False))
     else:
         await family[1].settle(item["call_id"], True, by="f")
-        statuses = [200, await settle("g", False)]
+        refused = await settle("g", False)
+        assert len((await source.status()).unknown_effects) == 1
+        statuses = [await settle("g", True), refused]
     assert sorted(statuses) == [200, 409]
     winner = (True, "f") if statuses[0] == 200 else (False, "g")
     for id in "sfg":
@@ -181,3 +187,4 @@ async def test_a_batchs_scores_fall_into_ten_ranges(api, tmp_path):
     ]
     assert (await got(api, "/v1/batches"))["batches"] == [report["batch"]]
     assert (await got(api, "/v1/batches", of("acme")))["batches"] == []
+    assert (await got(api, "/v1/agents/shop/batches/r", {"x-role": "operator"}))["rows"] == []

@@ -69,6 +69,8 @@ class BatchProgress(Progress):
 class RowProgress(Progress):
     id: str
     title: str | None
+    session: str
+    """That of one of its samples."""
 
 
 class ScoreRange(ApiSchema):

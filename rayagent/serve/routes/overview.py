@@ -11,6 +11,7 @@ from pydantic import AwareDatetime, BaseModel, Field
 from rayagent.core.api import filters
 from rayagent.core.api.filters import Conditions, Filter
 from rayagent.core.api.overviews import Activity, BatchProgress, BatchReport, PoolUse, QuotaUse
+from rayagent.core.commands import Address
 from rayagent.core.fold.summary import HOUR
 from rayagent.errors import NotFound
 from rayagent.fleet.fleet import Fleet
@@ -89,4 +90,9 @@ async def get_batch(
     report: BatchReport | None = await unless_left(request, asking)
     if report is None:
         raise NotFound(f"The agent {agent!r} has no batch {batch[:80]!r}. See GET /v1/batches.")
-    return report
+    # The sums are an operator's due, but a row says what its session was asked.
+    may = app_state.caller(request).may
+    rows = [
+        e for e in report.rows if await may(Address(agent, e.session, wanted.tenant or ""), "read")
+    ]
+    return report.model_copy(update={"rows": rows})

@@ -13,8 +13,6 @@ router = APIRouter(tags=["rights"], route_class=Route)
 
 
 class AgentRights(BaseModel):
-    by: str | None
-    tenant: str | None
     all_tenants: bool
     metadata: dict[str, Any]
     may_send: bool = Field(description="To some session. The hook may still refuse an id.")
@@ -26,7 +24,9 @@ class Rights(BaseModel):
 
 
 class SessionRights(BaseModel):
+    tenant: str | None
     actions: list[Action]
+    signers: dict[Action, str | None] = Field(description="The `by` that the hook gives for each.")
 
 
 @router.get("/v1/rights")
@@ -37,8 +37,6 @@ async def rights(request: Request, app_state: AppStateDep) -> Rights:
         grant = await caller.grant(agent, None, "read")
         may_settle = await caller.grant_if_any(agent, None, "settle") is not None
         agents[agent] = AgentRights(
-            by=grant.by,
-            tenant=grant.tenant,
             all_tenants=grant.all_tenants,
             metadata=dict(grant.metadata or {}),
             may_send=await caller.grant_if_any(agent, None, "send") is not None,
@@ -50,5 +48,10 @@ async def rights(request: Request, app_state: AppStateDep) -> Rights:
 @router.get(SESSION + "/rights")
 async def session_rights(authorized: MayRead) -> SessionRights:
     """The session need not exist."""
-    may, address = authorized.caller.may, authorized.address
-    return SessionRights(actions=[each for each in get_args(Action) if await may(address, each)])
+    caller, address = authorized.caller, authorized.address
+    signers = {
+        each: (await caller.require(address, each)).by
+        for each in get_args(Action)
+        if await caller.may(address, each)
+    }
+    return SessionRights(tenant=authorized.grant.tenant, actions=[*signers], signers=signers)

@@ -45,18 +45,10 @@ components:
     AgentRights:
       properties:
         all_tenants: {type: boolean}
-        by:
-          anyOf:
-          - {type: string}
-          - {type: 'null'}
         is_operator: {type: boolean}
         may_send: {type: boolean}
         metadata: {additionalProperties: true, type: object}
-        tenant:
-          anyOf:
-          - {type: string}
-          - {type: 'null'}
-      required: [by, tenant, all_tenants, metadata, may_send, is_operator]
+      required: [all_tenants, metadata, may_send, is_operator]
       type: object
     AgentSums:
       properties:
@@ -858,11 +850,12 @@ components:
           - {type: 'null'}
         samples: {type: integer}
         scored: {type: integer}
+        session: {type: string}
         title:
           anyOf:
           - {type: string}
           - {type: 'null'}
-      required: [samples, completed, failed, cancelled, scored, mean_score, id, title]
+      required: [samples, completed, failed, cancelled, scored, mean_score, id, title, session]
       type: object
     ScoreRange:
       properties:
@@ -943,7 +936,19 @@ components:
             enum: [read, send, respond, approve, settle, delete]
             type: string
           type: array
-      required: [actions]
+        signers:
+          additionalProperties:
+            anyOf:
+            - {type: string}
+            - {type: 'null'}
+          propertyNames:
+            enum: [read, send, respond, approve, settle, delete]
+          type: object
+        tenant:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      required: [tenant, actions, signers]
       type: object
     SessionStatus:
       properties:

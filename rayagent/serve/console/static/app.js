@@ -2,7 +2,7 @@
 
 import { credentials, listAgents } from "./data/api.js";
 import { watchInbox } from "./data/asks.js";
-import { guardingDecisions } from "./deciding.js";
+import { noticeMoves } from "./deciding.js";
 import { h, mount, redraw } from "./dom.js";
 import { currentRoute, link } from "./routes.js";
 import { batchPage } from "./views/batch.js";
@@ -26,7 +26,7 @@ async function connect() {
     agents = await listAgents();
     lifetime.abort();
     lifetime = new AbortController();
-    inbox = watchInbox(agents, lifetime.signal);
+    inbox = watchInbox(lifetime.signal);
     error = page = null;
     credentials.refused = false;
   } catch (caught) {
@@ -67,7 +67,7 @@ function open({ page, agent: name, id, query }, signal) {
   if (page === "batches" && !id) return batchesPage(signal);
   const agent = agents.find((each) => each.name === name);
   if (!agent || !id) return null;
-  const address = { agent: name, id, tenant: query.tenant ?? agent.tenant };
+  const address = { agent: name, id, tenant: query.tenant };
   if (page === "agents") return sessionPage(agent, address, inbox, signal);
   if (page === "batches") return query.row ? samplesPage(address, query.row, signal) : batchPage(address, signal);
   return null;
@@ -90,5 +90,5 @@ addEventListener("keydown", shortcut);
 addEventListener("hashchange", redraw);
 addEventListener("reconnected", () => error && !credentials.refused && connect());
 setInterval(redraw, CLOCK_TICK);
-mount(document.getElementById("app"), view, guardingDecisions);
+mount(document.getElementById("app"), view, noticeMoves);
 connect();

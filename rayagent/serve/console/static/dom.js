@@ -18,13 +18,12 @@ export function h(selector, ...children) {
   return new Description(selector, props, children);
 }
 
-/** `around` is given each draw to carry out. */
-export function mount(root, view, around) {
-  draw = () =>
-    around(() => {
-      patchChildren(root, [view()]);
-      for (const finish of finishing.splice(0)) finish();
-    });
+export function mount(root, view, afterEachDraw) {
+  draw = () => {
+    patchChildren(root, [view()]);
+    for (const finish of finishing.splice(0)) finish();
+    afterEachDraw();
+  };
   draw();
 }
 

@@ -3,6 +3,7 @@
 
 import { announce, redraw } from "../dom.js";
 import { at, get, post } from "./api.js";
+import { RIGHTS } from "./asks.js";
 import { insist } from "./connection.js";
 import { kept } from "./kept.js";
 
@@ -11,7 +12,7 @@ const DEFAULT_SIGNER = "console";
 
 /**
  * By the ask's key. `state` is "sending", "checking", "answered" with the `stored` answer, "gone"
- * if it ended with none, or "open" if it still waits after an attempt. `notice` tells the person
+ * if it ended and none is on record, or "open" if it still waits after an attempt. `notice` tells the person
  * how that differs from what they did.
  */
 const outcomes = new Map();
@@ -35,17 +36,18 @@ export async function answer(ask, body) {
   record(ask, { state: "checking" });
   const stored = await storedAnswer(ask);
   if (!stored && error && !error.isFinal) return record(ask, { state: "open", unconfirmed: body, notice: "Your answer has not been stored. Give it again." });
-  conclude(ask, stored, body, error);
+  if (!stored && error && (await stillWaits(ask))) return record(ask, { state: "open", notice: error.message });
+  await conclude(ask, stored, body, error);
 }
 
 /** For an ask that has left a list, though nobody answered it here. */
 export async function explain(ask) {
   const { state = "open", unconfirmed } = outcomeOf(ask) ?? {};
   if (state !== "open") return;
-  record(ask, { state: "checking" });
+  outcomes.set(ask.key, { ask, state: "checking" });
   const stored = await storedAnswer(ask);
-  if (unconfirmed) return conclude(ask, stored, unconfirmed, { isFinal: !stored });
-  record(ask, { state: stored ? "answered" : "gone", stored, unasked: true });
+  if (unconfirmed) return conclude(ask, stored, unconfirmed, { isFinal: false });
+  record(ask, { state: stored ? "answered" : "gone", stored, unasked: true, notice: notStored(kept.get(noteName(ask))).trim() });
 }
 
 /** For an ask that is listed again. A turn can lose its secrets twice, and a list can lag. */
@@ -60,27 +62,42 @@ export function dismiss(ask) {
   redraw();
 }
 
-function conclude(ask, stored, body, error) {
-  const notice = noticeOf(ask, stored, body, error);
+async function conclude(ask, stored, body, error) {
+  const notice = await noticeOf(ask, stored, body, error);
   if (!notice) kept.set(noteName(ask), "");
   record(ask, { state: stored || !error ? "answered" : "gone", stored, notice });
   announce(notice ?? `Your answer for ${ask.tool} is stored.`);
 }
 
-function noticeOf(ask, stored, body, error) {
-  const typed = body.reason ?? body.result;
-  const lost = typed ? ` What you wrote was not stored: “${typed}”` : "";
+async function noticeOf(ask, stored, body, error) {
+  const lost = notStored(body.reason ?? body.result);
   const verdict = body.approve ?? body.applied ?? null;
-  if (error?.isFinal && !stored) return `Your answer was not taken. ${error.message ?? ""}${lost}`;
-  if (!stored) return null;
+  if (!stored) return error && (error.isFinal ? `Your answer was not taken. ${error.message}${lost}` : "It is not known whether your answer arrived.");
   if (error?.isFinal || stored.expired || stored.answer !== verdict) return `Your answer came too late, and was not taken.${lost}`;
-  const isOwn = stored.by === (ask.signer ?? DEFAULT_SIGNER) && stored.reason === (body.reason ?? null);
+  const { signers } = await read(ask, "rights");
+  const isOwn = stored.by === (signers?.[RIGHTS[ask.kind]] ?? DEFAULT_SIGNER) && stored.reason === (body.reason ?? null);
+  // Only a digest of a result is on record, and two people can sign alike.
+  if (ask.kind === "result" && error) return isOwn ? "The connection failed, so this may be another's result. The call's output shows which." : `Your answer came too late.${lost}`;
   return isOwn ? null : `The same answer had been given before yours.${ask.kind === "result" ? "" : lost}`;
 }
 
-async function storedAnswer({ session, call_id, kind }) {
-  const { answers } = await insist(() => get(at(session, "answers"))).catch(() => ({ answers: [] }));
-  return answers.find((each) => each.call_id === call_id && each.kind === kind);
+function notStored(typed) {
+  return typed ? ` What you wrote was not stored: “${typed}”` : "";
+}
+
+async function storedAnswer(ask) {
+  const { answers = [] } = await read(ask, "answers");
+  return answers.find((each) => each.call_id === ask.call_id && each.kind === ask.kind);
+}
+
+async function stillWaits(ask) {
+  const { pending = [], unknown_effects = [] } = await read(ask);
+  return (ask.kind === "settlement" ? unknown_effects : pending).some(({ call_id }) => call_id === ask.call_id);
+}
+
+/** Empty if the session is gone, or may no longer be read. */
+function read({ session }, ...rest) {
+  return insist(() => get(at(session, ...rest))).catch(() => ({}));
 }
 
 function record(ask, outcome) {

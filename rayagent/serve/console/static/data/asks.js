@@ -5,24 +5,23 @@ import { Poll } from "./poll.js";
 
 const INBOX_INTERVAL = 3000;
 const INBOX_SESSIONS = 500;
-const RIGHTS = { approval: "approve", result: "respond", settlement: "settle", secrets: "send" };
+export const RIGHTS = { approval: "approve", result: "respond", settlement: "settle", secrets: "send" };
 
 /** From a session's status, with the `actions` that the caller may take in it. */
-export function asksOf(session, actions = [], signer = null) {
+export function asksOf(session, actions = []) {
   // A turn that waits for a settlement has the call in both lists.
   const effects = session.unknown_effects.map((effect) => ({ ...effect, kind: "settlement", asked_at: effect.at }));
   const asks = new Map();
   for (const call of [...effects, ...session.pending]) asks.set(call.call_id, { ...asks.get(call.call_id), ...call });
   return [...asks.values()]
     .filter(({ kind }) => kind in RIGHTS)
-    .map((call) => keyed({ ...call, session, signer, may_answer: actions.includes(RIGHTS[call.kind]) }));
+    .map((call) => keyed({ ...call, session, may_answer: actions.includes(RIGHTS[call.kind]) }));
 }
 
-export function watchInbox(agents, signal) {
+export function watchInbox(signal) {
   async function load() {
     const { items, more } = await get("inbox", { limit: INBOX_SESSIONS });
-    const signer = (item) => agents.find(({ name }) => name === item.session.agent)?.by;
-    return { asks: items.filter(({ kind }) => kind in RIGHTS).map((item) => keyed({ ...item, signer: signer(item) })), more };
+    return { asks: items.filter(({ kind }) => kind in RIGHTS).map(keyed), more };
   }
   return new Poll(load, INBOX_INTERVAL, signal);
 }

@@ -58,7 +58,7 @@ export class Feed {
   }
 
   get asks() {
-    return this.status.value ? asksOf(this.status.value, this.actions, this.#agent.by) : [];
+    return this.status.value ? asksOf(this.status.value, this.actions) : [];
   }
 
   /** A sub-agent takes no input, though it can be stopped and deleted. */

@@ -1,14 +1,14 @@
 // New sessions: an empty one, a fork, or a fork in which a message is put differently.
 
 import { at, get, post, randomId, request } from "./api.js";
-import { asPart, outboxOf } from "./outbox.js";
+import { outboxOf } from "./outbox.js";
 
 /** The first of these ids in which the caller may send, or null. */
 export async function allowedAddress(agent, tenant, ids) {
   for (const id of ids) {
     const address = { agent: agent.name, id, tenant };
-    const { actions } = await get(at(address, "rights")).catch((error) => (error.status === 403 ? { actions: [] } : Promise.reject(error)));
-    if (actions.includes("send")) return address;
+    const rights = await get(at(address, "rights")).catch((error) => (error.status === 403 ? null : Promise.reject(error)));
+    if (rights?.actions.includes("send")) return { ...address, tenant: rights.tenant };
   }
   return null;
 }
@@ -32,8 +32,11 @@ export function fork(source, id, before) {
 
 /** Gives the fork. The message keeps its images and documents. */
 export async function edit(feed, id, turn, text) {
-  const image = async ({ blob, url }) => (blob ? asPart(await feed.images.fetch(blob)) : { url });
-  const document = async ({ name }) => asPart(new File([await (await request(at(feed.address, "files", name))).blob()], name));
+  async function image({ blob, url }) {
+    const data = blob && (await feed.images.fetch(blob));
+    return data ? new File([data], "Image", { type: data.type }) : { name: "Image", size: 0, url };
+  }
+  const document = async ({ name }) => new File([await (await request(at(feed.address, "files", name))).blob()], name);
   const attached = await Promise.all([...turn.images.map(image), ...turn.documents.map(document)]);
   const copy = await fork(feed.address, id, turn.id);
   outboxOf(copy).add(text, attached);

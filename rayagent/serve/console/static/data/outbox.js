@@ -15,7 +15,7 @@ export function outboxOf(address) {
 }
 
 class Outbox {
-  /** Each has `text` and `files`. The first may have a `refusal`, which holds up the rest. */
+  /** Each has `text` and `files`. One that is `held`, with the reason, holds up those after it. */
   messages;
   /** The files chosen for the next message. */
   files = [];
@@ -27,56 +27,55 @@ class Outbox {
   constructor(address) {
     this.#address = address;
     this.#name = `unsent ${keyOf(address)}`;
-    this.messages = (kept.get(this.#name) ?? []).map((each) => ({ ...each, files: [] }));
-    this.#send();
+    // Much may have changed since, so none of these goes until the person says so.
+    const held = ({ hadFiles }) => `The page was reloaded before the server confirmed this.${hadFiles ? " Its files are no longer attached." : ""}`;
+    this.messages = (kept.get(this.#name) ?? []).map((each) => ({ ...each, files: [], held: held(each) }));
   }
 
-  /** `stored` are images and documents that are in the form of the API already. */
-  add(text, stored = []) {
-    this.messages.push({ key: randomId(16), text, files: this.files.splice(0), stored });
+  /** A file is a `File`, or the `url` of an image. */
+  add(text, files = this.files.splice(0)) {
+    this.messages.push({ key: randomId(16), text, files, hadFiles: files.length > 0 });
     this.#changed();
   }
 
-  retry() {
-    this.messages[0].refusal = null;
+  /** With a reason it is not sent, or not again. With none it goes on. */
+  hold(message, reason) {
+    message.held = reason;
     this.#changed();
   }
 
-  /** Gives the message that was refused. */
-  takeBack() {
-    const message = this.messages.shift();
+  remove(...messages) {
+    for (const message of messages) message.held = "It was removed.";
+    this.messages = this.messages.filter((each) => !messages.includes(each));
     this.#changed();
-    return message;
   }
 
   #changed() {
-    // Files cannot be kept through a reload, and their message must not go without them.
-    const plain = this.messages.filter(({ files, stored }) => !files.length && !stored?.length);
-    kept.set(this.#name, plain.map(({ key, text }) => ({ key, text })));
+    kept.set(this.#name, this.messages.map(({ key, text, hadFiles }) => ({ key, text, hadFiles })));
     redraw();
     this.#send();
   }
 
   async #send() {
     const [message] = this.messages;
-    if (this.#sending || !message || message.refusal) return;
+    if (this.#sending || !message || message.held) return;
     this.#sending = true;
     try {
-      const attached = [...(message.stored ?? []), ...(await Promise.all(message.files.map(asPart)))];
+      const attached = await Promise.all(message.files.map(asPart));
       const input = attached.length ? [message.text, ...attached] : message.text;
-      const send = () => post(at(this.#address, "turns"), { input }, { "idempotency-key": message.key });
-      await insist(send, (error) => (message.setback = error));
-      this.messages.shift();
+      const send = () => message.held ? null : post(at(this.#address, "turns"), { input }, { "idempotency-key": message.key });
+      if (await insist(send, (error) => (message.setback = error))) this.messages = this.messages.filter((each) => each !== message);
       this.onSent();
     } catch (error) {
-      message.refusal = error;
+      message.held = error.message;
     }
     this.#sending = false;
     this.#changed();
   }
 }
 
-export async function asPart(file) {
+async function asPart(file) {
+  if (file.url) return { url: file.url };
   const url = await new Promise((resolve, reject) => {
     const reader = Object.assign(new FileReader(), { onload: () => resolve(reader.result), onerror: () => reject(reader.error) });
     reader.readAsDataURL(file);
@@ -86,5 +85,5 @@ export async function asPart(file) {
 }
 
 addEventListener("beforeunload", (event) => {
-  if ([...outboxes.values()].some(({ messages }) => messages.length)) event.preventDefault();
+  if ([...outboxes.values()].some(({ messages }) => messages.some(({ held }) => !held))) event.preventDefault();
 });

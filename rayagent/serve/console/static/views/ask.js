@@ -47,7 +47,7 @@ function leaveFocusOnTheCard(controls) {
 
 function outcomeView(ask, { state, stored, notice }) {
   if (state === "checking") return h("p.muted", "Checking what was stored…");
-  const ending = state === "answered" ? "Answered" : "It no longer waits, and nobody answered it";
+  const ending = state === "answered" ? "Answered" : "It no longer waits, and this session has no answer on record. It may have been cancelled, deleted or answered elsewhere";
   return [h("p", h("strong", stored ? signature(stored) : ending), notice && h("span", ` · ${notice}`)), decision("Dismiss", () => dismiss(ask), { look: "quiet" })];
 }
 

@@ -1,8 +1,9 @@
 // The conversation, with its calls in place.
 
 import { Action } from "../data/action.js";
-import { isOver, outcomeOf, surprises } from "../data/answers.js";
+import { explain, isOver, noteName, outcomeOf, surprises } from "../data/answers.js";
 import { at, beside, get, keyOf, post, randomId } from "../data/api.js";
+import { kept } from "../data/kept.js";
 import { replacedReplies } from "../data/transcript.js";
 import { h, redraw } from "../dom.js";
 import * as format from "../format.js";
@@ -17,12 +18,19 @@ const TURNS_AT_ONCE = 30;
 const AGAIN = { completed: ["Regenerate", "regenerate"], cancelled: ["Regenerate", "regenerate"], failed: ["Try again", "retry"] };
 
 export function chatPane(feed) {
-  const commanding = new Action();
+  const repeating = new Action();
   const scrolling = new Scrolling();
-  const cancel = (turn) => commanding.run(() => post(at(feed.address, "turns", turn.id, "cancel")).then(feed.status.refresh));
   const compose = composer(feed, cancel, () => (scrolling.atEnd = true));
   const editing = editor(feed);
+  let cancelling = new Action();
+  let lastAsks = [];
   let hidden;
+
+  /** It is safe to repeat, so it never waits for another request. */
+  function cancel(turn) {
+    cancelling = new Action();
+    cancelling.run(() => post(at(feed.address, "turns", turn.id, "cancel")).then(feed.status.refresh));
+  }
 
   function showEarlier() {
     scrolling.holdPlace();
@@ -32,7 +40,7 @@ export function chatPane(feed) {
 
   /** Both routes act on whichever turn ran last, and this page may be behind. */
   function runAgain(turn, route) {
-    commanding.run(async () => {
+    repeating.run(async () => {
       const { status, last_turn } = await get(at(feed.address));
       if (status !== "idle" || last_turn?.id !== turn.id) throw new Error("The conversation has gone on since, so nothing was done.");
       await post(at(feed.address, route), null, { "idempotency-key": randomId(16) });
@@ -47,13 +55,16 @@ export function chatPane(feed) {
     if (status === "waiting") return null;
     const answers = purpose !== "compact" && end?.stop_reason !== "blocked" && (status !== "failed" || purpose !== "regenerate");
     const [text, route] = isLast && started && end && answers && feed.takesInput ? AGAIN[status] : [];
-    return endingView(turn, text && decision(text, () => runAgain(turn, route), { symbol: "retry", look: "quiet", busy: commanding.busy }));
+    return endingView(turn, text && decision(text, () => runAgain(turn, route), { symbol: "retry", look: "quiet", busy: repeating.busy }));
   }
 
   /** An answered one is shown for as long as the person has to be told something. */
   function asksByCall() {
-    const own = surprises().filter(({ session }) => keyOf(session) === keyOf(feed.address));
-    const open = feed.asks.filter((ask) => !isOver(ask) || (outcomeOf(ask).notice && !outcomeOf(ask).dismissed));
+    const { asks } = feed;
+    for (const ask of lastAsks) if (kept.get(noteName(ask)) && !asks.some(({ key }) => key === ask.key)) explain(ask);
+    lastAsks = asks;
+    const own = surprises().filter(({ session }) => keyOf(session) === keyOf(feed.status.value ?? feed.address));
+    const open = asks.filter((ask) => !isOver(ask) || (outcomeOf(ask).notice && !outcomeOf(ask).dismissed));
     return new Map([...own, ...open].map((ask) => [ask.call_id, ask]));
   }
 
@@ -76,6 +87,7 @@ export function chatPane(feed) {
     ]);
     const strays = [...asks.values()].map((ask) => callCard({ ...ask, id: ask.call_id, inner: [], via: null, state: "closed" }, feed, asks));
     const unsent = compose.unsent();
+    const error = cancelling.error ?? repeating.error;
     return [
       h(
         "div.scroller",
@@ -83,7 +95,7 @@ export function chatPane(feed) {
         !turns.length && !unsent.length && emptyView(feed),
         h("div.conversation", hidden && button("Show earlier turns", showEarlier), shown, strays, unsent),
       ),
-      feed.takesInput ? compose.form(commanding.error) : h("footer.composer", problem(commanding.error?.message), h("p.hint", whyNoInput(feed, parent))),
+      feed.takesInput ? compose.form(error) : h("footer.composer", problem(error?.message), h("p.hint", whyNoInput(feed, parent))),
       editing.dialog(),
     ];
   };

@@ -38,8 +38,9 @@ export function composer(feed, cancel, onSend) {
     redraw();
   }
 
-  function takeBack() {
-    const { text, files } = outbox.takeBack();
+  function takeBack(message) {
+    const { text, files } = message;
+    outbox.remove(message);
     kept.set(draft, [text, kept.get(draft)].filter(Boolean).join("\n"));
     outbox.files.push(...files);
   }
@@ -73,14 +74,18 @@ export function composer(feed, cancel, onSend) {
     send(event.target.querySelector("textarea"));
   }
 
-  function unsentView({ key, text, files, refusal, setback }) {
+  function unsentView(message) {
+    const { key, text, files, held, setback } = message;
     const waiting = connection.lostAt ? "Waiting for the connection" : setback && setback.code !== "unreachable" ? `Trying again: ${setback.message}` : "Sending";
+    const choice = (name, onclick) => button(name, onclick, { look: "quiet" });
+    const ifHeld = ["Not confirmed", choice("Change it", () => takeBack(message)), choice("Send again", () => outbox.hold(message, null))];
+    const ifNot = [waiting, setback && choice("Stop trying", () => outbox.hold(message, "It may have arrived all the same. Sending it again makes no second turn."))];
     return h(
       "article.turn.unsent",
       { key, tabindex: -1 },
       h("div.input", h("p.text", { dir: "auto" }, text), files.length && h("ul.chips", files.map(({ name }) => h("li", icon("file"), name)))),
-      problem(refusal?.message),
-      h("footer.sent", refusal ? ["Not sent", button("Change it", takeBack, { look: "quiet" }), button("Send again", () => outbox.retry(), { look: "quiet" })] : waiting),
+      problem(held),
+      h("footer.sent", held ? ifHeld : ifNot),
     );
   }
 

@@ -9,8 +9,13 @@ import { argumentList, blank, decision, heading, polled, sessionLink, time } fro
 
 const SYMBOLS = { approval: "person", result: "chat", settlement: "alert", secrets: "alert" };
 
+/** For each sign-in, so that they outlast a look at another page. */
+const cardsOf = new WeakMap();
+
 export function inboxPage(inbox) {
-  const cards = new Map(surprises().map((ask) => [ask.key, ask]));
+  const cards = cardsOf.get(inbox) ?? new Map();
+  for (const ask of surprises()) if (!cards.has(ask.key)) cards.set(ask.key, ask);
+  cardsOf.set(inbox, cards);
   let listed = new Set();
 
   function update(asks) {

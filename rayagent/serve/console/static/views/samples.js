@@ -61,7 +61,7 @@ export function samplesPage(batch, row, signal) {
   const list = (samples) =>
     samples.length
       ? h("div.samples", { tabindex: 0, role: "region", "aria-label": "Samples" }, samples.slice(0, shown).map(column), samples.length > shown && button("Show more samples", showMore))
-      : h("div.card", blank("search", "No samples", "This row has not begun, or was run by a release that kept no row ids."));
+      : h("div.card", blank("search", "No samples", "This row has not begun, or its sessions have been deleted."));
   const view = () => h("div.page.full", heading(`Row ${row}`, ["Of ", h("a", { href: link.batch(batch) }, batch.id)]), h("div.results", { tabindex: -1 }, polled(poll, "the samples", list)));
   return { title: `${batch.id} / ${row}`, view };
 }

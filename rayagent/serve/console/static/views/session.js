@@ -5,6 +5,7 @@ import { at, remove } from "../data/api.js";
 import { connection } from "../data/connection.js";
 import { Feed } from "../data/feed.js";
 import { fork, forkId } from "../data/forks.js";
+import { outboxOf } from "../data/outbox.js";
 import { h, redraw } from "../dom.js";
 import * as format from "../format.js";
 import { go, link } from "../routes.js";
@@ -24,6 +25,8 @@ export function sessionPage(agent, address, inbox, signal) {
   let deleting = null;
 
   async function erase() {
+    const outbox = outboxOf(address);
+    outbox.remove(...outbox.messages); // Or one of them would create the session again.
     await remove(at(address), { by: "console" });
     inbox.refresh();
     go(link.sessions({ agent: agent.name }));

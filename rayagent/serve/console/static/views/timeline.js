@@ -78,9 +78,14 @@ function row(span, scale, origin, address) {
       { title: `${format.duration(start - origin)} into the turn` },
       h("div", span.moment ? h("i.moment", { style: { left: place.left } }) : h("i.length", { style: place, "data-open": span.open })),
     ),
-    h("td.number", !span.moment && [span.bound && `${span.bound} `, format.duration(end - start)]),
+    h("td.number", !span.moment && length(span)),
     h("td.number.tokens", usage && format.totalTokens(usage) && format.tokens(usage)),
   );
+}
+
+function length({ start, end, bound }) {
+  if (bound === "≥" && start === end) return "Unknown";
+  return [bound && `${bound} `, format.duration(end - start)];
 }
 
 function percent(fraction) {
