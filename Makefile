@@ -19,7 +19,7 @@ test: .venv/installed-dev
 
 # Ray, Serve, the command line, a browser, a real model server, and clusters that are killed.
 test-heavy: .venv/installed-dev
-	$(PYTEST) --numprocesses 2 -m 'heavy and not alone'
+	$(PYTEST) --numprocesses 3 -m 'heavy and not alone'
 	$(BIN)/pytest -m alone
 
 lint: .venv/installed-dev
