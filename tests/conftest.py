@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -32,6 +33,16 @@ def pytest_collection_modifyitems(items):
         is_slow = item.nodeid.startswith(_SLOW) and not item.name.startswith(_ONE_KILL_ON_RAY)
         if is_slow or any(map(item.get_closest_marker, ("llama", "own_ray"))):
             item.add_marker("heavy")
+
+
+def pytest_collection():
+    gc.disable()
+
+
+def pytest_collection_finish():
+    """All that the tests import lives to the end, and each full collection would walk it again."""
+    gc.freeze()
+    gc.enable()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,9 +1,10 @@
 """The FastAPI application over a `Service`. It knows nothing of Ray."""
 
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI
 from fastapi.exceptions import RequestValidationError
 from pydantic import TypeAdapter
 from starlette.exceptions import HTTPException
@@ -67,11 +68,6 @@ def create_api(service: Service, access: Access, closing: Closing) -> FastAPI:
     api = _Api(
         title="rayagent",
         version=version("rayagent"),
-        responses={
-            "4XX": {"model": failures.ErrorBody, "description": "The request is refused."},
-            "5XX": {"model": failures.ErrorBody, "description": "With Retry-After, try again."},
-        },
-        generate_unique_id_function=lambda route: route.name,
         redirect_slashes=False,
         # Both pages would run scripts from another site in this origin.
         docs_url=None,
@@ -81,6 +77,20 @@ def create_api(service: Service, access: Access, closing: Closing) -> FastAPI:
     api.add_middleware(Gate, access=access, key=configured_key())
     for kind in (RayAgentError, RequestValidationError, HTTPException, Exception):
         api.add_exception_handler(kind, failures.handle)
-    for router in _ROUTERS:
-        api.include_router(router)
+    api.router.routes += _all_routes().routes
     return api
+
+
+@cache
+def _all_routes() -> APIRouter:
+    """Including a route builds its validators again, so every application shares these."""
+    root = APIRouter(
+        responses={
+            "4XX": {"model": failures.ErrorBody, "description": "The request is refused."},
+            "5XX": {"model": failures.ErrorBody, "description": "With Retry-After, try again."},
+        },
+        generate_unique_id_function=lambda route: route.name,
+    )
+    for router in _ROUTERS:
+        root.include_router(router)
+    return root

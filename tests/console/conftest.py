@@ -5,8 +5,10 @@ from pathlib import Path
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from tests.serve.conftest import api, hold, no_key  # noqa: F401
+from tests.serve.conftest import api, hold, no_key
 from tests.support.bank import Ledger
+
+__all__ = ["api", "hold", "no_key"]
 
 CHROMIUM = Path("/usr/bin/chromium")
 
