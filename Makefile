@@ -8,17 +8,21 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # would leave the files with the fewest tests to the end, and those are the slowest.
 PYTEST := $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-heavy lint bench
+.PHONY: demo compiled test test-heavy lint bench
 .NOTPARALLEL:
 
 demo: .venv/installed
 	$(BIN)/rayagent demo
 
-test: .venv/installed-dev
+# Where PYTHONDONTWRITEBYTECODE is set, each of the tests' hundreds of processes would compile it.
+compiled: .venv/installed-dev
+	$(BIN)/python -m compileall -q rayagent
+
+test: compiled
 	$(PYTEST) --numprocesses 3 -m 'not heavy'
 
 # Ray, Serve, the command line, a browser, a real model server, and clusters that are killed.
-test-heavy: .venv/installed-dev
+test-heavy: compiled
 	$(PYTEST) --numprocesses 3 -m 'heavy and not alone'
 	$(BIN)/pytest -m alone
 
