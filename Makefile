@@ -23,7 +23,7 @@ test: compiled
 
 # Ray, Serve, the command line, a browser, a real model server, and clusters that are killed.
 test-heavy: compiled
-	$(PYTEST) --numprocesses 3 -m 'heavy and not alone'
+	$(PYTEST) --numprocesses 2 -m 'heavy and not alone'
 	$(BIN)/pytest -m alone
 
 lint: .venv/installed-dev

@@ -1,8 +1,11 @@
 """A store in Google Cloud Storage, Azure Blob Storage or S3, through obstore."""
 
+import atexit
 import json
 import os
 import re
+import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass, field
@@ -22,6 +25,10 @@ _REMEDIES = {
     "s3": "Check the bucket, AWS_ENDPOINT_URL, AWS_DEFAULT_REGION and the credentials.",
 }
 _Settings = tuple[tuple[str, str], ...]
+
+# obstore's own thread hands over a result and then takes the GIL once more. If Python has begun to
+# shut down by then, the process aborts. Those threads cannot be joined, so they are given a moment.
+atexit.register(lambda: "obstore" in sys.modules and time.sleep(0.1))
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from tests.support.waiting import until
 @pytest.fixture
 async def api(tmp_path):
     with ScriptedModel(respond=lambda _: "Done.") as script:
-        hasty = Limits(approval_timeout=0.05)
+        hasty = Limits(approval_timeout=4)  # Its parent must have time to hear of the question.
         clerk = Agent("clerk", model=script.model(), tools=[refund, ship], limits=hasty)
         agent = Agent("shop", model=script.model(), tools=[refund, ship, ask, clerk])
         async with serving_agents(tmp_path / "store", script, [agent]) as served:

@@ -480,7 +480,7 @@ def keep_the_messages_after_an_edit(patch):
 @breaks("batch", "batch")
 def give_a_resumed_row_a_new_session(patch):
     serials = count()
-    patch(Row, "session_in", lambda self, batch, _: f"{batch}-{next(serials)}")
+    patch(Row, "session_in", lambda self, batch, *_: f"{batch}-{next(serials)}")
 
 
 @breaks("index")

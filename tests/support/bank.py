@@ -147,7 +147,7 @@ async def leaky_write(ctx: ToolContext, key: str) -> str:
     return await leak(ctx)
 
 
-@tool(effect="read", timeout=0.5)
+@tool(effect="read", timeout=3)  # Long enough for it to begin on a busy machine.
 async def leave_a_thread(ctx: ToolContext) -> str:
     ledger_of(ctx).add("leave_a_thread", "")
     return await asyncio.to_thread(threading.Event().wait)
