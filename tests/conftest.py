@@ -20,9 +20,10 @@ _SLOW = (
     "tests/simulation/test_fleet.py::test_no_waiting_approval_stays_missing",
     "tests/simulation/test_seeds.py::test_a_seed_replays_exactly_in_another_process",
     "tests/storage/test_buckets.py",
-    "tests/storage/test_stores.py::TestContract::test_listings_go_past_one_page[moto]",
 )
 """They start many processes or a browser, or search many seeds."""
+_REPEATED_ON = {"tests/storage/test_stores.py": "[moto", "tests/storage/test_journal.py": "[s3"}
+"""`make test` has the same tests on another store."""
 _ONE_KILL_ON_RAY = "test_a_write_outlives_its_actor_and_the_model_sees_its_result[folder"
 
 
@@ -31,6 +32,8 @@ def pytest_collection_modifyitems(items):
     """`make test` leaves out the heavy tests, and `make test-heavy` has only those."""
     for item in items:
         is_slow = item.nodeid.startswith(_SLOW) and not item.name.startswith(_ONE_KILL_ON_RAY)
+        repeat = _REPEATED_ON.get(item.nodeid.partition("::")[0])
+        is_slow |= repeat is not None and repeat in item.name
         if is_slow or any(map(item.get_closest_marker, ("llama", "own_ray"))):
             item.add_marker("heavy")
 

@@ -28,7 +28,7 @@ _Settings = tuple[tuple[str, str], ...]
 
 # obstore's own thread hands over a result and then takes the GIL once more. If Python has begun to
 # shut down by then, the process aborts. Those threads cannot be joined, so they are given a moment.
-atexit.register(lambda: "obstore" in sys.modules and time.sleep(0.1))
+atexit.register(lambda: time.sleep(0.1 if "obstore" in sys.modules else 0))
 
 
 @dataclass(frozen=True)
