@@ -13,7 +13,7 @@ import orjson
 from rayagent.core.api.filters import Filter, IndexOrder
 from rayagent.core.commands import Address
 from rayagent.core.fold.summary import hour_of
-from rayagent.index import clauses, segments
+from rayagent.index import filter_sql, segments
 from rayagent.index.rows import COLUMNS, Row
 
 _SCHEMA = f"""
@@ -126,7 +126,7 @@ class Database:
     def find(
         self, wanted: Filter, order: IndexOrder, after: Position | None, limit: int, up_to: str = ""
     ) -> list[Found]:
-        source, values = clauses.sessions(wanted, order)
+        source, values = filter_sql.sessions(wanted, order)
         time = "waiting_since" if order == "waiting" else "updated_at"
         if after and order == "id":
             source, values = f"{source} AND key > ?", (*values, after[1])
@@ -144,7 +144,7 @@ class Database:
         ]
 
     def count(self, wanted: Filter) -> int:
-        source, values = clauses.sessions(wanted, "recent")
+        source, values = filter_sql.sessions(wanted, "recent")
         return int(self._one(f"SELECT count(*) {source}", *values)[0])
 
     def waiting(self) -> list[Waiting]:
@@ -174,14 +174,14 @@ class Database:
         return float(self._one(query, tenant, hour)[0])
 
     def forget_spending_before(self, at: float) -> None:
-        self.all("DELETE FROM hours WHERE id = ? AND hour < ?", clauses.DELETED, hour_of(at))
+        self.all("DELETE FROM hours WHERE id = ? AND hour < ?", filter_sql.DELETED, hour_of(at))
 
     def size_of(self, tenant: str) -> int:
         return int(self._one("SELECT total(size) FROM sessions WHERE tenant = ?", tenant)[0])
 
     def _replace(self, row: Row, id: int | None, was_deleted: bool | None) -> None:
         if was_deleted:
-            self.all("UPDATE hours SET id = ? WHERE id = ?", clauses.DELETED, id)
+            self.all("UPDATE hours SET id = ? WHERE id = ?", filter_sql.DELETED, id)
         if id is not None:
             self.all("DELETE FROM labels WHERE id = ?", id)
             self.all("DELETE FROM hours WHERE id = ?", id)

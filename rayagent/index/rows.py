@@ -54,10 +54,6 @@ class Row(NamedTuple):
     approvals: tuple[float, ...] = ()
     """When each of those that wait was asked for."""
 
-    @property
-    def address(self) -> Address:
-        return Address(self.agent, self.session, self.tenant)
-
     def with_journal_of(self, size: int) -> "Row":
         return self._replace(size=self.size + size) if self.session else self
 

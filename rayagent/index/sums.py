@@ -10,7 +10,7 @@ from rayagent.core.api.filters import Filter
 from rayagent.core.api.overviews import Activity, AgentSums, Period, TenantSums
 from rayagent.core.api.schemas import Sums, Totals
 from rayagent.core.api.views import moment
-from rayagent.index import clauses
+from rayagent.index import filter_sql
 from rayagent.index.database import Database
 
 _BUSIEST_TENANTS = 50
@@ -43,7 +43,7 @@ def activity(database: Database, wanted: Filter, period_seconds: int) -> Activit
 def _grouped(
     database: Database, wanted: Filter, by: str, order: str
 ) -> list[tuple[list[Any], dict[str, Any]]]:
-    source, values = clauses.hours(wanted)
+    source, values = filter_sql.hours(wanted)
     query = f"SELECT {by}, {_SUMS} {source} GROUP BY {by} ORDER BY {order}"
     width = by.count(",") + 1
     return [([*row[:width]], _fields(*row[width:])) for row in database.all(query, *values)]

@@ -40,10 +40,8 @@ def apply(state: State, record: m.Record, worked: float) -> None:
             tally = _tally(state, record.at)
             state.hours[hour_of(record.at)] = tally._replace(
                 turns=tally.turns + 1,
-                failures=_counted(tally.failures, fact.error.code)
-                if fact.error
-                else tally.failures,
-                durations=_counted(tally.durations, durations.bucket(worked)),
+                failures=_counted(tally.failures, [fact.error.code] if fact.error else []),
+                durations=_counted(tally.durations, [durations.bucket(worked)]),
             )
         case m.CallAnswered():
             state.last_answers = [*state.last_answers[1 - _ANSWERS_KEPT :], answer(fact, record.at)]
@@ -57,8 +55,8 @@ def apply(state: State, record: m.Record, worked: float) -> None:
             )
 
 
-def _counted(counts: tuple[tuple[T, int], ...], one_more: T) -> tuple[tuple[T, int], ...]:
-    return tuple((Counter(dict(counts)) + Counter([one_more])).items())
+def _counted(counts: tuple[tuple[T, int], ...], more: list[T]) -> tuple[tuple[T, int], ...]:
+    return tuple((Counter(dict(counts)) + Counter(more)).items())
 
 
 def _tally(state: State, at: float) -> Tally:

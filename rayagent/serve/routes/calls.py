@@ -18,7 +18,7 @@ from rayagent.serve.context import (
     Route,
 )
 from rayagent.serve.routes.parameters import SESSION
-from rayagent.serve.settling import settle_everywhere
+from rayagent.serve.settle_forks import settle_everywhere
 from rayagent.tools.output import to_result
 
 router = APIRouter(prefix=SESSION + "/calls/{call}", tags=["calls"], route_class=Route)

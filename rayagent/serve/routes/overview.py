@@ -15,8 +15,8 @@ from rayagent.core.commands import Address
 from rayagent.core.fold.summary import HOUR
 from rayagent.errors import NotFound
 from rayagent.fleet.fleet import Fleet
-from rayagent.index import batches, sums
-from rayagent.index.batches import RowOrder
+from rayagent.index import batch_reports, sums
+from rayagent.index.batch_reports import RowOrder
 from rayagent.serve.context import AppStateDep, Name, Route
 from rayagent.serve.routes.paging import unless_left, within_reach
 from rayagent.serve.routes.parameters import Limit, OneAgent, Tenant
@@ -67,7 +67,7 @@ async def list_batches(
 ) -> BatchList:
     """With the latest change first."""
     wanted = await within_reach(request, app_state, Filter(agent, tenant), as_an_operator=True)
-    asking = app_state.service.hosting.fleet(Fleet.ask, batches.latest, wanted, limit)
+    asking = app_state.service.hosting.fleet(Fleet.ask, batch_reports.latest, wanted, limit)
     return BatchList(batches=await unless_left(request, asking))
 
 
@@ -85,7 +85,7 @@ async def get_batch(
     wanted = await within_reach(request, app_state, Filter(agent), as_an_operator=True)
     wanted = replace(wanted, batch=batch, tenant=wanted.tenant or "")
     asking = app_state.service.hosting.fleet(
-        Fleet.ask, batches.report, wanted, order, offset, limit
+        Fleet.ask, batch_reports.report, wanted, order, offset, limit
     )
     report: BatchReport | None = await unless_left(request, asking)
     if report is None:

@@ -7,7 +7,7 @@ import orjson
 from rayagent.core.api.filters import Filter
 from rayagent.core.api.overviews import BatchProgress, BatchReport, RowProgress, ScoreRange
 from rayagent.core.api.views import moment
-from rayagent.index import clauses
+from rayagent.index import filter_sql
 from rayagent.index.database import Database
 
 RowOrder = Literal["lowest", "highest"]
@@ -25,7 +25,7 @@ _SUMS = ", ".join(_PROGRESS.values())
 
 
 def latest(database: Database, wanted: Filter, limit: int) -> list[BatchProgress]:
-    source, values = clauses.sessions(wanted, "recent")
+    source, values = filter_sql.sessions(wanted, "recent")
     query = f"""SELECT max(updated_at), agent, tenant, batch, count(DISTINCT row), {_SUMS}
                 {source} AND batch != '' GROUP BY 2, 3, 4 ORDER BY 1 DESC LIMIT ?"""
     return [
@@ -47,7 +47,7 @@ def report(
     """The filter names one batch."""
     if not (found := latest(database, wanted, 1)):
         return None
-    source, values = clauses.sessions(wanted, "recent")
+    source, values = filter_sql.sessions(wanted, "recent")
     direction = "DESC" if order == "highest" else "ASC"
     query = f"""SELECT row, min(session), id, {_SUMS} {source} GROUP BY 1
                 ORDER BY avg(score) {direction} NULLS LAST, 1 LIMIT ? OFFSET ?"""
@@ -59,7 +59,7 @@ def report(
 
 
 def _scores(database: Database, wanted: Filter) -> list[ScoreRange]:
-    source, values = clauses.sessions(wanted, "recent")
+    source, values = filter_sql.sessions(wanted, "recent")
     [(low, high)] = database.all(f"SELECT min(score), max(score) {source}", *values)
     if low is None:
         return []
