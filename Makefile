@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # would leave the files with the fewest tests to the end, and those are the slowest.
 PYTEST := $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo compiled test test-heavy lint bench
+.PHONY: demo compiled test test-heavy lint docs docs-serve bench
 .NOTPARALLEL:
 
 demo: .venv/installed
@@ -31,6 +31,13 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# With ruff on PATH, long signatures in the API reference are wrapped.
+docs: .venv/installed-dev
+	PATH="$(BIN):$$PATH" zensical build --strict --clean
+
+docs-serve: .venv/installed-dev
+	PATH="$(BIN):$$PATH" zensical serve --dev-addr 127.0.0.1:8001
 
 # The peers get an environment of their own. Pass options as ARGS='--scenarios latency'.
 bench: .venv-bench/installed

@@ -3,7 +3,7 @@
 #     ray up cluster.yaml
 #     ray attach cluster.yaml --port-forward 8000
 #
-# It needs ~/.rayagent.env and two instance profiles, which docs/deploying.md describes.
+# It needs ~/.rayagent.env and two instance profiles, which docs/operating/deploying.md describes.
 # Ray's schema accepts this file, but it has not been launched on a real AWS account.
 cluster_name: rayagent
 max_workers: 8

@@ -1,6 +1,6 @@
 # From the root of the checkout:
 #
-#     docker build --file deploy/Dockerfile --tag rayagent:0.1.0 .
+#     docker build --file deploy/Dockerfile --tag rayagent:0.2.0 .
 FROM rayproject/ray:2.61.0-py311
 
 WORKDIR /home/ray/app

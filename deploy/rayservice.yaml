@@ -1,5 +1,5 @@
 # For KubeRay 1.6 or later. It needs the image of deploy/Dockerfile, and a Secret and a
-# ServiceAccount that are both named rayagent, which docs/deploying.md describes.
+# ServiceAccount that are both named rayagent, which docs/operating/deploying.md describes.
 # Ray's schemas accept what they cover of this file, but it has not been applied to a real cluster.
 apiVersion: ray.io/v1
 kind: RayService
@@ -29,7 +29,7 @@ spec:
           terminationGracePeriodSeconds: 90
           containers:
             - name: ray-head
-              image: rayagent:0.1.0
+              image: rayagent:0.2.0
               envFrom:
                 - secretRef: {name: rayagent}
               resources:
@@ -56,7 +56,7 @@ spec:
             terminationGracePeriodSeconds: 120
             containers:
               - name: ray-worker
-                image: rayagent:0.1.0
+                image: rayagent:0.2.0
                 envFrom:
                   - secretRef: {name: rayagent}
                 env:

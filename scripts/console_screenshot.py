@@ -31,7 +31,7 @@ from rayagent import Agent, Model, OutcomeUnknown, Prices, Quotas, Runtime, tool
 from rayagent.session.dependencies import Dependencies
 from rayagent.testing import ScriptedModel, Usage, call, http_error, say, server_tool_timeout
 
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = Path(__file__).parent.parent / "docs/images"
 PICTURES = {"timeline": "console.png", "overview": "console-overview.png"}
 MODEL_URL = "SCREENSHOT_MODEL_URL"
 KEY = "screenshot"

@@ -1,22 +1,22 @@
-"""The README's two programs, run as a user would: as scripts, each on a Ray of its own."""
+"""The README's program and the first guide's, run as scripts, each on a Ray of its own."""
 
 import json
 import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from rayagent.testing import call
 from tests.models.hosted import KEY, Anthropic, Bedrock, OpenAI, Vertex, hosted
+from tests.support.docs import CHECKOUT, examples
 
 __all__ = ["hosted"]
 
 pytestmark = pytest.mark.own_ray
-README = (Path(__file__).parents[1] / "README.md").read_text()
-AGENT, APPLICATION = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
+[AGENT] = re.findall(r"```python\n(.*?)```", (CHECKOUT / "README.md").read_text(), re.DOTALL)
+APPLICATION = examples("agents/turns")[0].replace("customer-42", "c42")
 STEPS = (call("order", order_id="7"), call("refund", order_id="7", cents=1200), "Done.")
 # Ray says this once on a machine. It is let through, since it tells where a credential was put.
 NEW_TOKEN = re.compile(r".*Generated new authentication token and saved to .*\n")
@@ -39,7 +39,7 @@ def stored(folder):
 def test_the_examples_share_one_conversation_across_a_restart_of_ray(hosted, tmp_path):
     provider = hosted(OpenAI, *STEPS, "It did.")
     assert run(tmp_path, "support.py", AGENT) == "Done.\n"
-    assert run(tmp_path, "application.py", APPLICATION) == "It did."
+    assert run(tmp_path, "application.py", APPLICATION) == "It did.\ncompleted\n"
 
     assert provider.refused == []
     assert (

@@ -37,7 +37,7 @@ def adapted(theirs: Any, options: ToolOptions) -> Tool[..., Any] | None:
     if type(theirs).__module__.partition(".")[0] in ("agents", "pydantic_ai"):
         raise ConfigError(
             f"A {type(theirs).__name__} cannot be a tool. Function tools can, and tools= also "
-            "takes a FunctionToolset. See docs/porting.md for the others."
+            "takes a FunctionToolset. See docs/migrating/frameworks.md for the others."
         )
     return None
 

@@ -1,27 +1,21 @@
 import asyncio
 import json
 import os
-import re
 import signal
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import pytest
 
 from rayagent import Agent, Image, Runtime, Scaling
 from rayagent.testing import call, say, silence
 from tests.batches.support import COMMAND, RESULTS, asked, column, write_rows
+from tests.support.docs import examples
 from tests.support.waiting import until
 
-PAGE = (Path(__file__).parents[2] / "docs/batches.md").read_text()
 DATA_PACKAGES = os.environ.get("RAYAGENT_TEST_DATA_PACKAGES")
 """A folder with pyarrow and pandas. Installed, they would slow the start of every worker."""
-
-
-def example(language):
-    return re.search(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)[1]
 
 
 def run_script(shell, script, **variables):
@@ -64,7 +58,7 @@ async def test_a_full_actor_is_waited_for_and_its_death_loses_no_row(
 
 @pytest.mark.own_ray
 def test_the_documented_program_runs(shell):
-    assert sorted(run_script(shell, example("python")).splitlines()) == [
+    assert sorted(run_script(shell, examples("rollouts/batches", "python")[0]).splitlines()) == [
         "cold completed Re: The soup was cold.",
         "superb completed Re: The soup was superb.",
     ]
@@ -73,7 +67,7 @@ def test_the_documented_program_runs(shell):
 @pytest.mark.own_ray
 def test_the_documented_rows_run_through_a_ctrl_c(shell, model):
     model.add("One.", silence())
-    (shell.folder / "rows.jsonl").write_text(example("jsonl"))
+    (shell.folder / "rows.jsonl").write_text(examples("rollouts/batches", "jsonl")[0])
     shell.environment["RAYAGENT_LOCAL"] = "0"
     terminal = shell.terminal(*COMMAND, "--concurrency", "1")
     terminal.expect("1/3")

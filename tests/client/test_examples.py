@@ -1,15 +1,14 @@
-"""The programs in docs/clients.md, with the test server's address and agent put in."""
+"""The clients' programs in the manual, with the test server's address and agent put in."""
 
 import ast
 import asyncio
-import re
-from pathlib import Path
 
 from rayagent.testing import call
+from tests.support.docs import examples
 from tests.support.waiting import until
 
-PAGE = (Path(__file__).parents[2] / "docs/clients.md").read_text()
-NATIVE, RESPONSES, CHAT = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+[NATIVE] = examples("serving/python-client")
+RESPONSES, CHAT = examples("serving/clients")
 
 
 def aimed_at(api, source):

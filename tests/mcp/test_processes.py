@@ -1,11 +1,9 @@
 """Whole programs: the example in the docs, and one that is killed."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 
@@ -13,10 +11,10 @@ from rayagent.testing import ScriptedModel, call
 from tests.cluster.conftest import is_gone
 from tests.mcp.support import SCRIPT
 from tests.support.bank import Ledger
+from tests.support.docs import examples
 from tests.support.waiting import until
 
-PAGE = (Path(__file__).parents[2] / "docs" / "mcp.md").read_text()
-EXAMPLE = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)[0]
+EXAMPLE = examples("agents/mcp")[0]
 
 
 def launch(folder, program, scripted):

@@ -135,7 +135,7 @@ async def test_their_approvals_carry_over(start, theirs):
     ],
 )
 def test_what_would_not_be_run_is_refused(theirs):
-    with pytest.raises(ConfigError, match=r"give the agent|docs/porting"):
+    with pytest.raises(ConfigError, match=r"give the agent|docs/migrating"):
         Agent("desk", model="ollama:any", tools=[theirs])
 
 

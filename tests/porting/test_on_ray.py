@@ -1,16 +1,14 @@
 """The pages' examples as scripts, on a Ray of their own."""
 
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from rayagent.testing import ScriptedModel, call
 from tests.cli.shell import Shell
+from tests.support.docs import examples
 
-DOCS = Path(__file__).parents[2] / "docs"
 ENDING = """
 import asyncio
 from contextlib import contextmanager
@@ -45,10 +43,8 @@ asyncio.run(main())
 
 @pytest.mark.own_ray
 def test_ported_tools_run_on_ray_and_a_failure_reaches_the_terminal(tmp_path):
-    examples = re.findall(
-        r"```python\n(.*?)async with", (DOCS / "porting.md").read_text(), re.DOTALL
-    )
-    (tmp_path / "ported.py").write_text("".join(examples) + ENDING)
+    agents = [each.partition("async with")[0] for each in examples("migrating/frameworks")]
+    (tmp_path / "ported.py").write_text("".join(agents) + ENDING)
     steps = [call("transfer_to_seats"), call("update_seat", seat="12A"), call("transfer_to_bank")]
     steps += [call("balance", with_pending=True), call("transfer_to_seats")]
     with ScriptedModel(*steps, call("transfer_to_odd"), call("fail"), "Done.") as model:
