@@ -211,12 +211,12 @@ class _Run(Dialect):
                     yield from self._announce(pending)
                 yield self._finished(_outcome(part.pending), part.usage)
             case p.Finished(turn) if turn.error:
-                yield {"type": "RUN_ERROR", "code": turn.error.code, "message": turn.error.message}
+                yield _error(turn.error.code, turn.error.message) | {"usage": _usage(part.usage)}
             case p.Finished(turn):
                 outcome = "cancelled" if turn.status == "cancelled" else "success"
                 yield self._finished({"type": outcome}, part.usage)
             case p.Stuck(error) | p.Broken(error):
-                yield {"type": "RUN_ERROR", "code": error.code, "message": error.message}
+                yield _error(error.code, error.message)
 
     @property
     def _message(self) -> dict[str, Any]:
@@ -257,14 +257,26 @@ class _Run(Dialect):
         yield {"type": "TOOL_CALL_RESULT", "messageId": message_id, **result, "metadata": metadata}
 
     def _finished(self, outcome: Chunk, usage: Usage) -> Chunk:
-        tokens = {
-            "inputTokens": usage.input_tokens,
-            "outputTokens": usage.output_tokens,
-            "totalTokens": usage.total_tokens,
-            "reasoningTokens": usage.reasoning_tokens,
-            "cachedInputTokens": usage.cached_tokens,
-        }
-        return {"type": "RUN_FINISHED", **self._ids, "outcome": outcome, "usage": [tokens]}
+        return {"type": "RUN_FINISHED", **self._ids, "outcome": outcome, "usage": _usage(usage)}
+
+
+def _error(code: str, message: str) -> Chunk:
+    return {"type": "RUN_ERROR", "code": code, "message": message}
+
+
+def _usage(usage: Usage) -> list[Chunk]:
+    totals = {
+        "inputTokens": usage.input_tokens,
+        "outputTokens": usage.output_tokens,
+        "totalTokens": usage.total_tokens,
+    }
+    details = {
+        "reasoningTokens": usage.reasoning_tokens,
+        "cachedInputTokens": usage.cached_tokens,
+        "cacheWriteInputTokens": usage.cache_write_tokens,
+    }
+    # To a client a zero means that the provider counted none. Ours may mean that it did not count.
+    return [totals | {name: count for name, count in details.items() if count}]
 
 
 def _outcome(pending: list[Pending]) -> Chunk:

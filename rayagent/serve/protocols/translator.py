@@ -98,8 +98,12 @@ class _Translator:
                 yield from self._write("text", event.text)
             case e.ReasoningDelta() if self._attempt and not self._text:
                 yield from self._write("reasoning", event.text)
-            case e.ModelRetrying() if self._attempt:
-                yield from self._end_attempt(None if event.discarded else event.text)
+            case e.ModelRetrying():
+                self._spent += event.usage
+                if self._attempt:
+                    yield from self._end_attempt(None if event.discarded else event.text)
+            case e.ContextCompacted():
+                self._spent += event.usage
             case e.ModelReplied():
                 self._spent += event.usage
                 self._calls |= {call.call_id: call for call in event.calls}
@@ -206,11 +210,12 @@ class _Translator:
         return "".join(each.content for each in ours if each.role == "assistant")
 
     def _since(self, spent: Usage) -> Usage:
-        """Only the four counts, which is all that these protocols carry."""
+        """The tokens of this segment alone. These protocols carry no cost."""
         before = self._spent_before
         return Usage(
             spent.input_tokens - before.input_tokens,
             spent.output_tokens - before.output_tokens,
             spent.cached_tokens - before.cached_tokens,
             spent.reasoning_tokens - before.reasoning_tokens,
+            cache_write_tokens=spent.cache_write_tokens - before.cache_write_tokens,
         )

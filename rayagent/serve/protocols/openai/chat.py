@@ -123,6 +123,7 @@ class _Completion(Dialect):
             "created": int(time.time()),
             "model": segment.authorized.address.agent,
         }
+        self._streams_usage = bool((body.stream_options or {}).get("include_usage"))
         self._text = self._step_text = self._gap = self._reason = ""
         self._calls: list[Chunk] = []
         self._usage: Chunk = {}
@@ -203,11 +204,14 @@ class _Completion(Dialect):
             "prompt_tokens": usage.input_tokens,
             "completion_tokens": usage.output_tokens,
             "total_tokens": usage.total_tokens,
-            "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
+            "prompt_tokens_details": {
+                "cached_tokens": usage.cached_tokens,
+                "cache_write_tokens": usage.cache_write_tokens,
+            },
             "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
         }
         yield self._delta({})
-        if (self._body.stream_options or {}).get("include_usage"):
+        if self._streams_usage:
             yield self._delta({}) | {"choices": [], "usage": self._usage}
 
     def _fail(self, error: RayAgentError) -> Chunk:
@@ -215,20 +219,21 @@ class _Completion(Dialect):
         return failures.failure(error).for_openai()
 
     def _delta(self, delta: Chunk) -> Chunk:
+        return self._head | self._choices(delta) | ({"usage": None} if self._streams_usage else {})
+
+    def _choices(self, delta: Chunk) -> Chunk:
         choice = {"index": 0, "delta": delta, "finish_reason": self._reason or None}
-        return self._head | {"object": "chat.completion.chunk", "choices": [choice]}
+        return {"object": "chat.completion.chunk", "choices": [choice]}
 
 
 class _TextCompletion(_Completion):
     def whole(self) -> Chunk:
-        return super().whole() | self._text_of(self._text)
+        return super().whole() | self._choices({"content": self._text})
 
     def _pause(self, paused: p.Paused) -> Iterator[Chunk]:
         yield self._fail(needs_operator(self._segment, paused.pending[0]))
 
-    def _delta(self, delta: Chunk) -> Chunk:
-        return self._head | self._text_of(delta.get("content", ""))
-
-    def _text_of(self, text: str) -> Chunk:
+    def _choices(self, delta: Chunk) -> Chunk:
+        text = delta.get("content", "")
         choice = {"index": 0, "text": text, "logprobs": None, "finish_reason": self._reason or None}
         return {"object": "text_completion", "choices": [choice]}
