@@ -9,8 +9,8 @@ from openai.types.responses.response_create_params import ResponseCreateParamsBa
 from pydantic import BaseModel
 
 from rayagent import Agent, Limits
-from rayagent.testing import ScriptedModel, call, say
-from tests.protocols.support import openai_client
+from rayagent.testing import ScriptedModel, call, say, server_tool_timeout
+from tests.protocols.support import openai_client, told
 from tests.serve.support import S, serving, serving_agents
 
 HI = [{"role": "user", "content": "Hi"}]
@@ -203,3 +203,31 @@ async def test_the_agents_own_output_type_may_be_asked_for(tmp_path):
         assert response.output_parsed == book
         with pytest.raises(openai.BadRequestError, match="output_type"):
             await chat.parse(model="shop", messages=HI, response_format=Year)
+
+
+async def test_a_response_that_is_asked_for_json_has_no_other_text(tmp_path):
+    book, request = Book(title="Emma"), {"model": "shop", "input": "Hi", "text_format": Book}
+    async with serving(tmp_path, output_type=Book) as api, openai_client(api) as client:
+        before = say("Let me look.", call("whoami")), server_tool_timeout("Wrong"), "Emma"
+        api.script.add(*[*before, '```json{"title": "Emma"}```'] * 2)
+        assert (await client.responses.parse(**request)).output_parsed == book
+        async with client.responses.stream(**request) as stream:
+            response = await stream.get_final_response()
+        assert response.output_parsed == book
+        assert [each.type for each in response.output] == ["mcp_call", "message"]
+        assert (await client.responses.retrieve(response.id)).output_text == response.output_text
+
+        api.script.add(response.output_text)
+        await client.responses.create(model="shop", input=[{"id": response.output[1].id}, *HI])
+        assert "Emma" in told(api)[-1][1]
+
+
+async def test_a_refusal_is_not_passed_off_as_json(tmp_path):
+    agent = {"output_type": Book, "before_turn": lambda *_: "Not that."}
+    async with (
+        serving(tmp_path, **agent) as api,
+        openai_client(api) as client,
+        client.responses.stream(model="shop", input="Hi", text_format=Book) as stream,
+    ):
+        response = await stream.get_final_response()
+    assert (response.output_parsed, response.output[0].content[0].refusal) == (None, "Not that.")

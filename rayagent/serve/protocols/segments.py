@@ -24,6 +24,9 @@ class Segment:
     after_wait: int = 0
     until_wait: int | None = None
     """The wait at which the segment ends. With None, it ends where the turn now waits or ends."""
+    answer_only: bool = False
+    """Its one text is the turn's final answer. A client that asks for JSON parses all the text
+    that it gets, and would fail on a remark between calls or on a reply that was rejected."""
 
     @property
     def turn(self) -> Turn:

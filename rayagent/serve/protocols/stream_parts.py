@@ -39,6 +39,13 @@ class Retracted:
 
 
 @dataclass(frozen=True, slots=True)
+class Declined:
+    """In place of the text of a segment that is `answer_only`: why there is no answer."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
 class Called:
     """A call first comes into view, or runs now that it is approved."""
 
@@ -77,6 +84,11 @@ class Finished:
     turn: TurnState
     usage: Usage
 
+    @property
+    def declined(self) -> bool:
+        """A guardrail blocked the input, or the model or its provider refused it."""
+        return self.turn.stop_reason in ("blocked", "refusal")
+
 
 @dataclass(frozen=True, slots=True)
 class Stuck:
@@ -98,6 +110,7 @@ StreamPart = (
     | Wrote
     | Closed
     | Retracted
+    | Declined
     | Called
     | Asked
     | Returned

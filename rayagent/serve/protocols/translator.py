@@ -13,6 +13,9 @@ from rayagent.serve.protocols.segments import Segment
 
 logger = logging.getLogger(__name__)
 
+ANSWER_STEP = "answer"
+"""The id of the step that holds the text of a segment that is `answer_only`."""
+
 
 async def translate(
     segment: Segment, closing: Closing, *, follow: bool = True
@@ -25,7 +28,8 @@ async def translate(
                 part = await anext(parts, None)
             if part is None:
                 return
-            yield part
+            for each in _answer_only(part) if segment.answer_only else [part]:
+                yield each
             if isinstance(part, p.Paused | p.Finished | p.Stuck):
                 return
     except RayAgentError as error:
@@ -36,6 +40,18 @@ async def translate(
         yield p.Broken(RayAgentError(message, code="internal_error"))
     finally:
         await parts.aclose()
+
+
+def _answer_only(part: p.StreamPart) -> list[p.StreamPart]:
+    match part:
+        case p.Opened("text") | p.Wrote("text") | p.Closed("text") | p.Retracted():
+            return []
+        case p.Finished(turn) if part.declined:
+            return [p.StepStarted(ANSWER_STEP), p.Declined(turn.output), part]
+        case p.Finished(turn) if turn.status == "completed":
+            text = p.Opened("text"), p.Wrote("text", turn.output), p.Closed("text")
+            return [p.StepStarted(ANSWER_STEP), *text, part]
+    return [part]
 
 
 def needs_operator(segment: Segment, pending: Pending) -> Conflict:

@@ -116,8 +116,6 @@ class _Completion(Dialect):
 
     def __init__(self, segment: Segment, body: _Request) -> None:
         self._segment, self._body = segment, body
-        # A stream that must be JSON has no room for remarks, or for an answer that was rejected.
-        self._answer_only = body.answer_format()["type"] != "text"
         self._head = {
             "id": ids.of_response(segment, "chatcmpl"),
             "created": int(time.time()),
@@ -130,7 +128,8 @@ class _Completion(Dialect):
         self._error: RayAgentError | None = None
 
     async def respond(self, request: Request, app_state: AppState) -> Response:
-        parts = translate(replace(self._segment, until_wait=None), app_state.closing)
+        segment = replace(self._segment, until_wait=None, answer_only=self._body.asks_for_json())
+        parts = translate(segment, app_state.closing)
         if self._body.stream:
             response: Response = self.stream(parts)
         else:
@@ -158,9 +157,7 @@ class _Completion(Dialect):
         match part:
             case p.StepStarted():
                 self._step_text = ""
-            case p.Wrote("text") if self._answer_only:
-                pass
-            case p.Wrote("text"):
+            case p.Wrote("text") | p.Declined():
                 text, self._gap = self._gap + part.text, ""
                 self._text, self._step_text = self._text + text, self._step_text + text
                 yield self._delta({"content": text})
@@ -176,8 +173,6 @@ class _Completion(Dialect):
             case p.Finished(turn) if turn.status == "completed":
                 # Without the remarks between calls, which an evaluation would take for the answer.
                 self._text = turn.output
-                if self._answer_only:
-                    yield self._delta({"content": turn.output})
                 reason = _FINISH_REASONS.get(turn.stop_reason, "stop")
                 yield from self._finish(reason, part.usage)
             case p.Finished(turn) if turn.error:

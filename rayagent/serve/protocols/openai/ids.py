@@ -17,6 +17,7 @@ class ResponseId(NamedTuple):
     turn: str
     after_wait: int
     until_wait: int
+    answer_only: bool
 
 
 class CallId(NamedTuple):
@@ -37,7 +38,8 @@ class ItemId(NamedTuple):
 
 
 def of_response(segment: Segment, prefix: str = "resp") -> str:
-    return _encode(prefix, segment, segment.after_wait, segment.until_wait)
+    marks = [True] if segment.answer_only else []
+    return _encode(prefix, segment, segment.after_wait, segment.until_wait, *marks)
 
 
 def of_call(segment: Segment, call_id: str, prefix: str = "call") -> str:
@@ -51,8 +53,10 @@ def of_message(segment: Segment, step_id: str, index: int) -> str:
 
 def response(text: str) -> ResponseId:
     match _decode(text):
-        case [str(agent), str(session), str(turn), int(after), int(until)] if 0 <= after < until:
-            return ResponseId(agent, session, turn, after, until)
+        case [str(agent), str(session), str(turn), int(after), int(until), *marks] if (
+            0 <= after < until and marks in ([], [True])
+        ):
+            return ResponseId(agent, session, turn, after, until, bool(marks))
     raise NotFound(f"There is no response {text[:80]!r}. Pass the id of one as it is.")
 
 

@@ -95,8 +95,8 @@ class Parameters(BaseModel):
     def output_limit(self) -> int | None:
         raise NotImplementedError
 
-    def answer_format(self) -> Any:
-        return self._extra(self.format_parameter) or {"type": "text"}
+    def asks_for_json(self) -> bool:
+        return bool(self._answer_format()["type"] != "text")
 
     def turn_options(self, authorized: AuthorizedRequest) -> dict[str, Any]:
         """The parameters as fields of a `Message`. Raises for any that cannot be honoured."""
@@ -106,7 +106,7 @@ class Parameters(BaseModel):
                 raise unsupported(path, "An agent's behaviour is set in its code. Leave it out.")
         if self.tool_choice not in (None, "auto", "none"):
             raise unsupported("tool_choice", 'An agent chooses its tools. Send "auto" or "none".')
-        if not answers_in(self.answer_format(), agent.output_type):
+        if not answers_in(self._answer_format(), agent.output_type):
             raise unsupported(self.format_parameter, "Give the agent that schema as output_type.")
         return {
             "metadata": ({"user": self.user} if self.user else {}) | (self.metadata or {}),
@@ -118,6 +118,9 @@ class Parameters(BaseModel):
         tools = unknown_tools(authorized, map(_tool_name, self.tools or []))
         model = authorized.caller.registry.resolve(authorized.address.agent).model
         return [*_not_taken(model, self._settings(model)), *tools]
+
+    def _answer_format(self) -> Any:
+        return self._extra(self.format_parameter) or {"type": "text"}
 
     def _extra(self, path: str) -> Any:
         value: Any = self.model_extra

@@ -19,7 +19,7 @@ from rayagent.serve.protocols.content import IncomingMessage, incoming_call
 from rayagent.serve.protocols.openai import ids
 from rayagent.serve.protocols.segments import Segment
 from rayagent.serve.protocols.streaming import as_json
-from rayagent.serve.protocols.translator import translate
+from rayagent.serve.protocols.translator import ANSWER_STEP, translate
 
 _MAX_TURNS = 256
 _MAX_BYTES = MAX_TEXT_BYTES // 2
@@ -78,6 +78,8 @@ async def _read(
                 calls[call.call_id] = call
             case p.Returned():
                 outputs[part.call.call_id] = part.output
+            case p.Finished(turn):
+                texts[ANSWER_STEP] = turn.output
             case p.Broken(error):
                 raise error
 

@@ -86,6 +86,8 @@ class ResponseEvents(Dialect):
                 yield from self._close_message("completed")
             case p.Retracted():
                 yield from self._retract()
+            case p.Declined():
+                yield from self._refuse(part.text)
             case p.Called():
                 yield from self._start_call(part.call)
             case p.Returned() if not part.by_client:
@@ -105,9 +107,12 @@ class ResponseEvents(Dialect):
 
     def _open_message(self) -> Iterator[Chunk]:
         self._writing, self._text, self._unsent = True, "", ""
+        yield from self._add_message(_text_part(""))
+
+    def _add_message(self, empty_part: Chunk) -> Iterator[Chunk]:
         item_id = ids.of_message(self._segment, self._step, len(self._items))
         yield self._add(type="message", id=item_id, role="assistant", content=[])
-        yield self._about_text("content_part.added", part=_text_part(""))
+        yield self._about_text("content_part.added", part=empty_part)
 
     def _write(self, text: str) -> Iterator[Chunk]:
         self._text, unsent, start = self._text + text, self._unsent + text, 0
@@ -125,8 +130,17 @@ class ResponseEvents(Dialect):
         yield from self._close_message("incomplete")
 
     def _close_message(self, status: str) -> Iterator[Chunk]:
-        self._writing, part = False, _text_part(self._text)
+        self._writing = False
         yield self._about_text("output_text.done", text=self._text, logprobs=[])
+        yield from self._end_message(_text_part(self._text), status)
+
+    def _refuse(self, text: str) -> Iterator[Chunk]:
+        yield from self._add_message({"type": "refusal", "refusal": ""})
+        yield self._about_text("refusal.delta", delta=text)
+        yield self._about_text("refusal.done", refusal=text)
+        yield from self._end_message({"type": "refusal", "refusal": text}, "completed")
+
+    def _end_message(self, part: Chunk, status: str) -> Iterator[Chunk]:
         yield self._about_text("content_part.done", part=part)
         yield self._done(len(self._items) - 1, status=status, content=[part])
 

@@ -86,9 +86,9 @@ class NewResponse(Parameters):
 
 
 async def _find(request: Request, app_state: AppState, response_id: str, action: Action) -> Segment:
-    agent, session, turn, after_wait, until_wait = ids.response(response_id)
+    agent, session, turn, after_wait, until_wait, answer_only = ids.response(response_id)
     authorized = await app_state.authorize(request, agent, session, action)
-    segment = Segment(authorized, turn, after_wait, until_wait)
+    segment = Segment(authorized, turn, after_wait, until_wait, answer_only)
     await segment.turn.state()  # An unknown turn is a 404, which a stream could no longer say.
     return segment
 
@@ -100,6 +100,7 @@ async def create(request: Request, app_state: AppStateDep, body: NewResponse) ->
         raise unsupported("include", "An agent's answers have no logprobs. Leave them out.")
     conversation, is_whole = await _with_references(request, app_state, body)
     segment = await _begin(request, app_state, body, conversation)
+    segment = replace(segment, answer_only=body.asks_for_json())
     ignored = body.ignored(segment.authorized) + ([] if is_whole else ["input.item_reference"])
     return reporting(await _respond(request, app_state, body, segment), segment.authorized, ignored)
 
