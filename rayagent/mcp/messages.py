@@ -1,7 +1,7 @@
 """Reading what a server sends, also where it strays from the protocol.
 
 The `mcp` package checks each message strictly and as a whole. One odd tool would cost the whole
-list, and one odd field the only news of a write. It checks twice, so there are two steps here:
+list, and one odd field the result of a write. It checks twice, so there are two steps here:
 `read` corrects the JSON-RPC envelope in the transports, and `pass_checks` takes a result past the
 checks of its content.
 """
@@ -21,37 +21,28 @@ LISTED = "rayagent/listed"
 """The key in a page's `_meta` under which its tools are kept as the server wrote them."""
 
 _START = re.compile(r'\{\s*"(jsonrpc|id|result)"')
+_BATCH_START = re.compile(r'\[\s*\{\s*"')
 _RESPONSE_HEAD = re.compile(r'\{\s*"jsonrpc":\s*"2.0",\s*"id":\s*(\d{1,18}),\s*"(result|error)"')
 _MCP_RESULT_KEYS = {"content", "structuredContent", "tools", "protocolVersion"}
 
 
-def read(text: str, request_id: int | str | None = None) -> str | None:
-    """The message in `text` as well-formed JSON-RPC, or None if the text is only a log's.
+def read(text: str, request_id: int | str | None = None) -> list[str]:
+    """The messages in `text` as well-formed JSON-RPC. A batch has several, and a log's line none.
 
     `request_id` is given where the transport shows which request a response belongs to.
     """
-    text = text.strip()
-    try:
-        message = _find(text, float)
-        if isinstance(result := message.get("result"), dict) and "structuredContent" in result:
-            message = _find(text, results.exact_number)
-    except (ValueError, RecursionError):
-        if not (head := _RESPONSE_HEAD.match(text)):
-            return None
-        # Nothing better will follow, so the caller must not be left waiting.
-        error = {"code": PARSE_ERROR, "message": f"Its answer is not valid JSON: {text}"}
-        message = {"id": int(head[1]), "error": error}
-    if "method" not in message:
-        # A JSON log may have an "id" and an "error" too, but then it has more than those.
-        if "jsonrpc" not in message and not {"id"} < message.keys() <= {"id", "result", "error"}:
-            return None
-        message = _response(message, message.get("id") if request_id is None else request_id)
-    elif "jsonrpc" not in message:
-        return None
-    elif not isinstance(message.get("params"), dict):
-        message.pop("params", None)
-    # Servers in JavaScript leave half of a surrogate pair where they cut a long text.
-    return valid_utf8(json.dumps(message | {"jsonrpc": "2.0"}, ensure_ascii=False))
+    return [*map(_written, _messages(text, request_id))]
+
+
+def read_response(text: str, request_id: int | str) -> str | None:
+    """Like `read`, where only the response to that request can be passed on."""
+    responses = (each for each in _messages(text, request_id) if "method" not in each)
+    return next(map(_written, responses), None)
+
+
+def unreadable(text: str, request_id: int | str) -> str:
+    """An error in place of an answer. It quotes all of it, so that a secret there is recognized."""
+    return _written(_parse_error(request_id, f"Its answer is not a JSON-RPC response: {text}"))
 
 
 async def pass_checks(
@@ -75,17 +66,57 @@ async def pass_checks(
     return result
 
 
-def _find(text: str, number: Callable[[str], Any]) -> dict[str, Any]:
+def _messages(text: str, request_id: int | str | None) -> list[dict[str, Any]]:
+    text = text.strip()
+    try:
+        found = _find(text, float)
+        if any("structuredContent" in _result(each) for each in found):
+            found = _find(text, results.exact_number)
+    except (ValueError, RecursionError):
+        if not (head := _RESPONSE_HEAD.match(text)):
+            return []
+        # Nothing better will follow, so the caller must not be left waiting.
+        found = [_parse_error(int(head[1]), f"Its answer is not valid JSON: {text}")]
+    return [message for each in found if (message := _corrected(each, request_id))]
+
+
+def _find(text: str, number: Callable[[str], Any]) -> list[dict[str, Any]]:
     decoder = json.JSONDecoder(parse_float=number, strict=False)
     if text.startswith("{"):
-        return dict(decoder.raw_decode(text)[0])
+        return [decoder.raw_decode(text)[0]]
+    if _BATCH_START.match(text):  # Version 2025-03-26 of the protocol allows batches.
+        return [each for each in decoder.raw_decode(text)[0] if isinstance(each, dict)]
     # A server that prints without a newline puts that text before its next message. But a log's
     # line may also quote a request, or another service's JSON-RPC, and those must not count.
     if start := _START.search(text):
-        message = dict(decoder.raw_decode(text, start.start())[0])
-        if isinstance(result := message.get("result"), dict) and _MCP_RESULT_KEYS & result.keys():
-            return message
-    raise ValueError("no message")
+        message = decoder.raw_decode(text, start.start())[0]
+        if _MCP_RESULT_KEYS & _result(message).keys():
+            return [message]
+    return []
+
+
+def _corrected(message: dict[str, Any], request_id: int | str | None) -> dict[str, Any] | None:
+    if "method" not in message:
+        # A JSON log may have an "id" and an "error" too, but then it has more than those.
+        if "jsonrpc" not in message and not {"id"} < message.keys() <= {"id", "result", "error"}:
+            return None
+        return _response(message, message.get("id") if request_id is None else request_id)
+    if not isinstance(message.get("params"), dict):
+        message.pop("params", None)
+    return message if "jsonrpc" in message else None
+
+
+def _written(message: dict[str, Any]) -> str:
+    # Servers in JavaScript leave half of a surrogate pair where they cut a long text.
+    return valid_utf8(json.dumps(message | {"jsonrpc": "2.0"}, ensure_ascii=False))
+
+
+def _result(message: dict[str, Any]) -> dict[str, Any]:
+    return result if isinstance(result := message.get("result"), dict) else {}
+
+
+def _parse_error(request_id: int | str, reason: str) -> dict[str, Any]:
+    return {"id": request_id, "error": {"code": PARSE_ERROR, "message": reason}}
 
 
 def _response(message: dict[str, Any], request_id: Any) -> dict[str, Any]:
@@ -118,7 +149,7 @@ def _page(result: dict[str, Any]) -> dict[str, Any]:
             for tool in listed
             if isinstance(tool, dict) and isinstance(tool.get("name"), str)
         ],
-        "nextCursor": str(cursor) if cursor else None,
+        "nextCursor": str(cursor) if cursor or cursor == "" else None,
         "resultType": "complete",
         "ttlMs": 0,
         "cacheScope": "private",

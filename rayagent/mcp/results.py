@@ -22,9 +22,14 @@ _BOOLEAN = TypeAdapter(bool)
 
 
 def convert(server: Server, answer: dict[str, Any], trim: bool, failures: Failures) -> ToolResult:
-    """Any answer has a reading: what is not spelt as the protocol asks is shown as JSON."""
-    if answer.get("resultType") == "input_required":
+    """No answer is refused. A part that does not follow the protocol is shown as JSON."""
+    kind = answer.get("resultType") or "complete"
+    if kind == "input_required" and answer.get("inputRequests"):
         return ToolResult("The tool asked for more input, which this client cannot give.", "error")
+    if kind != "complete":
+        # The server has paused the work or made a task of it, so some of it may be done.
+        text = f"The tool gave no final result, but one of the type {as_text(kind)}."
+        return ToolResult(server.redact(text), "uncertain")
     images: list[Image] = []
     parts = [_read(block, images) for block in _blocks(answer.get("content"))]
     structure = answer.get("structuredContent")
@@ -116,7 +121,7 @@ def _keep_image(encoded: str, media_type: str | None, images: list[Image]) -> st
 
 
 def _is_told(structure: Any, parts: list[str]) -> bool:
-    """Most servers repeat their structure as text. Some give only a summary there."""
+    """Whether the text already holds the structure. Some servers give only a summary there."""
     if isinstance(structure, dict) and list(structure) == ["result"]:
         structure = structure["result"]  # The wrapper of a value that is not an object.
     items = structure if isinstance(structure, list) else [structure]

@@ -32,21 +32,21 @@ from rayagent.tools.text import shorten
 logger = logging.getLogger(__name__)
 
 statuses: ContextVar[list[int]] = ContextVar("statuses")
-"""Of the HTTP responses that this task caused. The library reports a 401 and a 502 alike."""
+"""The status of each HTTP response to this task. The library reports a 401 and a 502 alike."""
 
 _MAX_EVENT_BYTES = 2 * MAX_OUTPUT_BYTES  # A result comes as text and as structure.
 _EXIT_TIMEOUT = 3.0
 _CLOSED = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
-_SET_BY_THE_PROTOCOL = ("accept", "content-type")
+_SET_BY_THE_PROTOCOL = ("accept", "content-type", "mcp-protocol-version")
 
 
 class NotSent(httpx2.RequestError):
-    """The library fails one request over this type, and the whole connection over any other."""
+    """A `RequestError` fails only its own request. Any other error would end the connection."""
 
 
 @asynccontextmanager
 async def stdio(server: Server, last_words: deque[str]) -> AsyncIterator[Any]:
-    """The library's own transport drops a line that it cannot read, and its caller waits on."""
+    """Replaces the library's, which drops a line that it cannot read and leaves a call waiting."""
     to_client, incoming = anyio.create_memory_object_stream[SessionMessage]()
     outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
     errors_ended = anyio.Event()
@@ -64,15 +64,12 @@ async def stdio(server: Server, last_words: deque[str]) -> AsyncIterator[Any]:
     async def read_output() -> None:
         with to_client:
             async for line in _lines(process.stdout):
-                try:
-                    plain = json.loads(messages.read(line) or "null")
-                    message = SessionMessage(jsonrpc_message_adapter.validate_python(plain))
-                except ValueError:
+                if not (found := _session_messages(line)):
                     log(line)
-                    continue
-                # Reading goes on after the client has left, or a full pipe would stall the server.
-                with suppress(*_CLOSED):
-                    await to_client.send(message)
+                for message in found:
+                    # Reading goes on after the client has left, or a full pipe stalls the server.
+                    with suppress(*_CLOSED):
+                        await to_client.send(message)
 
     async def write_input() -> None:
         assert process.stdin
@@ -123,6 +120,14 @@ async def _lines(stream: ByteReceiveStream | None) -> AsyncIterator[str]:
     yield buffered.buffer.decode("utf-8-sig", "replace")
 
 
+def _session_messages(line: str) -> list[SessionMessage]:
+    found = []
+    for text in messages.read(line):
+        with suppress(ValueError):
+            found.append(SessionMessage(jsonrpc_message_adapter.validate_python(json.loads(text))))
+    return found
+
+
 async def _stop(process: Process, errors_ended: anyio.Event) -> None:
     """Closing its input tells the server to end, and has the watchdog end it otherwise."""
     assert process.stdin
@@ -148,9 +153,10 @@ class _HTTPClient(httpx2.AsyncClient):
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         response = await self._send_authorized(request, options)
-        if not response.is_redirect:
-            statuses.get([]).append(response.status_code)
-        return await _corrected(request, response) if response.is_success else response
+        if response.is_redirect:
+            return response
+        statuses.get([]).append(response.status_code)
+        return await _corrected(request, response)
 
     async def _send_authorized(
         self, request: httpx2.Request, options: dict[str, Any]
@@ -161,7 +167,7 @@ class _HTTPClient(httpx2.AsyncClient):
         try:
             headers = await source.get(timeout)
             response = await super().send(_with_headers(request, headers), **options)
-            # A handshake goes on to another request after a 401, but has had its renewal.
+            # A refused handshake tries a second request, which must not renew the headers again.
             if response.status_code != 401 or statuses.get([])[-1:] == [401]:
                 return response
             await response.aclose()
@@ -183,9 +189,9 @@ class _Events(httpx2.AsyncByteStream):
         async for event in httpx2.EventSource(self._response, _MAX_EVENT_BYTES):
             # The library needs these two to resume a broken stream.
             fields = {"id": event.id or None, "retry": event.retry}
-            fields["data"] = messages.read(event.data, self._request_id) or ""
-            lines = (f"{name}: {value}\n" for name, value in fields.items() if value is not None)
-            yield f"{''.join(lines)}\n".encode()
+            head = "".join(f"{name}: {each}\n" for name, each in fields.items() if each is not None)
+            for message in messages.read(event.data, self._request_id) or [""]:
+                yield f"{head}data: {message}\n\n".encode()
 
     async def aclose(self) -> None:
         await self._response.aclose()
@@ -209,17 +215,24 @@ async def _corrected(request: httpx2.Request, response: httpx2.Response) -> http
     headers = response.headers.copy()
     for name in ("content-encoding", "content-length"):
         headers.pop(name, None)
-    if headers.get("content-type", "").lower().startswith("text/event-stream"):
+    content_type = headers.get("content-type", "").lower()
+    if response.is_success and content_type.startswith("text/event-stream"):
         headers["content-type"] = "text/event-stream"
         events = _Events(response, request_id)
         return httpx2.Response(200, headers=headers, stream=events, request=response.request)
-    if request_id is None:
+    is_json = content_type.startswith("application/json")
+    # A refusal is corrected too: the protocol lets it leave out the id, but the library does not.
+    if request_id is None or not (response.is_success or is_json):
         return response
     try:
-        body = await response.aread()
+        body = (await response.aread()).decode("utf-8-sig", "replace")
     finally:
         await response.aclose()
-    if not (message := messages.read(body.decode("utf-8-sig", "replace"), request_id)):
+    message = messages.read_response(body, request_id)
+    if not message and body and is_json and response.is_success:
+        message = messages.unreadable(body, request_id)
+    if not message:
         return response
     headers["content-type"] = "application/json"
-    return httpx2.Response(200, headers=headers, text=message, request=response.request)
+    status = 200 if response.is_success else response.status_code
+    return httpx2.Response(status, headers=headers, text=message, request=response.request)

@@ -10,6 +10,7 @@ import threading
 from pathlib import Path
 
 from rayagent.mcp import mcp_tools
+from rayagent.testing import say
 from tests.cluster.conftest import is_gone
 from tests.mcp import odd
 from tests.support.bank import Ledger
@@ -17,6 +18,12 @@ from tests.support.waiting import free_port, until
 
 SCRIPT = Path(__file__).with_name("shop.py")
 TOKEN = "tok-5f2a9c71e0"
+
+
+async def results_of(start, tools, *calls):
+    rig = await start(say(*calls), "Done.", tools=tools)
+    assert (await rig.ask()).output == "Done."
+    return rig, [each.content for each in await rig.results()]
 
 
 class Shop:
@@ -70,9 +77,11 @@ class OddServer:
         answers = dict(answers)
         if listed is None:
             listed = [{"name": name, "inputSchema": {"type": "object"}} for name in answers]
-        plan = {"tools/list": odd.result({"tools": listed}), **answers}
-        (self.folder / "plan.json").write_text(json.dumps(plan))
-        return mcp_tools(**self.address, **choices)
+        self.plan({"tools/list": odd.result({"tools": listed}), **answers})
+        return mcp_tools(**{**self.address, **choices})
+
+    def plan(self, answers):
+        (self.folder / "plan.json").write_text(json.dumps(answers))
 
     def close(self):
         if self._http:

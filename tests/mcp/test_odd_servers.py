@@ -6,9 +6,10 @@ import logging
 import pytest
 
 from rayagent import ConfigError
-from rayagent.testing import call, say
+from rayagent.testing import call
 from rayagent.testing.steps import Call
 from tests.mcp.odd import envelope, result, worded
+from tests.mcp.support import results_of
 
 over_stdio = pytest.mark.parametrize("odd", ["stdio"], indirect=True)
 
@@ -55,12 +56,6 @@ ANSWERS = [
     (envelope('"error":{"code":"-32603"}'), "unknown", "-32603"),
     (envelope('"result":{"content":"A "quoted" word"}'), "unknown", 'A "quoted" word'),
 ]
-
-
-async def results_of(start, tools, *calls):
-    rig = await start(say(*calls), "Done.", tools=tools)
-    assert (await rig.ask()).output == "Done."
-    return rig, [each.content for each in await rig.results()]
 
 
 async def test_a_tool_with_an_odd_entry_is_offered_and_called(odd, start):
