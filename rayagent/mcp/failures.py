@@ -3,8 +3,15 @@
 from collections.abc import Iterable
 
 import httpx2
-from mcp import MCPError
-from mcp_types import CONNECTION_CLOSED, INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR
+from mcp import MCPError, SessionNotFoundError
+from mcp_types import (
+    CONNECTION_CLOSED,
+    HEADER_MISMATCH,
+    INTERNAL_ERROR,
+    INVALID_REQUEST,
+    PARSE_ERROR,
+    UNSUPPORTED_PROTOCOL_VERSION,
+)
 
 from rayagent.core.results import ToolResult
 from rayagent.mcp.headers import NoHeaders
@@ -36,6 +43,14 @@ def of_call(server: Server, error: Exception, statuses: list[int]) -> ToolResult
     return ToolResult(text, "uncertain" if uncertain else "error")
 
 
+def needs_new_connection(error: Exception) -> bool:
+    """Whether the server no longer accepts the session, the version or the list of tools in use."""
+    return isinstance(error, SessionNotFoundError) or (
+        isinstance(error, MCPError)
+        and error.code in (HEADER_MISMATCH, UNSUPPORTED_PROTOCOL_VERSION)
+    )
+
+
 def of_opening(
     server: Server, error: Exception, statuses: list[int], last_words: Iterable[str]
 ) -> str:
@@ -45,7 +60,7 @@ def of_opening(
         reason = f"It gave no answer within its connect_timeout of {server.connect_timeout:g} s."
     else:
         reason = _reason(server, error, statuses[-1] if statuses else 0)
-    said = " | ".join(last_words)
+    said = " | ".join(dict.fromkeys(last_words))  # A command may have been started twice.
     return f"{reason} Its last words: {said}" if said else reason
 
 
@@ -58,5 +73,5 @@ def _reason(server: Server, error: Exception, status: int) -> str:
     if isinstance(error.__cause__, httpx2.ConnectError):
         message = f"{message}: {error.__cause__}"
     # Redacted first, because half of a secret would not be recognized.
-    message = shorten(server.redact(message), 2000).rstrip(".")
+    message = shorten(server.redact_with_address(message), 2000).rstrip(".")
     return f"HTTP {status}: {message}." if status >= 400 else f"{message}."

@@ -1,11 +1,18 @@
-"""Supervision secrets out of what the libraries log: URLs, and messages that a server sent."""
+"""Keeps secrets out of what the libraries log: URLs, and messages that a server sent."""
 
 import logging
+import re
 from contextvars import ContextVar
 
-from rayagent.mcp.server import Server
+import httpcore2  # noqa: F401  Its loggers must exist before the first connection is guarded.
+
+from rayagent.mcp.server import MARK, Server
 
 _LIBRARIES = ("mcp", "client", "httpx2", "httpcore2")  # "client" is the logger of mcp's session.
+# The id gives access to the session. The libraries log it before any code here has seen it.
+_SESSION_ID = re.compile(
+    r"""(session ID: |mcp-session-id', b['"])[!-~]+?(?=['"]\)|\s|$)""", re.IGNORECASE
+)
 _server: ContextVar[Server] = ContextVar("server")
 
 
@@ -19,6 +26,7 @@ def guard(server: Server) -> None:
 
 def _redact(record: logging.LogRecord) -> bool:
     if server := _server.get(None):
-        record.msg, record.args = server.redact(record.getMessage()), ()
+        text = _SESSION_ID.sub(rf"\1{MARK}", record.getMessage())
+        record.msg, record.args = server.redact_with_address(text), ()
         record.exc_info = None  # It can quote part of a secret, which nothing would recognize.
     return True

@@ -3,17 +3,20 @@
 import math
 import os
 import re
+from base64 import b64encode
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 from rayagent.core import redaction
 from rayagent.errors import ConfigError
 from rayagent.mcp.headers import VALID_VALUE, Headers, HeaderSource, ValueFunctions, source_of
 
 Pairs = tuple[tuple[str, str], ...]
+
+MARK = "[redacted]"
 
 _URL = re.compile(r"https?://[^\s/?#]+\S*")
 _CREDENTIAL_WORD = re.compile(
@@ -54,15 +57,23 @@ class Server:
 
     def redact(self, text: str, *, settings_too: bool = False) -> str:
         """Servers quote the credentials that they refuse."""
-        # Results are redacted too, and a short value would be struck from data that is no secret.
-        shortest = redaction.SHORTEST_UNMISTAKABLE
-        secrets = (each for each in self._secrets(settings_too) if len(each) >= shortest)
-        return redaction.redact(text, secrets, "[redacted]")
+        return redaction.redact(text, self._secrets(settings_too), MARK)
+
+    def redact_with_address(self, text: str) -> str:
+        """Logs and errors need only the host, so they lose the URL's short and plain parts too."""
+        url = urlsplit(self.url)
+        parts = (url.netloc.rpartition("@")[0], url.password or "", url.path.strip("/"), url.query)
+        secrets = (*self._secrets(settings_too=False), *parts, *map(unquote, parts))
+        return redaction.redact(text, secrets, MARK)
 
     def _secrets(self, settings_too: bool) -> Iterator[str]:
-        url = urlsplit(self.url)
-        yield from (url.query, url.password or "", unquote(url.password or ""))
-        yield from (value for _, value in parse_qsl(url.query))
+        # Results are redacted too, and a short value would be struck from data that is no secret.
+        shortest = redaction.SHORTEST_UNMISTAKABLE
+        return (each for each in self._credentials(settings_too) if len(each) >= shortest)
+
+    def _credentials(self, settings_too: bool) -> Iterator[str]:
+        for part in _credentials_in_url(self.url):
+            yield from (part, unquote(part))
         for name, value in self.env:
             if settings_too or not _is_setting(name, value):
                 yield from (value, *value.splitlines())
@@ -110,6 +121,30 @@ def locate(
     return server
 
 
+def _credentials_in_url(address: str) -> Iterator[str]:
+    url = urlsplit(address)
+    user, password = url.username or "", url.password or ""
+    yield from (url.query, password or user)
+    if user or password:
+        yield b64encode(unquote(f"{user}:{password}").encode()).decode()  # As it is sent.
+    items = url.query.split("&")
+    for _, _, value in (item.partition("=") for item in items):
+        yield from (value, value.replace("+", " "))
+    # Hosted servers often have a token in the path. But words such as "payments" are common there
+    # too, and must stay readable in results.
+    for part in (user, *url.path.split("/"), *(item for item in items if "=" not in item)):
+        yield from (each for each in (part, part.partition("=")[2]) if not _is_plain(each))
+
+
+def _is_plain(text: str) -> bool:
+    """Whether it is only short words and numbers, which a generated token is not."""
+    return all(map(_PLAIN_WORD.fullmatch, re.split(r"[_./-]", text))) and _has_few_digits(text)
+
+
+def _has_few_digits(text: str) -> bool:
+    return sum(map(str.isdigit, text)) < redaction.SHORTEST_UNMISTAKABLE
+
+
 def _is_setting(name: str, value: str) -> bool:
     """Whether a variable is plainly no secret, as a region or a folder. In doubt it is one.
 
@@ -123,8 +158,8 @@ def _is_setting(name: str, value: str) -> bool:
     return (
         bool(_SETTING_NAME.fullmatch(name))
         and not ("/" in words and "." in words)  # The path of a URL can be what grants access.
-        and all(map(_PLAIN_WORD.fullmatch, re.split(r"[_./-]", words)))
-        and sum(map(str.isdigit, value)) < redaction.SHORTEST_UNMISTAKABLE
+        and _is_plain(words)
+        and _has_few_digits(value)
         and not _CREDENTIAL_WORD.search(value)
     )
 
