@@ -4,12 +4,15 @@ import asyncio
 import math
 from collections import deque
 from collections.abc import Callable
+from contextlib import AsyncExitStack
 from contextvars import Context
+from functools import cache
+from importlib import metadata
 from typing import Any, Self
 
 import anyio
-from mcp import Client, MCPError
-from mcp_types import METHOD_NOT_FOUND
+from mcp import Client, ConnectionClosedError, MCPError
+from mcp_types import METHOD_NOT_FOUND, Implementation
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from rayagent.core.results import ToolResult
@@ -32,7 +35,7 @@ class Connection:
         self._problem = "It was disconnected."
         self._last_words = deque[str](maxlen=3)
         self._calls = 0
-        self._retired = False
+        self._outdated = self._retired = False
         self._settled, self._unused = asyncio.Event(), asyncio.Event()
         self._holder = asyncio.create_task(self._hold(), context=Context())
 
@@ -47,6 +50,8 @@ class Connection:
 
         Raises `Unreachable` where a new connection would not help.
         """
+        if self._outdated:
+            return True
         if (client := self._client) is None:
             return self._settled.is_set()
         server = self._server
@@ -89,6 +94,7 @@ class Connection:
                 name, arguments, progress_callback=relay, meta=meta
             )
         except Exception as error:
+            self._outdated |= failures.needs_new_connection(error)
             return failures.of_call(self._server, error, statuses)
         finally:
             self._calls -= 1
@@ -112,10 +118,11 @@ class Connection:
         transports.statuses.set(statuses := list[int]())
         try:
             if server.header_source:
-                # Apart, so that a slow function is not reported as a silent server.
+                # Before the deadline starts, or a slow function would be blamed on the server.
                 await server.header_source.get(server.connect_timeout)
             with anyio.fail_after(server.connect_timeout) as scope:
-                async with self._new_client() as client:
+                async with AsyncExitStack() as stack:
+                    client = await self._shake_hands(stack)
                     # Also in a worker: the list tells which arguments must be sent as headers.
                     self.tools = await _list_tools(client)
                     scope.deadline = math.inf
@@ -129,15 +136,39 @@ class Connection:
             self._client = None
             self._settled.set()
 
-    def _new_client(self) -> Client:
+    async def _shake_hands(self, stack: AsyncExitStack) -> Client:
+        """Try the newest protocol first, and then the older ones that begin with `initialize`."""
+        try:
+            return await stack.enter_async_context(self._new_client("auto"))
+        except* ConnectionClosedError:
+            if self._server.url:
+                raise
+        # Some older servers exit over any other first request, so the library cannot fall back.
+        return await stack.enter_async_context(self._new_client("legacy"))
+
+    def _new_client(self, mode: str) -> Client:
         server = self._server
         transport = (
             transports.http(server) if server.url else transports.stdio(server, self._last_words)
         )
-        # A result that breaks its own schema is still the only news of a write.
         return Client(
-            transport, cache=None, validate_tool_results=False, middleware=[messages.pass_checks]
+            transport,
+            mode=mode,
+            client_info=_client_info(),
+            cache=None,
+            # A result that breaks its own schema still tells what became of a write.
+            validate_tool_results=False,
+            middleware=[messages.pass_checks],
         )
+
+
+@cache
+def _client_info() -> Implementation:
+    try:
+        version = metadata.version("rayagent")
+    except metadata.PackageNotFoundError:  # Ray can ship a package to a worker as plain files.
+        version = "unknown"
+    return Implementation(name="rayagent", version=version)
 
 
 async def _answers_ping(client: Client, timeout: float) -> bool:
@@ -159,14 +190,22 @@ async def _list_tools(client: Client) -> list[Any]:
     tools: list[Any] = []
     cursors: list[str | None] = [None]
     while True:
-        page = await client.list_tools(cursor=cursors[-1])
+        # An empty cursor is valid, but some servers send it to mean that there are no more pages.
+        # Given it back, those refuse it or start over.
+        may_have_ended = cursors[-1] == ""
+        try:
+            page = await client.list_tools(cursor=cursors[-1])
+        except MCPError as error:
+            if may_have_ended and not isinstance(error, ConnectionClosedError):
+                return tools
+            raise
         # The library leaves out, with a warning, a tool whose headers the protocol forbids.
         kept = {tool.name for tool in page.tools}
         for tool in (page.meta or {})[messages.LISTED]:
             name = tool.get("name") if isinstance(tool, dict) else None
             if not isinstance(name, str) or name in kept:
                 tools.append(tool)
-        if not page.next_cursor:
+        if page.next_cursor is None or (may_have_ended and page.next_cursor in cursors):
             return tools
         if page.next_cursor in cursors:
             raise ValueError("Its pages of tools go round in a circle.")
