@@ -1,4 +1,4 @@
-"""The way to the thread on which all connections live.
+"""Runs work on the one thread and event loop that hold all connections.
 
 A connection belongs to one event loop, but its users have many or none: a module being imported,
 a notebook, each `rayagent.run`, a worker.
@@ -37,7 +37,7 @@ def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
 
 
 async def connect(server: Server) -> "Connection":
-    """For `submit`, so that the slow import holds up no other loop."""
+    """Run this with `submit`, so that the slow import of `mcp` holds up no other loop."""
     require_extra()
     from rayagent.mcp import pool
 

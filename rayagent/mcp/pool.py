@@ -1,4 +1,4 @@
-"""The connections of this process, one a server. All of it runs on the bridge's loop."""
+"""The connections of this process, one for each server. All of it runs on the bridge's loop."""
 
 import asyncio
 from typing import Any

@@ -81,8 +81,8 @@ def mcp_tools(
                 given["effect"] = _hinted_effect(about.get("annotations", {}))
             chosen = given | defaults | options.get(remote_name, {})
             schema = about["inputSchema"]
-            # Waiting approvals hold a digest of the schema with no value of `env` in it. Any
-            # other form would void them. A pin's schema is digested as it stands.
+            # A waiting approval is void once the digest of this schema changes. Stored approvals
+            # were made from a pin's schema as it stands, or else with all of `env` redacted.
             signed = schema if pin else listing.redacted(server, schema, settings_too=True)
             tools.append(MCPTool(server, remote_name, schema, signed, **chosen))
     return tools
