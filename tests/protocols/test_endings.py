@@ -79,6 +79,21 @@ async def test_a_wait_for_an_operator_is_said(tmp_path, protocol):
     assert "waits for the settlement of its call to ship" in response.text
 
 
+@pytest.mark.parametrize(
+    ("protocol", "ending"),
+    [("chat", '"finish_reason":"content_filter"'), ("ai-sdk", '"finishReason":"content-filter"')],
+)
+async def test_a_blocked_or_filtered_answer_is_marked(tmp_path, protocol, ending):
+    verdicts = iter([None, "Not that."])
+    async with serving(tmp_path, before_turn=lambda *_: next(verdicts)) as api:
+        api.script.add(say("First, take", finish="content_filter"))
+        path, body = REQUESTS[protocol]
+        for text in ("take", "Not that."):
+            session = {"id": text} if "id" in body else {}
+            response = await api.http.post(path, json=body | session)
+            assert text in response.text and ending in response.text
+
+
 @pytest.mark.parametrize("protocol", REQUESTS)
 async def test_refusals_have_the_protocols_shape(tmp_path, monkeypatch, protocol):
     monkeypatch.setenv("RAYAGENT_API_KEY", "acme")

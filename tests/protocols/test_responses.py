@@ -48,7 +48,8 @@ async def test_a_streamed_tool_turn_and_a_follow_up(api, client):
     assert [each.sequence_number for each in events] == list(range(len(events)))
     assert kinds(first) == ["message", "mcp_call", "message"]
     assert json.loads(first.output[1].output) == {"user": "ann"}
-    assert first.usage.total_tokens > 0
+    assert first.usage.total_tokens > 0 and first.output[1].approval_request_id is None
+    assert [each.status for each in first.output] == ["completed"] * 3
 
     second = await client.responses.create(model="shop", input="Oh", previous_response_id=first.id)
     assert (second.status, second.output_text) == ("completed", "Hello there.")
@@ -77,6 +78,7 @@ async def test_approvals_and_a_client_tool_in_one_step(api, client):
         ("completed", "refunded 1"),
         ("failed", ""),
     ]
+    assert {each.approval_request_id for each in second.output[:2]} == {one.id, two.id}
     assert second.output_text == "Done."
     assert told(api)[-2:] == [("tool", "Broken"), ("user", "And hurry")]
 
@@ -210,6 +212,7 @@ async def test_background_retrieve_and_cancel(api, client, hold, tmp_path):
 
     cancelled = await client.responses.cancel(started.id)
     assert cancelled.status == "cancelled" and cancelled.output_text.startswith("So far so")
+    assert cancelled.output[0].status == "incomplete"
     last = [event async for event in stream][-1]
     assert (last.type, last.response.status) == ("response.incomplete", "cancelled")
     async with serving(tmp_path) as other, openai_client(other) as elsewhere:
@@ -247,6 +250,14 @@ async def test_a_turn_without_a_whole_answer(api, client, step, ending):
     last = [event async for event in stream][-1]
     assert (last.type, last.response.status) == (f"response.{ending}", ending)
     assert last.response.error or last.response.incomplete_details
+    assert all(each.status == "incomplete" for each in last.response.output)
+
+
+async def test_a_response_has_the_fields_that_are_required_but_may_be_null(client):
+    created = await client.responses.create(model="shop", input="Hi")
+    required = {"error", "incomplete_details", "instructions", "metadata", "temperature", "top_p"}
+    for response in (created, await client.responses.retrieve(created.id)):
+        assert required <= response.model_fields_set
 
 
 async def test_a_wait_for_an_operator_fails_the_response(tmp_path):

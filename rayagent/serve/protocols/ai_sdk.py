@@ -254,8 +254,10 @@ class _Reply(Dialect):
                 # The first releases of `ai` 6 refuse an abort that has a reason.
                 why = {"reason": turn.stop_reason or "cancelled"} if self._version > 6 else {}
                 yield from self._end({"type": "abort", **why})
-            case p.Finished(turn):
-                reason = "length" if turn.stop_reason == "truncated" else "stop"
+            case p.Finished() if part.declined:
+                yield from self._end({"type": "finish", "finishReason": "content-filter"})
+            case p.Finished():
+                reason = "length" if part.truncated else "stop"
                 yield from self._end({"type": "finish", "finishReason": reason})
             case p.Stuck(error) | p.Broken(error):
                 yield from self._fail(error.message)

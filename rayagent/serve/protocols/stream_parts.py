@@ -50,6 +50,7 @@ class Called:
     """A call first comes into view, or runs now that it is approved."""
 
     call: Call
+    needed_approval: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +89,10 @@ class Finished:
     def declined(self) -> bool:
         """A guardrail blocked the input, or the model or its provider refused it."""
         return self.turn.stop_reason in ("blocked", "refusal")
+
+    @property
+    def truncated(self) -> bool:
+        return self.turn.stop_reason == "truncated"
 
 
 @dataclass(frozen=True, slots=True)

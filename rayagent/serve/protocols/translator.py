@@ -82,7 +82,7 @@ class _Translator:
         self._calls: dict[str, Call] = {}
         self._running: set[str] = set()
         self._pending: dict[str, Pending] = {}
-        self._clients_calls: set[str] = set()
+        self._asked: set[tuple[str, str]] = set()
 
     async def parts(self, follow: bool) -> AsyncGenerator[p.StreamPart, None]:
         segment = self._segment
@@ -130,8 +130,7 @@ class _Translator:
                 yield from self._return(self._calls[event.call_id], event.outcome, event.output)
             case e.InputRequired():
                 self._pending[event.call_id] = event
-                if event.kind == "result":
-                    self._clients_calls.add(event.call_id)
+                self._asked.add((event.kind, event.call_id))
                 yield p.Asked(event)
             case e.InputReceived(kind="secrets"):
                 self._pending = {
@@ -186,11 +185,11 @@ class _Translator:
     def _run(self, call: Call) -> Iterator[p.StreamPart]:
         if call.call_id not in self._running:
             self._running.add(call.call_id)
-            yield p.Called(call)
+            yield p.Called(call, needed_approval=("approval", call.call_id) in self._asked)
 
     def _return(self, call: Call, outcome: str, output: str) -> Iterator[p.StreamPart]:
         self._pending.pop(call.call_id, None)
-        if not (by_client := call.call_id in self._clients_calls):
+        if not (by_client := ("result", call.call_id) in self._asked):
             yield from self._run(call)
         yield p.Returned(call, outcome, output, by_client)
 

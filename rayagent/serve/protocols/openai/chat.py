@@ -33,8 +33,6 @@ from rayagent.serve.protocols.translator import needs_operator, translate
 
 router = APIRouter(route_class=Route)
 
-_FINISH_REASONS: dict[str | None, str] = {"truncated": "length", "blocked": "content_filter"}
-
 
 class _Function(BaseModel):
     name: str
@@ -173,8 +171,8 @@ class _Completion(Dialect):
             case p.Finished(turn) if turn.status == "completed":
                 # Without the remarks between calls, which an evaluation would take for the answer.
                 self._text = turn.output
-                reason = _FINISH_REASONS.get(turn.stop_reason, "stop")
-                yield from self._finish(reason, part.usage)
+                reason = "length" if part.truncated else "stop"
+                yield from self._finish("content_filter" if part.declined else reason, part.usage)
             case p.Finished(turn) if turn.error:
                 yield self._fail(failures.TurnFailed(turn.error.message, code=turn.error.code))
             case p.Finished():

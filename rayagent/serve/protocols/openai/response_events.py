@@ -42,6 +42,10 @@ class ResponseEvents(Dialect):
             "error": None,
             "incomplete_details": None,
             "usage": None,
+            "instructions": None,
+            "metadata": {},
+            "temperature": None,
+            "top_p": None,
             "parallel_tool_calls": True,
             "store": True,
             "tool_choice": "auto",
@@ -51,7 +55,7 @@ class ResponseEvents(Dialect):
         self._number = -1
         self._items: list[Chunk] = []
         self._running: dict[str, int] = {}
-        self._writing = False
+        self._writing = self._text_has_ended = False
         self._step = self._text = self._unsent = ""
 
     @property
@@ -73,6 +77,10 @@ class ResponseEvents(Dialect):
         yield self._event("in_progress", response=self.response())
 
     def chunks(self, part: p.StreamPart) -> Iterator[Chunk]:
+        # Only the part after a text tells whether that text is whole.
+        if self._text_has_ended and not isinstance(part, p.Broken):
+            self._text_has_ended = False
+            yield from self._close_message("incomplete" if _cuts_short(part) else "completed")
         match part:
             case p.StepStarted():
                 self._step = part.id
@@ -83,13 +91,13 @@ class ResponseEvents(Dialect):
             case p.Closed("text"):
                 if self._unsent:
                     yield self._about_text("output_text.delta", delta=self._unsent, logprobs=[])
-                yield from self._close_message("completed")
+                self._text_has_ended = True
             case p.Retracted():
                 yield from self._retract()
             case p.Declined():
                 yield from self._refuse(part.text)
             case p.Called():
-                yield from self._start_call(part.call)
+                yield from self._start_call(part)
             case p.Returned() if not part.by_client:
                 yield from self._end_call(part)
             case p.Paused():
@@ -97,7 +105,7 @@ class ResponseEvents(Dialect):
                     yield from self._ask(pending)
                 yield from self._end("completed", usage=_usage(part.usage))
             case p.Finished():
-                yield from self._finish(part.turn, _usage(part.usage))
+                yield from self._finish(part)
             case p.Stuck(error):
                 yield from self._end("failed", error=_error(error.code, error.message))
             case p.Broken(error):
@@ -144,10 +152,13 @@ class ResponseEvents(Dialect):
         yield self._about_text("content_part.done", part=part)
         yield self._done(len(self._items) - 1, status=status, content=[part])
 
-    def _start_call(self, call: Call) -> Iterator[Chunk]:
+    def _start_call(self, called: p.Called) -> Iterator[Chunk]:
+        call_id, item = called.call.call_id, self._on_server(called.call, "mcp")
+        if called.needed_approval:
+            item["approval_request_id"] = ids.of_call(self._segment, call_id, "mcpr")
+        index = self._running[call_id] = len(self._items)
         # This is the only item type for a named call that the client is not meant to run.
-        index = self._running[call.call_id] = len(self._items)
-        yield self._add(type="mcp_call", **self._on_server(call, "mcp"))
+        yield self._add(type="mcp_call", **item)
         yield self._about(index, "mcp_call.in_progress")
 
     def _end_call(self, returned: p.Returned) -> Iterator[Chunk]:
@@ -179,12 +190,13 @@ class ResponseEvents(Dialect):
         )
         yield self._done(index, status="completed", arguments=arguments)
 
-    def _finish(self, turn: TurnState, usage: Chunk) -> Iterator[Chunk]:
+    def _finish(self, finished: p.Finished) -> Iterator[Chunk]:
+        turn, usage = finished.turn, _usage(finished.usage)
         if turn.error:
             return self._end(
                 "failed", usage=usage, error=_error(turn.error.code, turn.error.message)
             )
-        if turn.stop_reason == "truncated":
+        if finished.truncated:
             details = {"reason": "max_output_tokens"}
             return self._end("incomplete", usage=usage, incomplete_details=details)
         return self._end(turn.status, usage=usage)
@@ -223,6 +235,10 @@ class ResponseEvents(Dialect):
     def _event(self, kind: str, **fields: Any) -> Chunk:
         self._number += 1
         return {"type": f"response.{kind}", "sequence_number": self._number, **fields}
+
+
+def _cuts_short(part: p.StreamPart) -> bool:
+    return isinstance(part, p.Finished) and (part.truncated or part.turn.status != "completed")
 
 
 def _text_part(text: str) -> Chunk:
