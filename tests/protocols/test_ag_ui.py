@@ -128,6 +128,28 @@ async def test_failure_and_cancellation(api, run, hold):
     assert [content for _, content in shown(await running)] == ["One", "Two", "Working"]
 
 
+async def test_a_part_that_cannot_be_used_is_skipped_and_named(api, run):
+    audio = {"type": "audio", "source": {"type": "data", "value": PNG, "mimeType": "audio/wav"}}
+    api.script.add(call("ask", question="Why?"))
+    [asked] = outcome(await run(add=user([audio])))["pendingToolCallIds"]
+    assert told(api) == [("user", "[left out, because it cannot be read: audio]")]
+    result = await run(add=[{"role": "tool", "toolCallId": asked, "content": [audio]}])
+    assert shown(result)[-1] == ("assistant", "Hello there.")
+
+    file = {"type": "document", "source": {"type": "file", "value": "file-1"}}
+    message = {"id": "m", **user([{"type": "text", "text": "This?"}, file, audio, audio])[0]}
+    body = {"threadId": "s", "runId": "r", "messages": [message]}
+    response = await api.http.post(PATH, json=body)
+    assert response.headers["rayagent-ignored"] == "content.document, content.audio"
+    assert told(api)[-1][1].startswith("This?")
+
+
+async def test_forwarded_props_may_be_any_json(api, run):
+    api.script.add(call("whoami"))
+    result = await run(add=user("Who?"), forwardedProps=["ann"])
+    assert ("tool", '{"forwardedProps":["ann"]}') in shown(result)
+
+
 async def test_what_cannot_be_honoured_is_refused(api):
     valid = {"threadId": "s", "runId": "r", "messages": [{"id": "m", **user("Hi")[0]}]}
     for change, words in [
@@ -136,7 +158,7 @@ async def test_what_cannot_be_honoured_is_refused(api):
         ({"context": [{"description": "page", "value": "x"}] * 2}, "repeated description"),
         ({"parentRunId": "q"}, "does not branch"),
         ({"messages": []}, "Nothing here is new"),
-        ({"messages": [{"id": "m", **user([{"type": "audio"}])[0]}]}, "audio"),
+        ({"messages": [{"id": "m", **user([{"type": "text"}])[0]}]}, "malformed"),
         ({"threadId": ""}, "threadId"),
     ]:
         response = await api.http.post(PATH, json=valid | change)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Request, Response
@@ -10,6 +11,7 @@ from pydantic.alias_generators import to_camel
 
 from rayagent.core.api import inputs
 from rayagent.core.api.content_parts import parts_of
+from rayagent.core.api.inputs import Part
 from rayagent.core.api.schemas import Call, Pending
 from rayagent.core.messages import Usage
 from rayagent.core.turn_context import MAX_VALUE_CHARACTERS
@@ -21,7 +23,7 @@ from rayagent.serve.context import (
 )
 from rayagent.serve.protocols import intake
 from rayagent.serve.protocols import stream_parts as p
-from rayagent.serve.protocols.content import INSTRUCTING, IncomingMessage
+from rayagent.serve.protocols.content import INSTRUCTING, IncomingMessage, as_result
 from rayagent.serve.protocols.ignored import reporting, unknown_tools
 from rayagent.serve.protocols.intake import Answer
 from rayagent.serve.protocols.streaming import Chunk, Dialect, as_json
@@ -59,6 +61,23 @@ class _Message(_Identified):
     tool_call_id: str | None = None
     error: str | None = None
 
+    @cached_property
+    def read(self) -> tuple[list[Part], list[str]]:
+        """The parts that can be used, and the types of those that cannot.
+
+        The protocol forbids failing a run for such a part. The client keeps the message and sends
+        it with every later run, so the thread could never go on.
+        """
+        usable, skipped = [], []
+        for part in self.content if isinstance(self.content, list) else [self.content]:
+            try:
+                usable += parts_of(part)
+            except InvalidInput:
+                if not isinstance(part, dict) or part.get("type") in (None, "text"):
+                    raise
+                skipped.append(str(part["type"])[:40])
+        return usable, skipped
+
 
 class _Context(_Schema):
     description: Annotated[str, Field(max_length=MAX_VALUE_CHARACTERS)]
@@ -79,14 +98,14 @@ class RunInput(_Schema):
     messages: list[_Message]
     tools: list[_Named] | None = None
     context: list[_Context] | None = None
-    forwarded_props: dict[str, Any] | None = None
+    forwarded_props: Any = None
     resume: list[_Resume] | None = None
 
 
 @router.post("/v1/agents/{agent}/ag-ui")
 async def run(request: Request, app_state: AppStateDep, agent: Name, body: RunInput) -> Response:
     history, thread = body.messages, inputs.identifier(body.thread_id, "threadId")
-    answers = [*map(_decision, body.resume or []), *_results(history)]
+    answers = [*map(_decision, body.resume or []), *map(_result, _clients_results(history))]
     action = intake.first_action(_unanswered(history), answers)
     authorized = await app_state.authorize(request, agent, thread, action)
     if body.state:
@@ -103,35 +122,48 @@ async def run(request: Request, app_state: AppStateDep, agent: Name, body: RunIn
     while rewinds and history and history[-1].role != "user":
         history = history[:-1]
     messages = intake.new_messages(
-        (
-            (each.id, IncomingMessage(each.role, parts_of(each.content)))
-            for each in _unanswered(history)
-        ),
-        metadata=body.forwarded_props or {},
+        ((each.id, _incoming(each)) for each in _unanswered(history)),
+        metadata=_metadata(body.forwarded_props),
         context=context,
     )
     segment = await intake.begin(authorized, messages, answers, _last_turn(history))
     parts = translate(replace(segment, until_wait=None), app_state.closing)
     unused = unknown_tools(authorized, (tool.name for tool in body.tools or []))
+    new = [*_unanswered(history), *_clients_results(history)]
+    unused += dict.fromkeys(f"content.{kind}" for each in new for kind in each.read[1])
     return reporting(_Run(body, history, rewinds).stream(parts), authorized, unused)
 
 
-def _after_last(roles: tuple[str, ...], messages: list[_Message]) -> list[_Message]:
-    ends = (index + 1 for index, each in enumerate(messages) if each.role in roles)
+def _after_last_reply(messages: list[_Message]) -> list[_Message]:
+    ends = (index + 1 for index, each in enumerate(messages) if each.role == "assistant")
     return messages[max(ends, default=0) :]
 
 
 def _unanswered(messages: list[_Message]) -> list[_Message]:
-    tail = _after_last(("assistant",), messages)
-    return [each for each in tail if each.role in ("user", *INSTRUCTING)]
+    return [each for each in _after_last_reply(messages) if each.role in ("user", *INSTRUCTING)]
 
 
-def _results(messages: list[_Message]) -> Iterator[Answer]:
-    for each in _after_last(("assistant",), messages):
-        if each.role == "tool" and not each.id.startswith(_OUR_RESULT):
-            parts = parts_of(each.content)
-            result = {"error": each.error} if each.error else parts[0] if len(parts) == 1 else parts
-            yield Answer("result", each.tool_call_id or "", result)
+def _clients_results(messages: list[_Message]) -> list[_Message]:
+    tail = _after_last_reply(messages)
+    return [each for each in tail if each.role == "tool" and not each.id.startswith(_OUR_RESULT)]
+
+
+def _incoming(message: _Message) -> IncomingMessage:
+    usable, skipped = message.read
+    notes = [f"[left out, because it cannot be read: {kind}]" for kind in skipped]
+    return IncomingMessage(message.role, [*usable, *notes])
+
+
+def _metadata(props: Any) -> dict[str, Any]:
+    """`forwardedProps` may be any JSON value, and a turn's metadata must be an object."""
+    if props is None:
+        return {}
+    return props if isinstance(props, dict) else {"forwardedProps": props}
+
+
+def _result(message: _Message) -> Answer:
+    result = {"error": message.error} if message.error else as_result(message.read[0])
+    return Answer("result", message.tool_call_id or "", result)
 
 
 def _decision(entry: _Resume) -> Answer:

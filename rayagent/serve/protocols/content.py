@@ -27,6 +27,11 @@ def incoming_call(tool: object, arguments: object) -> IncomingMessage:
     return IncomingMessage("assistant", [f"[calls {tool}({arguments})]"])
 
 
+def as_result(parts: list[Part]) -> Part | list[Part]:
+    """What a client's tool returned. Only several parts make a list."""
+    return parts[0] if len(parts) == 1 else parts or ""
+
+
 def one_input(messages: Sequence[IncomingMessage]) -> list[Part]:
     """The last message, which is the user's, below a quotation of those before it.
 

@@ -15,6 +15,7 @@ from rayagent.serve.protocols import intake
 from rayagent.serve.protocols.content import (
     INSTRUCTING,
     IncomingMessage,
+    as_result,
     incoming_call,
     one_input,
 )
@@ -49,7 +50,7 @@ class Conversation:
     ) -> None:
         self.say("tool", value if kind == "result" else [as_json({"approved": value})])
         if call := ids.call(id):
-            given = value[0] if kind == "result" and len(value) == 1 else value
+            given = as_result(value) if kind == "result" else value
             self.answers.append((call, Answer(kind, call.call, given, reason)))
 
     def whole(self) -> list[Part]:
