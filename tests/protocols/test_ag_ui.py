@@ -108,6 +108,7 @@ async def test_discarded_text_leaves_the_clients_history(api, run):
     assert "Wrong" in [event.get("delta") for event in result["events"]]
     assert [content for _, content in shown(result)] == ["Hi", "Let me look.", "{}", "Right"]
     assert len(result["messages"][1]["toolCalls"]) == 1
+    assert result["messages"][2]["metadata"] == {"outcome": "ok"}
 
 
 async def test_a_run_with_nothing_new_is_told_again_and_not_run_again(api, run):
@@ -115,6 +116,13 @@ async def test_a_run_with_nothing_new_is_told_again_and_not_run_again(api, run):
     first = await run(add=[{"role": "system", "content": "Be brief."}, *user("Hi")])
     assert (await run())["messages"] == first["messages"]
     assert len(api.script.requests) == 2 and "Be brief." in told(api)[0][1]
+
+
+async def test_a_resume_that_is_sent_again_repeats_nothing_in_the_history(api, run):
+    api.script.add(call("refund", cents=5), say("Let me look.", call("whoami")), "Done.")
+    [interrupt] = outcome(await run(add=user("Refund")))["interrupts"]
+    first, again = [await run(resume=[resolved(interrupt, approved=True)]) for _ in range(2)]
+    assert shown(again) == shown(first) and again["messages"] == first["messages"]
 
 
 async def test_failure_and_cancellation(api, run, hold):

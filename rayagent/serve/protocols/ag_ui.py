@@ -192,7 +192,6 @@ class _Run(Dialect):
     def __init__(self, body: RunInput, history: list[_Message], rewinds: bool) -> None:
         self._ids = {"threadId": body.thread_id, "runId": body.run_id}
         self._rewinds = rewinds
-        self._announced = {call.id for each in history for call in each.tool_calls or []}
         # The one way to take text back is a snapshot of all else, so we mirror the client's list.
         # Clients keep their reasoning messages if a snapshot has none.
         self._messages = {
@@ -200,6 +199,7 @@ class _Run(Dialect):
             for each in history
             if each.role != "reasoning"
         }
+        self._announced = self._calls_held()
         self._step = next((each.id for each in reversed(history) if each.role == "assistant"), "")
         self._has_text = False
 
@@ -213,6 +213,8 @@ class _Run(Dialect):
         match part:
             case p.StepStarted():
                 self._step, self._has_text = part.id, False
+                if part.id in self._messages:
+                    yield self._take_back_from(part.id)
             case p.Opened("text"):
                 self._has_text, self._message["content"] = True, ""
                 yield {"type": "TEXT_MESSAGE_START", **text, "role": "assistant"}
@@ -257,6 +259,19 @@ class _Run(Dialect):
     def _snapshot(self) -> Chunk:
         return {"type": "MESSAGES_SNAPSHOT", "messages": list(self._messages.values())}
 
+    def _calls_held(self) -> set[str]:
+        calls = (call for each in self._messages.values() for call in each.get("toolCalls", []))
+        return {call["id"] for call in calls}
+
+    def _take_back_from(self, step: str) -> Chunk:
+        """A client that lost a run repeats its answers, and would append to what it has of it."""
+        ids = list(self._messages)
+        for each in ids[ids.index(step) :]:
+            if self._messages[each]["role"] in ("assistant", "tool"):
+                del self._messages[each]
+        self._announced = self._calls_held()
+        return self._snapshot()
+
     def _announce(self, call: Call) -> Iterator[Chunk]:
         if call.call_id in self._announced:
             return
@@ -278,15 +293,18 @@ class _Run(Dialect):
 
     def _result(self, returned: p.Returned) -> Iterator[Chunk]:
         call_id = returned.call.call_id
-        if returned.by_client and any(
-            each.get("toolCallId") == call_id for each in self._messages.values()
-        ):
-            return
+        held = (each.get("toolCallId") for each in self._messages.values())
         message_id = _OUR_RESULT + call_id
-        result = {"role": "tool", "toolCallId": call_id, "content": returned.output}
+        if message_id in self._messages or (returned.by_client and call_id in held):
+            return
+        result = {
+            "role": "tool",
+            "toolCallId": call_id,
+            "content": returned.output,
+            "metadata": {"outcome": returned.outcome},
+        }
         self._messages[message_id] = {"id": message_id, **result}
-        metadata = {"outcome": returned.outcome}
-        yield {"type": "TOOL_CALL_RESULT", "messageId": message_id, **result, "metadata": metadata}
+        yield {"type": "TOOL_CALL_RESULT", "messageId": message_id, **result}
 
     def _finished(self, outcome: Chunk, usage: Usage) -> Chunk:
         return {"type": "RUN_FINISHED", **self._ids, "outcome": outcome, "usage": _usage(usage)}
