@@ -44,7 +44,9 @@ class AiSdk {
       DefaultChatTransport,
       lastAssistantMessageIsCompleteWithApprovalResponses: approvalsAreIn,
       lastAssistantMessageIsCompleteWithToolCalls: resultsAreIn,
+      safeValidateUIMessages,
     } = version === 6 ? ai6 : ai7;
+    this.validate = safeValidateUIMessages;
     this.asked = [];
     this.chat = new (class extends AbstractChat {})({
       id: "s",
@@ -63,6 +65,9 @@ class AiSdk {
     // These two return at once, and the chat then sends the request by itself.
     if (method.startsWith("addTool") && !this.manual) await finished;
     const { messages, error } = this.chat;
+    // An application checks the messages in this way when it loads them from its own store.
+    const checked = await this.validate({ messages });
+    if (messages.length && !error && !checked.success) warnings.push(checked.error.message);
     return { messages, error: error?.message ?? null, asked: this.asked };
   }
 }

@@ -265,3 +265,27 @@ async def test_json_that_would_break_the_client_stays_text(tmp_path, node):
         for expected in ([*pages, "Read."], ["Hello there."]):
             result = await node("call", method="sendMessage", argument={"text": "Go"}, options={})
             assert sorted(shown(result)) == sorted(expected)
+
+
+async def test_arguments_that_would_break_the_client_stay_text(tmp_path, node):
+    @tool(effect="read")
+    def count(words: dict[str, int]) -> str:
+        """Count words."""
+        return "One"
+
+    async with serving(tmp_path, more_tools=[count]) as api:
+        api.script.add(call("count", words={"__proto__": 1}))
+        await node("AiSdk", url=api.url + PATH)
+        result = await node("call", method="sendMessage", argument={"text": "Go"}, options={})
+    assert parts(result)[0]["input"] == '{"words":{"__proto__":1}}'
+    assert shown(result) == ["One", "Hello there."]
+
+
+@pytest.mark.parametrize(("version", "state"), [(6, "output-error"), (7, "output-denied")])
+async def test_a_denial_that_the_page_did_not_give(api, open_page, state):
+    api.script.add(call("refund", cents=1), call("refund", cents=2))
+    chat = await open_page()
+    id = parts(await chat("sendMessage", text="Refund"))[0]["approval"]["id"]
+    await chat("addToolApprovalResponse", id=id, approved=False)
+    reloaded = await open_page()
+    assert shown(await reloaded("resumeStream")) == [state, "approval-requested"]

@@ -29,14 +29,14 @@ from rayagent.serve.protocols.content import IncomingMessage
 from rayagent.serve.protocols.ignored import reporting, unknown_tools
 from rayagent.serve.protocols.intake import Answer, Message
 from rayagent.serve.protocols.segments import Segment
-from rayagent.serve.protocols.streaming import RETRACTION, Chunk, Dialect
+from rayagent.serve.protocols.streaming import RETRACTION, Chunk, Dialect, as_json
 from rayagent.serve.protocols.translator import translate
 from rayagent.session import forking
 
 router = APIRouter(prefix="/v1/agents/{agent}/ai-sdk", route_class=Route)
 
-_MAX_OUTPUT_NESTING = 32
-"""Outputs come back inside every later request, which the gate refuses if it is nested deeply."""
+_MAX_NESTING = 32
+"""Calls and their outputs come back in every later request, which is refused if nested deeply."""
 
 # Versions 6 and 7 send the same request, so the application has to say which it has.
 Version = Annotated[int, Header(alias="rayagent-ai-sdk-version", ge=6)]
@@ -243,7 +243,7 @@ class _Reply(Dialect):
                 yield from self._announce(part.call)
             case p.Returned():
                 yield from self._announce(part.call)
-                yield self._output(part)
+                yield from self._output(part)
             case p.Paused():
                 for pending in part.pending:
                     yield from self._ask(pending, pending.kind)
@@ -277,12 +277,24 @@ class _Reply(Dialect):
             # This chunk makes the client run the tool, so it must not get it twice.
             yield _input(call, on_server=False)
 
-    def _output(self, returned: p.Returned) -> Chunk:
-        named = {"toolCallId": returned.call.call_id}
-        if returned.outcome == "denied" and not returned.by_client:
-            return {"type": "tool-output-denied", **named}
+    def _output(self, returned: p.Returned) -> Iterator[Chunk]:
+        call_id = returned.call.call_id
+        if returned.outcome != "denied" or returned.by_client:
+            yield self._result(returned)
+            return
+        # A denied part is valid only with the decision in it, which a client lacks if a hook or an
+        # operator decided, or after a reload. `ai` 6 has no chunk that carries a decision.
+        if self._known[call_id].get("state") != "approval-responded":
+            if self._version == 6:
+                yield self._result(returned)
+                return
+            yield from self._ask(returned.call, "approval")
+            yield {"type": "tool-approval-response", "approvalId": call_id, "approved": False}
+        yield {"type": "tool-output-denied", "toolCallId": call_id}
+
+    def _result(self, returned: p.Returned) -> Chunk:
         # A client's own result comes back marked as ours, so that it is not sent as new again.
-        ours = {**named, "providerExecuted": True}
+        ours = {"toolCallId": returned.call.call_id, "providerExecuted": True}
         given = self._known[returned.call.call_id] if returned.by_client else {}
         if returned.failed and "output" not in given:
             error = given.get("errorText", returned.output)
@@ -304,11 +316,12 @@ class _Reply(Dialect):
 
 
 def _input(call: Call, on_server: bool) -> Chunk:
+    can_be_parsed = _client_takes(call.arguments, _MAX_NESTING)
     return {
         "type": "tool-input-available",
         "toolCallId": call.call_id,
         "toolName": call.tool,
-        "input": call.arguments,
+        "input": call.arguments if can_be_parsed else as_json(call.arguments),
         "providerExecuted": on_server,
     }
 
@@ -317,7 +330,7 @@ def _structured(output: str) -> Any:
     """Tools' results are stored as text, and a UI wants the object that one returned."""
     if output.startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
-            if _client_takes(value := json.loads(output), _MAX_OUTPUT_NESTING):
+            if _client_takes(value := json.loads(output), _MAX_NESTING):
                 return value
     return output
 
