@@ -16,11 +16,7 @@ from rayagent.core.api.schemas import Call, Pending
 from rayagent.core.messages import Usage
 from rayagent.core.turn_context import MAX_VALUE_CHARACTERS
 from rayagent.errors import InvalidInput
-from rayagent.serve.context import (
-    AppStateDep,
-    Name,
-    Route,
-)
+from rayagent.serve.context import AppStateDep, Name, Route
 from rayagent.serve.protocols import intake
 from rayagent.serve.protocols import stream_parts as p
 from rayagent.serve.protocols.content import INSTRUCTING, IncomingMessage, as_result
@@ -32,6 +28,7 @@ from rayagent.serve.protocols.translator import translate
 router = APIRouter(route_class=Route)
 
 _OUR_RESULT = "result."
+"""Starts the id of each tool message that we make, to tell it from a client's own result."""
 _DECISION_SCHEMA = {
     "type": "object",
     "properties": {"approved": {"type": "boolean"}, "reason": {"type": "string"}},
@@ -239,7 +236,7 @@ class _Run(Dialect):
                 yield from self._announce(part.call)
             case p.Returned():
                 yield from self._announce(part.call)
-                yield from self._result(part)
+                yield from self._output(part)
             case p.Paused():
                 for pending in part.pending:
                     yield from self._announce(pending)
@@ -291,7 +288,7 @@ class _Run(Dialect):
         yield {"type": "TOOL_CALL_ARGS", **named, "delta": function["arguments"]}
         yield {"type": "TOOL_CALL_END", **named}
 
-    def _result(self, returned: p.Returned) -> Iterator[Chunk]:
+    def _output(self, returned: p.Returned) -> Iterator[Chunk]:
         call_id = returned.call.call_id
         held = (each.get("toolCallId") for each in self._messages.values())
         message_id = _OUR_RESULT + call_id

@@ -16,13 +16,7 @@ from rayagent.core.api.schemas import Call
 from rayagent.core.commands import Rewind
 from rayagent.errors import Conflict, InvalidInput
 from rayagent.serve.bodies import Body
-from rayagent.serve.context import (
-    AppStateDep,
-    AuthorizedRequest,
-    MayRead,
-    Name,
-    Route,
-)
+from rayagent.serve.context import AppStateDep, AuthorizedRequest, MayRead, Name, Route
 from rayagent.serve.protocols import intake
 from rayagent.serve.protocols import stream_parts as p
 from rayagent.serve.protocols.content import IncomingMessage
@@ -141,7 +135,8 @@ async def _regenerate(authorized: AuthorizedRequest, messages: list[Message]) ->
     if before.turn:
         return Segment(authorized, before.turn.id)
     was_asked = [each async for each in segment.events_so_far() if each.type == "model.started"]
-    if not (was_asked or turn.steered_into):  # As when it was blocked. It has no answer to replace.
+    # A turn that never asked the model, such as a blocked one, has no answer to replace.
+    if not (was_asked or turn.steered_into):
         return await _send_anew(
             authorized, messages[-1], await _rewind_to(authorized, messages[-1])
         )
@@ -155,10 +150,16 @@ async def _regenerate(authorized: AuthorizedRequest, messages: list[Message]) ->
 
 
 async def _edit(authorized: AuthorizedRequest, message: Message, sent_before: int) -> Segment:
-    """The client keeps its chat id, so the session itself goes back to before the message."""
-    # Prepared first. If a double click's other request gets ahead, this one then drops nothing.
+    """The client keeps its chat id, so the session itself goes back to before the message.
+
+    Args:
+        sent_before: How many user messages precede it in the client's history.
+    """
+    # A double click sends the edit twice. The rewind is prepared before anything else, so that it
+    # drops nothing if the other request makes the edit meanwhile.
     rewind = await _rewind_to(authorized, message)
-    if rewind is None:  # It may never have arrived, but then nothing can have followed it.
+    if rewind is None:
+        # An unknown message may be one that never arrived, but then none can have followed it.
         if sum(each.source == "user" for each in await authorized.session.messages()) > sent_before:
             raise InvalidInput(
                 "This session has no message with that id. Give each message that the page did not "

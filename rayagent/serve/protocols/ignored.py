@@ -44,7 +44,7 @@ def reporting(
 def _warn_once(agent: str, names: str) -> None:
     logger.warning(
         "Requests to the agent %r are answered without: %s. A client's tool is called only if the "
-        "agent defines it with @tool(client=True). See docs/clients.md for the others.",
+        "agent defines it with @tool(client=True). See docs/reference/protocols.md for the others.",
         agent,
         names,
     )

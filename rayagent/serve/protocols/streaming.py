@@ -20,6 +20,7 @@ class Dialect:
 
     headers: ClassVar[dict[str, str]] = {}
     names_events: ClassVar[bool] = False
+    """Whether each frame has an `event:` line with the chunk's type."""
     last_frame: ClassVar[bytes] = b""
 
     def opening(self) -> Iterator[Chunk]:

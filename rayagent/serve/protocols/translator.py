@@ -109,7 +109,7 @@ class _Translator:
         match event:
             case e.ModelStarted(purpose="reply"):
                 self._attempt = event
-                yield self._step()
+                yield self._next_step()
             case e.TextDelta() if self._attempt:
                 yield from self._write("text", event.text)
             case e.ReasoningDelta() if self._attempt and not self._text:
@@ -147,9 +147,14 @@ class _Translator:
                 if self._waits == self._segment.after_wait:
                     self._spent_before, self._running = self._spent, set()
 
-    def _step(self, suffix: str = "") -> p.StepStarted:
-        self._steps += not suffix
-        return p.StepStarted(f"{self._segment.turn_id}.{self._steps}{suffix}")
+    def _next_step(self) -> p.StepStarted:
+        self._steps += 1
+        return p.StepStarted(self._step_id)
+
+    @property
+    def _step_id(self) -> str:
+        """An AG-UI client sends it back as a message's id, which then tells us the turn."""
+        return f"{self._segment.turn_id}.{self._steps}"
 
     def _write(self, channel: p.Channel, text: str) -> Iterator[p.StreamPart]:
         if not text:
@@ -168,10 +173,12 @@ class _Translator:
         self._open = None
 
     def _end_attempt(self, stands: str | None) -> Iterator[p.StreamPart]:
-        """Bring what was sent in line with `stands`, the attempt's final text, or None if
-        discarded.
+        """Bring what was sent in line with the attempt's final text.
 
         Deltas are not stored, so this reader may have missed some or all of that text.
+
+        Args:
+            stands: That text, or None if it was discarded.
         """
         if stands is None or not stands.startswith(self._text):
             if self._open == "reasoning":
@@ -202,14 +209,14 @@ class _Translator:
         # Clients resume once every call of the last step is answered, and the call that holds a
         # sub-agent's is still running. So the sub-agent's gets a step of its own.
         if any(each.call_id not in self._calls for each in answerable):
-            yield self._step(f"w{self._waits}")
+            yield p.StepStarted(f"{self._step_id}w{self._waits}")
         yield p.Paused(answerable, self._since(self._spent))
 
     def _finish(self, turn: e.TurnFinished, kept: str) -> Iterator[p.StreamPart]:
         if self._attempt:
             yield from self._end_attempt(kept)
         if turn.stop_reason in ("final_tool", "blocked"):
-            yield self._step()
+            yield self._next_step()
             yield from self._end_attempt(turn.output)
         yield p.Finished(turn, self._since(turn.usage))
 

@@ -14,11 +14,7 @@ from rayagent.core.api.content_parts import parts_of
 from rayagent.core.messages import Usage
 from rayagent.errors import RayAgentError
 from rayagent.serve import failures
-from rayagent.serve.context import (
-    AppState,
-    AppStateDep,
-    Route,
-)
+from rayagent.serve.context import AppState, AppStateDep, Route
 from rayagent.serve.protocols import intake
 from rayagent.serve.protocols import stream_parts as p
 from rayagent.serve.protocols.ignored import reporting

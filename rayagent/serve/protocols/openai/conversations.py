@@ -35,6 +35,7 @@ class Conversation:
     answers: list[tuple[ids.CallId, Answer]] = field(default_factory=list)
     earlier_answers: list[tuple[ids.CallId, Answer]] = field(default_factory=list)
     new_from: int = 0
+    """Where in `incoming` the messages after the last assistant message begin."""
 
     def say(self, role: str, parts: list[Part], name: str | None = None) -> None:
         self.incoming.append(IncomingMessage(role, parts, name))
@@ -96,12 +97,16 @@ class Conversation:
 async def new_session(
     request: Request, app_state: AppState, key: RequestKey, agent: str, kind: str, *origin: str
 ) -> AuthorizedRequest:
-    """The same key gives the same id. Its prefix tells `authorize` whose it is."""
+    """A session whose id comes from the request's key, so that a retry finds the same one.
+
+    The caller may choose a prefix for the id, by which `authorize` can tell whose session it is.
+    """
 
     def authorize() -> Awaitable[AuthorizedRequest]:
         prefix = request.headers.get("rayagent-session-prefix", "")
         id = inputs.identifier(f"{prefix}{kind}-{digest(key.value, *origin)}", "session id")
         return app_state.authorize(request, agent, id, "send")
 
+    # A retry takes over the key of its first attempt, which changes the id. So ask once more.
     await key.share_with_retries(await authorize())
     return await authorize()

@@ -5,11 +5,7 @@ from typing import Any
 from fastapi import APIRouter, Request
 
 from rayagent.errors import NotFound
-from rayagent.serve.context import (
-    AppStateDep,
-    Name,
-    Route,
-)
+from rayagent.serve.context import AppStateDep, Name, Route
 
 router = APIRouter(prefix="/v1/models", route_class=Route)
 

@@ -193,8 +193,8 @@ class Parameters(BaseModel):
         # A field of the agent's extra_body would replace the caller's value, so it takes that too.
         own, fields = usual.model.extra_body, request_fields(_with_only(usual.model, settings))
         extra_body = {name: fields.get(name, value) for name, value in own.items()}
-        # The protocol is stated, since a lower effort could otherwise choose another. Chat is
-        # not, or the model could not move to Responses for a request that offers tools.
+        # A lower effort could make the model choose another protocol, so the usual one is pinned.
+        # Chat is left open, since a model on it must be free to move to Responses for tools.
         model = usual.agent.model
         protocol = model.protocol if usual.model.protocol == "chat" else usual.model.protocol
         return replace(model, protocol=protocol, extra_body=extra_body, **settings)

@@ -19,6 +19,7 @@ from rayagent.serve.protocols.streaming import Chunk, Dialect, as_json
 
 _WHOLE_WORD = re.compile(r"\s{0,64}+(?:\w{12}|\w*\W)")
 _NUMBERS_AN_ATTEMPT = 1_000_000
+"""After discarded text the numbers go on from the next multiple of this, however much was sent."""
 
 
 class ResponseEvents(Dialect):
@@ -69,6 +70,7 @@ class ResponseEvents(Dialect):
         return self._fields | {"output": items}
 
     def wanted(self, chunk: Chunk) -> bool:
+        """The last event is sent whatever `starting_after` says, so that a client sees an end."""
         is_last = chunk["type"] == "error" or ("response" in chunk and self.ended)
         return is_last or chunk["sequence_number"] > self._starting_after
 

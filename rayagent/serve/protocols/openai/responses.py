@@ -14,11 +14,7 @@ from rayagent.core.api.content_parts import parts_of
 from rayagent.core.digests import digest
 from rayagent.errors import Conflict, InvalidInput, RayAgentError
 from rayagent.serve import failures
-from rayagent.serve.context import (
-    AppState,
-    AppStateDep,
-    Route,
-)
+from rayagent.serve.context import AppState, AppStateDep, Route
 from rayagent.serve.grants import Action
 from rayagent.serve.protocols import intake
 from rayagent.serve.protocols import stream_parts as p
@@ -198,7 +194,8 @@ async def _follow(
     if await previous.next_input(only_from_users=True) in (None, text):
         # Of all requests that follow one response, only the first and its retries can have this id.
         request_id = digest("after", session, previous.turn_id)
-        # A caller's own key, whatever its value, says that the same text is the same request.
+        # With an Idempotency-Key of any value, the same text counts as a repeat. Without one, each
+        # request differs in its variant, so a second one conflicts and gets a fork.
         variant = "" if request.headers.get("idempotency-key") else key.value
         in_place = replace(message, request_id=request_id, variant=variant)
         with suppress(Conflict):
