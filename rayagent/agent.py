@@ -18,7 +18,7 @@ from rayagent.models.model import Model, on_server_of
 from rayagent.tools import other_frameworks
 from rayagent.tools.builtin.workspace import read_file
 from rayagent.tools.context import ToolContext
-from rayagent.tools.definition import Tool
+from rayagent.tools.definition import VALID_NAME, Tool, as_end_of_a_name
 from rayagent.tools.options import Approval, takes
 
 Verdict = str | bool | None
@@ -35,6 +35,8 @@ _PARAMETERS = {
     "instructions": ("ctx",),
     "before_turn": ("ctx", "text"),
     "after_reply": ("ctx", "text"),
+    "before_tool": ("ctx", "call"),
+    "after_tool": ("ctx", "call", "output"),
 }
 
 
@@ -154,9 +156,6 @@ class Agent:
             yield "Its limits must be a Limits(...)."
         if self.on_unknown not in get_args(OnUnknown):
             yield "on_unknown must be 'tell', 'ask' or 'stop'."
-        for name, hook in {"before_tool": self.before_tool, "after_tool": self.after_tool}.items():
-            if hook is not None and not callable(hook):
-                yield f"{name} must be a function."
         if self.output_type is not None:
             yield from self._output_mistakes(self.output_type)
         # Every agent can page through a long output, so that tool's name is never free.
@@ -192,7 +191,7 @@ class AgentTool(Tool[..., Any]):
         self.agent, self.files = agent, files
         super().__init__(
             _delegate,
-            name=name or re.sub("[ .]", "_", agent.name),
+            name=name or _tool_name(agent.name),
             description=description or agent.description or f"Give a task to {agent.name}.",
             effect="read" if only_reads(agent) else "write",
             parallel=True,
@@ -210,10 +209,22 @@ def team_of(agent: Agent) -> list[Agent]:
     return team
 
 
+def reachable_from(agents: Iterable[Agent]) -> list[Agent]:
+    """These agents, with their handoffs and sub-agents at any depth."""
+    found = list(dict.fromkeys(agents))
+    for agent in found:  # It grows meanwhile.
+        sub_agents = [tool.agent for tool in agent.tools if isinstance(tool, AgentTool)]
+        found += [e for e in dict.fromkeys([*team_of(agent), *sub_agents]) if e not in found]
+    return found
+
+
 def models_of(agent: Agent) -> list[Model]:
-    """Its own and then its fallbacks. One with a bare name is on the same server as its own."""
-    placed = (on_server_of(agent.model, m) if m.is_bare else m for m in agent.fallback_models)
-    return [agent.model, *placed]
+    """Its own and then its fallbacks."""
+    return [agent.model, *(_placed(agent, each) for each in agent.fallback_models)]
+
+
+def summary_model_of(agent: Agent) -> Model | None:
+    return agent.summary_model and _placed(agent, agent.summary_model)
 
 
 def tools_of_team(agent: Agent) -> list[Tool[..., Any]]:
@@ -231,6 +242,16 @@ async def _delegate(task: Annotated[str, Field(min_length=1)]) -> None:
         task: All that it needs to know. It sees nothing of this conversation.
     """
     raise ConfigError("A sub-agent is not a Python function. Give it to another Agent.")
+
+
+def _placed(agent: Agent, model: Model) -> Model:
+    """A model with a bare name is on the same server as the agent's own."""
+    return on_server_of(agent.model, model) if model.is_bare else model
+
+
+def _tool_name(agent: str) -> str:
+    plain = re.sub("[ .]", "_", agent)
+    return plain if VALID_NAME.fullmatch(plain) else f"ask_{as_end_of_a_name(agent)}"
 
 
 def _as_model(model: Model | str) -> Model:

@@ -2,19 +2,17 @@
 
 import asyncio
 import os
-import secrets
 import threading
 from collections.abc import Mapping
 from concurrent.futures import Future
-from contextlib import suppress
+from secrets import token_hex
 from typing import Any
 
 from rayagent.agent import Agent
 from rayagent.core.api.inputs import Input
 from rayagent.core.api.schemas import TurnState
 from rayagent.core.limits import Limits
-from rayagent.errors import Conflict
-from rayagent.handles import Session, Turn, wait_or_blocker
+from rayagent.handles import wait_unless_held_up
 from rayagent.models.model import Model
 from rayagent.runtime import Runtime
 from rayagent.session.scaling import Scaling
@@ -34,10 +32,13 @@ def run(
     context: Mapping[str, object] | None = None,
     model: Model | str | None = None,
     limits: Limits | None = None,
+    secrets: Mapping[str, str] | None = None,
+    tenant: str | None = None,
 ) -> TurnState:
     """Run one turn until it ends or waits for a person. Ctrl-C cancels it.
 
-    It starts a new session unless one is named, and resumes no other.
+    It starts a new session unless one is named, and resumes no other. The other arguments are
+    those of `Runtime`, `Runtime.session` and `Session.send`.
     """
     runtime = Runtime(agent, store=store, scaling=ONE_SHOT, local=local, sweep=False)
     interrupted: Future[None] = Future()
@@ -46,7 +47,7 @@ def run(
     async def converse() -> TurnState:
         async with runtime:
             conversation = runtime.session(
-                agent, secrets.token_hex(8) if session is None else session
+                agent, token_hex(8) if session is None else session, tenant=tenant
             )
             if interrupted.done():
                 raise KeyboardInterrupt
@@ -57,8 +58,9 @@ def run(
                 context=context,
                 model=model,
                 limits=limits,
+                secrets=secrets,
             )
-            waiting = asyncio.ensure_future(wait_unless_blocked(conversation, turn))
+            waiting = asyncio.ensure_future(wait_unless_held_up(conversation, turn))
             either: list[asyncio.Future[Any]] = [waiting, asyncio.wrap_future(interrupted)]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             if interrupted.done():
@@ -79,16 +81,3 @@ def run(
         interrupted.set_result(None)
         outcome.exception()  # Until the cancel is stored, or a second Ctrl-C.
         raise
-
-
-async def wait_unless_blocked(session: Session, turn: Turn) -> TurnState:
-    """For a caller that cannot answer an earlier turn's question, and so would wait for ever."""
-    while True:
-        with suppress(TimeoutError):
-            if (state := await wait_or_blocker(session, turn, 0.5)).id == turn.id:
-                return state
-            raise Conflict(
-                f"The input is queued as turn {turn.id}, behind turn {state.id}, which waits for "
-                f"an answer to call {state.pending[0].call_id}. Answer that first.",
-                code="session_waiting",
-            )

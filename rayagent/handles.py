@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from secrets import token_hex
@@ -20,10 +21,11 @@ from rayagent.core.api.schemas import (
 )
 from rayagent.core.api.trajectories import Trajectory
 from rayagent.core.commands import Address, WhenBusy
+from rayagent.core.images import Image
 from rayagent.core.limits import Limits
 from rayagent.core.rules import imported_messages, timers
 from rayagent.core.workspace import NewFile, canonical_path, file_content, folder_prefix
-from rayagent.errors import InvalidInput
+from rayagent.errors import Conflict, InvalidInput
 from rayagent.models.model import Model
 from rayagent.tools.output import to_result
 from rayagent.workspace import transfers
@@ -66,6 +68,8 @@ class Backend(Protocol):
 
     async def messages(self, address: Address) -> tuple[list[Message], str | None]: ...
 
+    async def image(self, address: Address, blob: str) -> Image: ...
+
     async def files(self, address: Address) -> list[File]: ...
 
     async def file(self, address: Address, path: str) -> bytes: ...
@@ -93,6 +97,7 @@ class Turn:
         return self._backend.turn_events(self._address, self.id, after)
 
     async def state(self) -> TurnState:
+        """As it is now."""
         return await self._backend.turn(self._address, self.id)
 
     async def wait(self, timeout: float | None = None) -> TurnState:
@@ -258,9 +263,11 @@ class Session:
         return (await self.status()).timers
 
     async def cancel_timer(self, id: str) -> None:
+        """It is no error if the timer has fired or was cancelled."""
         await self._submit(commands.Unschedule(inputs.identifier(id, "timer id")))
 
     def turn(self, id: str) -> Turn:
+        """A handle on one of its turns, such as one that another process sent."""
         return Turn(self._backend, self._address, inputs.identifier(id, "turn id"))
 
     def events(self, after: str | None = None, *, follow: bool = True) -> AsyncIterator[AnyEvent]:
@@ -271,11 +278,16 @@ class Session:
         """The full history, whatever has been compacted."""
         return (await self._backend.messages(self._address))[0]
 
+    async def image(self, blob: str) -> Image:
+        """An image of a message or an event, by the `blob` that it has there."""
+        return await self._backend.image(self._address, inputs.identifier(blob, "blob"))
+
     async def trajectory(self) -> Trajectory:
         """Its messages and steps, with their token ids if the model has `record_tokens`."""
         return await self._backend.trajectory(self._address)
 
     async def status(self) -> SessionStatus:
+        """What it is doing and waiting for. Asking does not wake it."""
         return await self._backend.status(self._address)
 
     async def files(self) -> list[File]:
@@ -283,6 +295,7 @@ class Session:
         return await self._backend.files(self._address)
 
     async def file(self, path: str) -> bytes:
+        """The content of a file in the workspace."""
         return await self._backend.file(self._address, canonical_path(path))
 
     async def put_file(
@@ -315,6 +328,7 @@ class Session:
         await transfers.write(target, self._backend.folder(self._address, folder_prefix(folder)))
 
     async def delete_file(self, path: str) -> None:
+        """It is no error if the workspace has no such file."""
         await self._submit(commands.DeleteFile(canonical_path(path)))
 
     async def approve(
@@ -358,10 +372,7 @@ class Session:
         secrets: Secrets = None,
     ) -> None:
         """Say whether a write with an unknown outcome took effect. The model is told."""
-        if not isinstance(applied, bool):
-            raise InvalidInput("applied must be True or False.")
-        command = commands.Settle(_call_id(call_id), applied, *_signed(by, reason))
-        await self._submit(with_secrets(command, secrets))
+        await self._submit(settlement(call_id, applied, by, reason, secrets))
 
     async def move_to_background(self, call_id: str) -> None:
         """Let the model carry on without a running call. Its result arrives later, as input."""
@@ -419,7 +430,7 @@ class Session:
         return await self._backend.submit(self._address, command)
 
 
-async def wait_or_blocker(session: Session, turn: Turn, timeout: float) -> TurnState:
+async def wait_or_turn_ahead(session: Session, turn: Turn, timeout: float) -> TurnState:
     """As `Turn.wait`, but it gives the turn ahead if that waits for a person."""
     try:
         return await turn.wait(timeout)
@@ -428,6 +439,27 @@ async def wait_or_blocker(session: Session, turn: Turn, timeout: float) -> TurnS
         if ahead is None or ahead.status != "waiting":
             raise
         return ahead
+
+
+async def wait_unless_held_up(session: Session, turn: Turn) -> TurnState:
+    """For a caller that cannot answer an earlier turn's question, and so would wait for ever."""
+    while True:
+        with suppress(TimeoutError):
+            if (state := await wait_or_turn_ahead(session, turn, 0.5)).id == turn.id:
+                return state
+            raise Conflict(
+                f"The input is queued as turn {turn.id}, behind turn {state.id}, which waits for "
+                f"an answer to call {state.pending[0].call_id}. Answer that first.",
+                code="session_waiting",
+            )
+
+
+def settlement(
+    call_id: str, applied: bool, by: str | None, reason: str | None, secrets: Secrets
+) -> commands.Settle:
+    if not isinstance(applied, bool):
+        raise InvalidInput("applied must be True or False.")
+    return with_secrets(commands.Settle(_call_id(call_id), applied, *_signed(by, reason)), secrets)
 
 
 def with_secrets(command: _WithSecrets, secrets: Secrets, by: str | None = None) -> _WithSecrets:

@@ -13,7 +13,6 @@ from rayagent.agent import Agent
 from rayagent.batches import scoring
 from rayagent.batches.export import Export
 from rayagent.batches.export import Format as ExportFormat
-from rayagent.batches.rows import Row
 from rayagent.batches.running import Batch, Settings
 from rayagent.batches.scoring import ScoreFunction, Scorer
 from rayagent.batches.sources import GivenRows, checked
@@ -37,7 +36,6 @@ from rayagent.telemetry.observer import Telemetry
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_STORE = ".rayagent"
 _FIRST_PAGE = 64
 
 
@@ -70,8 +68,7 @@ class Runtime:
         quotas: Quotas | None = None,
         webhook: str | None = None,
     ) -> None:
-        default = os.environ.get("RAYAGENT_STORE") or DEFAULT_STORE
-        self._store = open_store(default if store is None else store)
+        self._store = open_store(store)
         self._registry = AgentRegistry(agents, os.environ)
         self._registry.warn_of_unused_settings()
         self._scaling = scaling or Scaling()
@@ -210,9 +207,20 @@ class Runtime:
             score: Called on a worker with each completed `Rollout`. What it returns is stored.
             score_name: A row is scored once under each. Unless given, it follows from the code.
         """
-        scorer = self._scorer(score, score_name, score_timeout)
+        if not self._registry.agents:
+            raise ConfigError("This runtime has no agent to run rows with. Use Runtime(agent).")
+        scorer = None if score is None else self._scorer(score, score_name, score_timeout)
         settings = Settings(name, concurrency, attempts, samples, seed, scorer)
-        return self._batch(agent, checked(rows, columns), settings)
+        served = self._registry.agents[self._name_of(agent)]
+        batch = Batch(
+            lambda: self._service, served.name, served.model.name, checked(rows, columns), settings
+        )
+        if not self._local and places_per_actor(self._scaling) == 1:
+            logger.warning(
+                "Each row will take a process of its own, which is slow. Leave sessions_per_actor "
+                "out of the Runtime's scaling."
+            )
+        return batch
 
     def export(
         self, batch: str, *, format: ExportFormat = "chat", agent: Agent | str | None = None
@@ -228,24 +236,9 @@ class Runtime:
             lambda each: Session(self._service, each.agent, each.id, tenant=each.tenant),
         )
 
-    def _batch(self, agent: Agent | str, rows: AsyncIterator[Row], settings: Settings) -> Batch:
-        name = self._name_of(agent)
-        if not self._registry.agents:
-            raise ConfigError("This runtime has no agent to run rows with. Use Runtime(agent).")
-        model_name = self._registry.agents[name].model.name
-        batch = Batch(lambda: self._service, name, model_name, rows, settings)
-        if not self._local and places_per_actor(self._scaling) == 1:
-            logger.warning(
-                "Each row will take a process of its own, which is slow. Leave sessions_per_actor "
-                "out of the Runtime's scaling."
-            )
-        return batch
-
-    def _scorer(
-        self, score: ScoreFunction | None, name: str | None, timeout: float
-    ) -> Scorer | None:
-        if score is None:
-            return None
+    def _scorer(self, score: ScoreFunction, name: str | None, timeout: float) -> Scorer:
+        if not isinstance(timeout, int | float) or not timeout > 0:
+            raise InvalidInput("score_timeout is a number of seconds, above zero.")
         name = scoring.name_of(score) if name is None else inputs.identifier(name, "score_name")
         if self._local:
             return Scorer(name, score, timeout, self._store, scoring.in_this_process)

@@ -29,12 +29,18 @@ class _Wrapper:
     def __repr__(self) -> str:
         return f"Blocking({self._inner!r})"
 
+    def _namesake(self, method: Callable[..., Any]) -> Any:
+        """By name, because a `Client` has methods of its own, and lacks some of a `Runtime`."""
+        if not hasattr(self._inner, name := method.__name__):
+            raise ConfigError(f"{name}() is not a method of a {type(self._inner).__name__}.")
+        return getattr(self._inner, name)
+
 
 def _waiting(method: _Async[P, R]) -> _Method[P, R]:
     @wraps(method)
     def call(self: _Wrapper, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        with _unless_closed():  # By name, because a client has methods of its own.
-            result: R = self._loop().wait(getattr(self._inner, method.__name__)(*args, **kwargs))
+        with _unless_closed():
+            result: R = self._loop().wait(self._namesake(method)(*args, **kwargs))
             return result
 
     return call
@@ -45,23 +51,17 @@ def _iterating(method: _Method[P, AsyncIterator[R]]) -> _Method[P, Iterator[R]]:
     def call(self: _Wrapper, /, *args: P.args, **kwargs: P.kwargs) -> Iterator[R]:
         loop = self._loop()
         with _unless_closed():
-            yield from loop.iterate(getattr(self._inner, method.__name__)(*args, **kwargs))
+            yield from loop.iterate(self._namesake(method)(*args, **kwargs))
 
     return call
 
 
-def _starting_a_turn(method: _Async[P, Turn]) -> "_Method[P, BlockingTurn]":
+def _giving(
+    method: _Async[P, Any], wrapper: Callable[[Any, Callable[[], LoopThread]], R]
+) -> _Method[P, R]:
     @wraps(method)
-    def call(self: _Wrapper, /, *args: P.args, **kwargs: P.kwargs) -> "BlockingTurn":
-        return BlockingTurn(_waiting(method)(self, *args, **kwargs), self._loop)
-
-    return call
-
-
-def _starting_a_session(method: _Async[P, Session]) -> "_Method[P, BlockingSession]":
-    @wraps(method)
-    def call(self: _Wrapper, /, *args: P.args, **kwargs: P.kwargs) -> "BlockingSession":
-        return BlockingSession(_waiting(method)(self, *args, **kwargs), self._loop)
+    def call(self: _Wrapper, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return wrapper(_waiting(method)(self, *args, **kwargs), self._loop)
 
     return call
 
@@ -72,7 +72,7 @@ def _wrapping(
     @wraps(method)
     def call(self: _Wrapper, /, *args: P.args, **kwargs: P.kwargs) -> R:
         self._loop()
-        return wrapper(getattr(self._inner, method.__name__)(*args, **kwargs), self._loop)
+        return wrapper(self._namesake(method)(*args, **kwargs), self._loop)
 
     return call
 
@@ -99,6 +99,10 @@ class BlockingTurn(_Wrapper):
     diff = _waiting(Turn.diff)
 
 
+def _session(inner: Session, loop: Callable[[], LoopThread]) -> "BlockingSession":
+    return BlockingSession(inner, loop)
+
+
 class BlockingSession(_Wrapper):
     def __init__(self, inner: Session, loop: Callable[[], LoopThread]) -> None:
         super().__init__(inner, loop)
@@ -107,13 +111,14 @@ class BlockingSession(_Wrapper):
     def turn(self, id: str) -> BlockingTurn:
         return BlockingTurn(self._inner.turn(id), self._loop)
 
-    send = _starting_a_turn(Session.send)
-    regenerate = _starting_a_turn(Session.regenerate)
-    retry = _starting_a_turn(Session.retry)
-    fork = _starting_a_session(Session.fork)
+    send = _giving(Session.send, BlockingTurn)
+    regenerate = _giving(Session.regenerate, BlockingTurn)
+    retry = _giving(Session.retry, BlockingTurn)
+    fork = _giving(Session.fork, _session)
     events = _iterating(Session.events)
     import_messages = _waiting(Session.import_messages)
     messages = _waiting(Session.messages)
+    image = _waiting(Session.image)
     trajectory = _waiting(Session.trajectory)
     status = _waiting(Session.status)
     approve = _waiting(Session.approve)
@@ -156,6 +161,10 @@ class BlockingBatch(_Wrapper):
 
 
 class BlockingExport(_Wrapper):
+    def __init__(self, inner: Export, loop: Callable[[], LoopThread]) -> None:
+        super().__init__(inner, loop)
+        self.left_out, self.scorers = inner.left_out, inner.scorers
+
     __iter__ = _iterating(Export.__aiter__)
     write = _waiting(Export.write)
     dataset = _waiting(Export.dataset)
@@ -202,17 +211,13 @@ class Blocking(_Wrapper):
 
     def session(self, agent: Agent | str, id: str, *, tenant: str | None = None) -> BlockingSession:
         self._started()
-        if tenant is None:
-            return BlockingSession(self._inner.session(agent, id), self._loop)
-        if isinstance(self._inner, Client):
-            raise ConfigError(
-                "A server knows a client's tenant from its credentials. Leave it out."
-            )
         return BlockingSession(self._inner.session(agent, id, tenant=tenant), self._loop)
 
     sessions = _iterating(Runtime.sessions)
     count = _waiting(Runtime.count)
     totals = _waiting(Runtime.totals)
+    erase = _waiting(Runtime.erase)
+    agents = _waiting(Client.agents)
     map = _wrapping(Runtime.map, BlockingBatch)
     export = _wrapping(Runtime.export, BlockingExport)
 

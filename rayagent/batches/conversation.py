@@ -21,7 +21,7 @@ from rayagent.core.api import inputs
 from rayagent.core.api.schemas import SessionStatus, TurnError, TurnState
 from rayagent.core.digests import digest
 from rayagent.errors import ConfigError, Conflict, NotFound, RayAgentError, Unavailable
-from rayagent.handles import Backend, Session, Turn, wait_or_blocker
+from rayagent.handles import Backend, Session, Turn, wait_or_turn_ahead
 from rayagent.models.model import Model
 from rayagent.workspace import transfers
 
@@ -190,7 +190,7 @@ class Conversation:
     async def _send_and_wait(self) -> TurnState:
         turn = await self._send_latest()
         assert turn
-        return await wait_or_blocker(self._session, turn, _RESEND_AFTER)
+        return await wait_or_turn_ahead(self._session, turn, _RESEND_AFTER)
 
     async def _send_latest(self) -> Turn | None:
         """As a repeat it only brings the batch's settings."""
@@ -235,7 +235,7 @@ class Conversation:
         queued = [e async for e in session.events(follow=False) if e.type == "turn.queued"]
         if not queued or queued[-1].source != "tool":
             return None
-        return await wait_or_blocker(session, session.turn(queued[-1].turn_id), _RESEND_AFTER)
+        return await wait_or_turn_ahead(session, session.turn(queued[-1].turn_id), _RESEND_AFTER)
 
     async def _scored(self, result: RowResult, status: SessionStatus) -> RowResult:
         scorer, row = self._plan.scorer, status.row

@@ -197,7 +197,7 @@ def _tokens(status: SessionStatus, trajectory: Trajectory) -> Iterator[Record]:
             "segments": len(trajectory.segments),
             "segment_reason": segment.reason,
             "steps": len(steps),
-            "stop_reason": "length" if steps[-1].finish == "length" else "stop",
+            "finish": "length" if steps[-1].finish == "length" else "stop",
             "models": [each.model for each in steps],
             "versions": [each.version for each in steps],
             **_labels(status, trajectory),

@@ -7,6 +7,7 @@ import math
 import re
 import traceback
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from types import CodeType
 from typing import Any, NamedTuple
@@ -26,8 +27,8 @@ from rayagent.storage.retrying import persist
 from rayagent.storage.store import Store
 from rayagent.tools.files import Files
 from rayagent.tools.options import takes
-from rayagent.tools.running import call_user, comes_from_outside
 from rayagent.tools.text import describe
+from rayagent.tools.user_code import call_user, is_our_cancellation
 
 logger = logging.getLogger(__name__)
 
@@ -66,8 +67,8 @@ async def in_this_process(work: Callable[[], Awaitable[Verdict]]) -> Verdict:
 def name_of(function: object) -> str:
     """Changes with its code and with the plain data that it uses, but not with its helpers.
 
-    Data that it changes itself counts too. That costs a second scoring, where the other mistake
-    would give stale scores.
+    Data that the function itself changes also changes the name. That scores rows again needlessly,
+    which is safer than keeping stale scores.
     """
     if not takes(1, function):
         raise ConfigError("score is a function of one parameter, the row's result.")
@@ -80,7 +81,9 @@ def name_of(function: object) -> str:
     if not hasattr(plain, "__code__"):
         plain = type(plain).__call__
     bound += [owner.__getstate__(), plain.__defaults__, plain.__kwdefaults__]
-    bound += [each.cell_contents for each in plain.__closure__ or ()]
+    for cell in plain.__closure__ or ():
+        with suppress(ValueError):  # A variable that is assigned later, such as the batch itself.
+            bound.append(cell.cell_contents)
     bound += [plain.__globals__.get(each) for each in _names(plain.__code__)]
     label = plain.__qualname__.rpartition("<locals>.")[2].removesuffix(".__call__")
     return f"{label}-{digest(_instructions(plain.__code__), _data(bound, _DEEPEST))[:8]}"
@@ -120,7 +123,7 @@ async def _score(
         async with asyncio.timeout(timeout) as deadline:
             value = await call_user(function, rollout)
     except BaseException as error:
-        if comes_from_outside(error):
+        if is_our_cancellation(error):
             raise
         if deadline.expired():
             return TurnError(code="score_timeout", message=f"The scorer took over {timeout:g} s.")

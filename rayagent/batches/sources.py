@@ -26,6 +26,8 @@ async def checked(rows: Any, columns: Columns | None = None) -> AsyncIterator[Ro
     is_a_table = isinstance(rows, getattr(sys.modules.get("ray.data"), "Dataset", ()))
 
     def check(given: object, checker: RowChecker = checker) -> Row:
+        if isinstance(given, Row):  # The command line checks a whole file before it begins.
+            return given
         number = checker.count + 1
         try:
             if isinstance(given, files.Record):

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from typing import NamedTuple
 
 from rayagent.batches.results import RowResult
 from rayagent.core.messages import Usage
@@ -9,6 +10,12 @@ from rayagent.core.messages import Usage
 PASSING = 1.0
 """A sample passes with this score or more."""
 _SLOWEST = 3
+
+
+class Slow(NamedTuple):
+    seconds: float
+    id: str
+    sample: int
 
 
 class Summary:
@@ -23,8 +30,7 @@ class Summary:
         """By code, those of rows and those of the scorer."""
         self.usage = Usage()
         self.scored = 0
-        self.slowest: list[tuple[float, str, int]] = []
-        """The seconds, the row's id and the sample."""
+        self.slowest: list[Slow] = []
         self._samples = samples
         self._unfinished: dict[str, list[float | None]] = {}
         self._rows, self._mean, self._squares = 0, 0.0, 0.0
@@ -36,7 +42,7 @@ class Summary:
         self.failures.update(each.code for each in (result.error, result.score_error) if each)
         self.usage += result.usage
         self.scored += result.score is not None
-        times = [*self.slowest, (result.seconds, result.id, result.sample)]
+        times = [*self.slowest, Slow(result.seconds, result.id, result.sample)]
         self.slowest = sorted(times, reverse=True)[:_SLOWEST]
         self._unfinished.setdefault(result.id, []).append(result.score)
         if len(self._unfinished[result.id]) == self._samples:

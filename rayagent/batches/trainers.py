@@ -40,7 +40,7 @@ def to_skyrl(
         "response_ids": [list(each["response_ids"]) for each in ordered],
         "rewards": [e["reward"] if last else 0.0 for e, last in zip(ordered, is_last, strict=True)],
         "loss_masks": [list(each["loss_mask"]) for each in ordered],
-        "stop_reasons": [each["stop_reason"] for each in ordered],
+        "stop_reasons": [each["finish"] for each in ordered],
         "rollout_metrics": {},
         "rollout_logprobs": [list(each["logprobs"]) for each in ordered],
         "trajectory_ids": trajectory_id

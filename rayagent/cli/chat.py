@@ -13,6 +13,7 @@ from rayagent.errors import Conflict, InvalidInput, Unavailable
 def chat(
     target: options.TargetOrName,
     session_id: options.SessionId = None,
+    tenant: options.Tenant = None,
     store: options.Store = options.DEFAULT_STORE,
     model: options.ModelName = None,
     local: options.Local = False,
@@ -25,10 +26,10 @@ def chat(
     from rayagent.cli.conversation import Conversation
     from rayagent.cli.questions import ask_about, read_line
 
-    agent = choose(target, url, store, model, local)
+    agent = choose(target, url, store, model, local, tenant)
     with agent.reach() as background:
         chosen_id = secrets.token_hex(4) if session_id is None else session_id
-        session = background.runtime.session(agent.name, chosen_id)
+        session = background.runtime.session(agent.name, chosen_id, tenant=tenant)
         answer = partial(ask_about, background=background, session=session, by=by)
         conversation = Conversation(background, session, answer=answer)
         note(f"{agent.name} {agent.location}, session {session.id}", "bold")

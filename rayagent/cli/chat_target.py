@@ -21,12 +21,15 @@ class ChatTarget:
     """A served agent cannot be changed, so `--model` goes with each input."""
 
 
-def choose(target: str, url: str | None, store: str, model: str | None, local: bool) -> ChatTarget:
+def choose(
+    target: str, url: str | None, store: str, model: str | None, local: bool, tenant: str | None
+) -> ChatTarget:
     if url:
         reach = partial(connected, url, target)
-        return ChatTarget(target, f"at {url}", reach, options.flags(agent=target, url=url), model)
+        flags = options.flags(agent=target, tenant=tenant, url=url)
+        return ChatTarget(target, f"at {url}", reach, flags, model)
     agent = with_model(load_agent(target), model)
-    flags = options.flags(run=target, store=store, model=model, local=local)
+    flags = options.flags(run=target, tenant=tenant, store=store, model=model, local=local)
     return ChatTarget(
         agent.name, f"on {agent.model.name}", partial(running, agent, store, local), flags
     )

@@ -5,13 +5,12 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import suppress
 from typing import Any
 
-from rayagent.blocking import wait_unless_blocked
 from rayagent.cli.background import Background
 from rayagent.cli.display import Display
 from rayagent.core.api.inputs import Input
 from rayagent.core.api.schemas import Pending, SessionStatus, TurnState
 from rayagent.errors import Unavailable
-from rayagent.handles import Session, Turn
+from rayagent.handles import Session, Turn, wait_unless_held_up
 
 Answer = Callable[[Pending], None]
 """Answers a waiting call, or raises KeyboardInterrupt to have its turn cancelled."""
@@ -81,7 +80,7 @@ class _Viewer:
     def watch(self, background: Background, turn: Turn) -> TurnState:
         showing = background.start(self._show(turn))
         try:
-            state = background.wait(wait_unless_blocked(self._session, turn))
+            state = background.wait(wait_unless_held_up(self._session, turn))
             showing.result()
             return state
         finally:

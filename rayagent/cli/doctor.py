@@ -83,13 +83,12 @@ async def _findings(target: str | None, url: str, local: bool) -> AsyncIterator[
     if store and agents:
         async for finding in store_checks.check_stranded(store, agents):
             yield finding
-    from rayagent.agent import models_of, team_of
+    from rayagent.agent import models_of, reachable_from, summary_model_of
 
     models = (
         model
-        for agent in agents
-        for each in team_of(agent)
-        for model in (*models_of(each), each.summary_model)
+        for agent in reachable_from(agents)
+        for model in (*models_of(agent), summary_model_of(agent))
         if model
     )
     for model in dict.fromkeys(models):

@@ -46,13 +46,8 @@ def _unless_overruled(context: typer.Context, url: str | None) -> str | None:
 
     Its rivals are eager, so that they have been read by now.
     """
-
-    def is_typed(name: str) -> bool:
-        source = context.get_parameter_source(name)
-        return source is not None and source.name == "COMMANDLINE"
-
-    rival = next(filter(is_typed, ("store", "local", "run")), None)
-    if rival and url and is_typed("url"):
+    rival = next((each for each in ("store", "local", "run") if is_typed(context, each)), None)
+    if rival and url and is_typed(context, "url"):
         raise typer.BadParameter(f"The server runs and stores its sessions. Leave --{rival} out.")
     return None if rival else url or None
 
@@ -95,7 +90,10 @@ AgentName = Annotated[
 Tenant = Annotated[
     str | None,
     typer.Option(
-        "--tenant", envvar="RAYAGENT_TENANT", metavar="NAME", help="Only this tenant's sessions."
+        "--tenant",
+        envvar="RAYAGENT_TENANT",
+        metavar="NAME",
+        help="The tenant whose sessions to use.",
     ),
 ]
 Exclude = Annotated[
@@ -111,9 +109,14 @@ By = Annotated[
         "--by",
         envvar=["RAYAGENT_BY", "USER"],
         metavar="NAME",
-        help="Who is recorded as having answered.",
+        help="Who is recorded as having done it.",
     ),
 ]
+
+
+def is_typed(context: typer.Context, name: str) -> bool:
+    source = context.get_parameter_source(name)
+    return source is not None and source.name == "COMMANDLINE"
 
 
 def is_given(context: typer.Context, name: str) -> bool:
@@ -125,7 +128,7 @@ def is_given(context: typer.Context, name: str) -> bool:
 def flags(**settings: str | bool | None) -> list[str]:
     """Settings as they would be typed again, for a command that we suggest."""
     if settings.get("url"):
-        settings = {name: settings.get(name) for name in ("agent", "url")}
+        settings = {name: settings.get(name) for name in ("agent", "tenant", "url")}
     words = []
     for name, value in settings.items():
         if value and (name, value) != ("store", DEFAULT_STORE):

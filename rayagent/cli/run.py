@@ -20,6 +20,7 @@ def run(
         str, typer.Argument(metavar="INPUT", help="What to send, or - for standard input.")
     ],
     session_id: options.SessionId = None,
+    tenant: options.Tenant = None,
     store: options.Store = options.DEFAULT_STORE,
     model: options.ModelName = None,
     local: options.Local = False,
@@ -48,7 +49,7 @@ def run(
 
     # First, because the agent's file may print as it is imported.
     json_output = reserve_stdout() if json else None
-    agent = choose(target, url, store, model, local)
+    agent = choose(target, url, store, model, local, tenant)
     parts: list[Part] = [options.text_or_stdin(input), *map(_read_image, images or ())]
     parts += map(_read_document, files or ())
     # Refused now, and not after Ray has started.
@@ -56,7 +57,7 @@ def run(
     chosen_id = secrets.token_hex(4) if session_id is None else identifier(session_id, "session id")
 
     with agent.reach() as background:
-        session = background.runtime.session(agent.name, chosen_id)
+        session = background.runtime.session(agent.name, chosen_id, tenant=tenant)
         if upload:
             background.wait(session.upload_folder(upload, exclude=exclude or ()))
         try:

@@ -125,26 +125,18 @@ def application(args: Mapping[str, Any]) -> "Application":
 
 
 def _hook(target: str | None) -> Any:
-    if target and not callable(hook := _imported(target)):
-        raise ConfigError(
-            f"{target} is no function. Write authorize as file.py:name or module:name."
-        )
-    return hook if target else None
+    from rayagent.cli.target import load_function
+
+    return load_function(target) if target else None
 
 
 def _quotas(given: str | Mapping[str, Any] | None) -> "Quotas | None":
+    from rayagent.cli.target import load_object
     from rayagent.fleet.settings import Quotas
 
     if not given:
         return None
-    quotas = _imported(given) if isinstance(given, str) else Quotas(**given)
+    quotas = load_object(given) if isinstance(given, str) else Quotas(**given)
     if not isinstance(quotas, Quotas):
         raise ConfigError(f"{given} is no Quotas. Write quotas as file.py:name or module:name.")
     return quotas
-
-
-def _imported(target: str) -> object:
-    from rayagent.cli.target import import_source
-
-    source, _, name = target.rpartition(":")
-    return getattr(import_source(source), name, None) if source else None

@@ -3,20 +3,28 @@
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 
-from rayagent.agent import Agent, team_of, tools_of_team
+from rayagent.agent import Agent, reachable_from, tools_of_team
 from rayagent.cluster.diagnosis import Finding
 from rayagent.core.api.filters import Filter
 from rayagent.errors import RayAgentError
-from rayagent.fleet.fleet import MOST_STRANDED, Fleet
+from rayagent.fleet.fleet import Fleet
+from rayagent.fleet.upkeep import MOST_STRANDED
 from rayagent.session import listing
 from rayagent.session.hosting import Hosting
 from rayagent.session.in_process import store_only
 from rayagent.storage import lifecycle
+from rayagent.storage.any_bucket import AnyBucket
 from rayagent.storage.s3 import S3Store
 from rayagent.storage.store import Store
 
 
 async def check_bucket(store: Store) -> AsyncIterator[Finding]:
+    if isinstance(store, AnyBucket):
+        if store.connection is None:
+            message = "Its lifecycle rules are not checked. See that none expires current objects."
+            yield Finding("warning", "bucket", message)
+            return
+        store = S3Store(store.bucket, store.prefix, store.connection)  # obstore reads no rules.
     if not isinstance(store, S3Store):
         return
     try:
@@ -34,7 +42,7 @@ async def check_bucket(store: Store) -> AsyncIterator[Finding]:
 
 async def check_stranded(store: Store, agents: Sequence[Agent]) -> AsyncIterator[Finding]:
     """What would be left unfinished if only these agents were served."""
-    team = {each.name: each for agent in agents for each in team_of(agent)}
+    team = {each.name: each for each in reachable_from(agents)}
     hosting = store_only(store)
     try:
         others = await hosting.fleet(Fleet.unfinished, list(team))

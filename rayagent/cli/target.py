@@ -13,9 +13,9 @@ from typing import Any
 
 import rayagent
 from rayagent.agent import Agent, models_of, team_of
-from rayagent.errors import ConfigError, RayAgentError
+from rayagent.errors import ConfigError
 from rayagent.models.model import Model, on_server_of
-from rayagent.tools.text import describe
+from rayagent.tools.text import explain
 
 _FORMS = "A target is file.py, file.py:name or module:name."
 _NOT_THE_USERS = (
@@ -60,13 +60,18 @@ def load_agent(target: str, name: str | None = None) -> Agent:
     )
 
 
-def load_function(target: str) -> Callable[..., Any]:
+def load_object(target: str) -> object:
+    """What `file.py:name` or `module:name` names, or None if there is no such name."""
     source, _, name = target.rpartition(":")
     if not source:
-        raise ConfigError(f"Name the function too, as in {target}:grade.")
-    if not callable(function := getattr(import_source(source), name, None)):
-        raise ConfigError(f"{source} has no function {name!r}.")
-    return function  # type: ignore[no-any-return]
+        raise ConfigError(f"Write {target!r} as file.py:name or module:name.")
+    return getattr(import_source(source), name, None)
+
+
+def load_function(target: str) -> Callable[..., Any]:
+    if not callable(function := load_object(target)):
+        raise ConfigError(f"{target} is no function. Check the name after the colon.")
+    return function
 
 
 def with_model(agent: Agent, name: str | None) -> Agent:
@@ -132,7 +137,7 @@ def _import_file(path: Path) -> ModuleType:
 def _explain(error: BaseException) -> str:
     if isinstance(error, SyntaxError) and error.filename:
         return f"{error.filename}, line {error.lineno}: {type(error).__name__}: {error.msg}"
-    cause = error.message if isinstance(error, RayAgentError) else describe(error)
+    cause = explain(error)
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if not frame.filename.startswith(_NOT_THE_USERS):
             return f"{frame.filename}, line {frame.lineno}: {cause}"

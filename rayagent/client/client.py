@@ -12,6 +12,7 @@ from rayagent.batches.export import Format as ExportFormat
 from rayagent.client import routes
 from rayagent.client.connection import Connection
 from rayagent.client.remote import Remote
+from rayagent.core.api import inputs
 from rayagent.core.api.filters import Conditions, Moment, Order
 from rayagent.core.api.schemas import SessionStatus, Totals
 from rayagent.handles import Session
@@ -62,8 +63,11 @@ class Client:
     ) -> None:
         await self.close()
 
-    def session(self, agent: "Agent | str", id: str) -> Session:
-        return Session(self._remote, _name_of(agent), id)
+    def session(self, agent: "Agent | str", id: str, *, tenant: str | None = None) -> Session:
+        """The server tells the tenant from the credentials. Only staff need to name one."""
+        named = inputs.tenant(tenant)
+        remote = Remote(self._connection.for_tenant(named)) if named else self._remote
+        return Session(remote, _name_of(agent), id, tenant=tenant)
 
     async def agents(self) -> list[str]:
         """The names of the agents that this caller may send to."""
@@ -132,7 +136,7 @@ class Client:
         since: Moment | None = None,
         until: Moment | None = None,
     ) -> list[Totals]:
-        """As `Runtime.totals`."""
+        """As `Runtime.totals`. With no `tenant`, they cover all that the caller may see."""
         params = routes.listing_parameters(tenant, {"since": since, "until": until})
         parts = [await self._remote.totals(name, params) for name in await self._names(agent)]
         return sorted(chain(*parts), key=lambda each: each.hour, reverse=True)

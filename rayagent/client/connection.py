@@ -7,7 +7,9 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
+from copy import copy
 from typing import IO, Any, TypeVar
+from urllib.parse import quote
 
 import httpx
 
@@ -53,8 +55,13 @@ class Connection:
         if not isinstance(max_wait, int | float) or not max_wait >= 0:
             raise ConfigError("max_wait is a number of seconds, zero or more.")
         self.url, self.max_wait = _checked_url(url), max_wait
-        self._headers = _checked_headers(key, headers)
-        self._opened: tuple[asyncio.AbstractEventLoop, httpx.AsyncClient] | None = None
+        self._headers, self._pool = _checked_headers(key, headers), _Pool()
+
+    def for_tenant(self, tenant: str) -> "Connection":
+        """One that shares these sockets, and names the tenant in each request."""
+        other = copy(self)
+        other._headers = self._headers | {"rayagent-tenant": quote(tenant, safe="")}
+        return other
 
     async def request(
         self, method: str, path: str, *, max_wait: float | None = None, **options: Any
@@ -93,8 +100,8 @@ class Connection:
         self, method: str, path: str, **options: Any
     ) -> AsyncIterator[httpx.Response]:
         """A successful response, yet unread. Losing it within the block raises `Unavailable`."""
-        http = self._http()
-        request = http.build_request(method, self.url + path, **options)
+        http, headers = self._pool.client(), self._headers | options.pop("headers", {})
+        request = http.build_request(method, self.url + path, headers=headers, **options)
         try:
             async with aclosing(await http.send(request, stream=True)) as response:
                 if not response.is_success:
@@ -114,17 +121,24 @@ class Connection:
             ) from None
 
     async def close(self) -> None:
+        await self._pool.close()
+
+
+class _Pool:
+    """Sockets belong to the loop that made them, and each asyncio.run() has its own."""
+
+    _opened: tuple[asyncio.AbstractEventLoop, httpx.AsyncClient] | None = None
+
+    def client(self) -> httpx.AsyncClient:
+        loop = asyncio.get_running_loop()
+        if self._opened is None or self._opened[0] is not loop:
+            self._opened = loop, httpx.AsyncClient(timeout=_TIMEOUT, limits=_POOL)
+        return self._opened[1]
+
+    async def close(self) -> None:
         opened, self._opened = self._opened, None
         if opened and opened[0] is asyncio.get_running_loop():
             await opened[1].aclose()
-
-    def _http(self) -> httpx.AsyncClient:
-        # Connections belong to the loop that made them, and each asyncio.run() has its own.
-        loop = asyncio.get_running_loop()
-        if self._opened is None or self._opened[0] is not loop:
-            http = httpx.AsyncClient(headers=self._headers, timeout=_TIMEOUT, limits=_POOL)
-            self._opened = loop, http
-        return self._opened[1]
 
 
 def _checked_url(url: str) -> str:

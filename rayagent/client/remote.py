@@ -16,6 +16,7 @@ from rayagent.core.api.events import AnyEvent
 from rayagent.core.api.schemas import File, FileChange, Message, SessionStatus, Totals, TurnState
 from rayagent.core.api.trajectories import Trajectory
 from rayagent.core.commands import Address
+from rayagent.core.images import Image
 from rayagent.core.workspace import NewFile
 from rayagent.errors import InvalidInput
 from rayagent.models.model import Model
@@ -101,6 +102,10 @@ class Remote:
     async def messages(self, address: Address) -> tuple[list[Message], None]:
         found = self._listed(routes.of_session(address, "messages"), "messages", **_MISSING_OK)
         return [decode(Message, each) async for each in found], None
+
+    async def image(self, address: Address, blob: str) -> Image:
+        path = routes.of_session(address, "images", blob)
+        return Image(await self._connection.request("GET", path))
 
     async def files(self, address: Address) -> list[File]:
         found = self._listed(routes.of_session(address, "files"), "files", **_MISSING_OK)

@@ -9,6 +9,7 @@ from typing import Literal
 
 from ray.util.metrics import Counter, Gauge, Histogram
 
+from rayagent.concurrency import Tasks
 from rayagent.core import milestones as m
 from rayagent.core.commands import Address
 from rayagent.index.database import Waiting
@@ -65,7 +66,7 @@ class Metered(Telemetry):
         self._sessions = Gauge("rayagent_sessions", "Sessions awake.", ("agent", "status"))
         self._sharing = Gauge("rayagent_sessions_sharing", "Those in a shared actor.", ("agent",))
         self._statuses: dict[Address, str] = {}
-        self._reporting: asyncio.Task[None] | None = None
+        self._tasks, self._is_reporting = Tasks(), False
 
     def woke(self, address: Address, seconds: float) -> None:
         super().woke(address, seconds)
@@ -115,7 +116,9 @@ class Metered(Telemetry):
 
     def _move(self, address: Address, status: str) -> None:
         self._statuses[address] = status
-        self._reporting = self._reporting or asyncio.create_task(self._report_sessions())
+        if not self._is_reporting:
+            self._is_reporting = True
+            self._tasks.keep_running(self._report_sessions)
 
     async def _report_sessions(self) -> None:
         """Again and again, because Ray forgets a gauge that has not been set lately."""
@@ -131,4 +134,4 @@ class Metered(Telemetry):
             if not awake:
                 break
             await asyncio.sleep(_GAUGE_INTERVAL)
-        self._reporting = None
+        self._is_reporting = False

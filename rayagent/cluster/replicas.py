@@ -37,7 +37,7 @@ class Replicas:
     async def run(self, work: ToolWork, emit: Emit) -> Any:
         tool = f"replica-{work.agent}-{work.tool}"
         slots = Slots(tool, work.needs.replicas, tuple(demand(work.needs.options)))
-        asking: asyncio.Task[None] | None = None
+        asking: Tasks | None = None
         index, deaths = -1, 0
         try:
             while True:
@@ -85,9 +85,7 @@ class Replicas:
             raise
 
 
-async def ask_for_room(
-    directory: DirectoryClient, work: ToolWork, asker: str
-) -> asyncio.Task[None]:
+async def ask_for_room(directory: DirectoryClient, work: ToolWork, asker: str) -> Tasks:
     """An idle replica holds its GPU for minutes. Asks now, and on until it is cancelled."""
     ask = partial(directory.call, DirectoryCalls.make_room, demand(work.needs.options), asker)
 
@@ -97,4 +95,6 @@ async def ask_for_room(
             await ask()
 
     await ask()
-    return asyncio.create_task(keep_asking())
+    asking = Tasks()
+    asking.keep_running(keep_asking)
+    return asking

@@ -7,6 +7,7 @@ from typing import Any
 
 import ray
 
+from rayagent.concurrency import Tasks
 from rayagent.execution.work import Began, Emit, Signal, ToolWork, Unschedulable, Waiting
 
 _CHECK_EVERY = 0.5
@@ -65,7 +66,8 @@ async def watching_resources(work: ToolWork, emit: Emit) -> AsyncIterator[Emit]:
             watcher.cancel()
         emit(signal)
 
-    watcher = asyncio.create_task(watch())
+    watcher = Tasks()
+    watcher.keep_running(watch)
     try:
         async with asyncio.timeout(None) as hopeless:
             yield relay

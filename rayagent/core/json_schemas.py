@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from rayagent.core.replies import ToolSchema
+from rayagent.core.text import compact_json
 
 SIMPLIFIED, IN_PROSE, WITHHELD = 1, 2, 3
 """How far a tool's schema is reduced for a provider that has refused it."""
@@ -38,12 +39,21 @@ def with_items(schema: Any) -> Any:
     return mended
 
 
+def follow_reference(reference: str, root: dict[str, Any]) -> dict[str, Any]:
+    """The part of a schema that a `$ref` within it names. Empty if there is none."""
+    for step in reference.split("/")[1:]:
+        root = _as_dict(root.get(step))
+    return root
+
+
 def reduced(tool: ToolSchema, level: int) -> ToolSchema | None:
     """What a keyword said moves into a description, so that the model still reads it."""
     if level == SIMPLIFIED:
         return replace(tool, parameters=_Simplifier(tool.parameters).simplify(tool.parameters))
     if level == IN_PROSE:
-        told = f"{tool.description}\n\nIts arguments fit this schema: {_compact(tool.parameters)}"
+        told = (
+            f"{tool.description}\n\nIts arguments fit this schema: {compact_json(tool.parameters)}"
+        )
         return ToolSchema(tool.name, told.lstrip(), {"type": "object", "properties": {}})
     return None if level == WITHHELD else tool
 
@@ -52,7 +62,7 @@ class _Simplifier:
     """Keeps one type for each value, its members, and a list of strings to choose from."""
 
     def __init__(self, root: dict[str, Any]) -> None:
-        self._definitions = _as_dict(root.get("definitions")) | _as_dict(root.get("$defs"))
+        self._root = root
         self._parts_left = _MAX_PARTS  # References that are followed can multiply a schema's size.
 
     def simplify(self, given: Any, depth: int = 0) -> dict[str, Any]:
@@ -76,16 +86,17 @@ class _Simplifier:
             simple["enum"] = rest.pop("enum")
         description = str(rest.pop("description", ""))
         told = {name: value for name, value in rest.items() if name not in _NOT_WORTH_TELLING}
-        if description := f"{description} {_compact(told) if told else ''}".strip():
+        if description := f"{description} {compact_json(told) if told else ''}".strip():
             simple["description"] = description
         return simple
 
     def _flattened(self, given: Any) -> dict[str, Any]:
         """With its reference followed, and with the first of its alternatives standing for all."""
         schema = dict(_as_dict(given))
+        inner: Any
         for _ in range(_MAX_DEPTH):
             if "$ref" in schema:
-                inner = self._definitions.get(str(schema.pop("$ref")).rpartition("/")[2])
+                inner = follow_reference(str(schema.pop("$ref")), self._root)
             elif keyword := next((k for k in ("anyOf", "oneOf", "allOf") if k in schema), None):
                 branches = [b for b in _as_list(schema.pop(keyword)) if b != {"type": "null"}]
                 inner = branches[0] if branches else None
@@ -107,7 +118,3 @@ def _as_list(value: Any) -> list[Any]:
 
 def _as_dict(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
-
-
-def _compact(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))

@@ -396,6 +396,9 @@ class CallAnswered:
     result: str = ""
     """A client-side result that is to be passed on to a sub-agent."""
     failed: bool = False
+    ambiguous: bool = False
+    """It failed only if the call is no read, which the sub-agent knows and its parent does not."""
+    structured: bool = False
 
     @property
     def is_an_expiry(self) -> bool:

@@ -363,7 +363,7 @@ class State:
     @property
     def may_expire(self) -> bool:
         """Whether it waits for nothing and for nobody."""
-        unsettled = any(each.status == "unknown" for each in self.unknown_writes.values())
+        unsettled = any(each.is_unsettled for each in self.unknown_writes.values())
         return not (self.turn or self.busy or self.background or self.timers or unsettled)
 
     @property
@@ -435,6 +435,9 @@ class State:
         if request:
             request_id, _, content = request.partition(":")
             _remember(self.requests, request_id, f"{content}:{answer}")
+
+    def answer_to(self, kind: str, call: str) -> bool | str | None:
+        return self.answers.get(f"{kind}:{call}")
 
     def remember_answer(self, answered: m.CallAnswered) -> None:
         _remember(self.answers, f"{answered.kind}:{answered.call}", answered.answer)

@@ -1,17 +1,14 @@
-"""Making text safe to store, and estimating its tokens until a provider has counted them."""
+"""Making text safe to store and to show."""
 
+import json
 import re
 import unicodedata
 
-from rayagent.core.messages import AssistantMessage, DocumentRef, ImageRef, ModelMessage
 from rayagent.errors import InvalidInput
 
 REASONING_TAGS = "think|thinking|thought|reasoning"
 """A pattern for the names of the tags around reasoning that a server has left in the text."""
 
-_BYTES_PER_TOKEN = 4
-_PER_MESSAGE = 4
-_PER_IMAGE = 1200
 UNUSUAL = re.compile(r"[^\t\n -~]")
 _UNSEEN = ("Cc", "Cf", "Cs", "Zl", "Zp")
 _JOINERS = "\u200c\u200d"
@@ -43,19 +40,10 @@ def inert(text: str) -> str:
     return UNUSUAL.sub(spell, text.replace("\r\n", "\n"))
 
 
-def text_tokens(text: str) -> int:
-    return -(-len(text.encode()) // _BYTES_PER_TOKEN)
+def compact_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def message_tokens(message: ModelMessage) -> int:
-    if isinstance(message, AssistantMessage):
-        attached = sum(text_tokens(call.name + call.arguments) for call in message.calls)
-    else:
-        attached = sum(map(_attachment_tokens, message.images))
-    return _PER_MESSAGE + text_tokens(message.text) + attached
-
-
-def _attachment_tokens(attached: ImageRef) -> int:
-    if isinstance(attached, DocumentRef) and attached.media_type.startswith("text/"):
-        return attached.size // _BYTES_PER_TOKEN
-    return _PER_IMAGE
+def quote_call(tool: str, arguments: object, length: int = 200) -> str:
+    """A call as a model is reminded of it, with the start of its arguments."""
+    return f"{tool}({json.dumps(arguments, ensure_ascii=False)[:length]})"

@@ -1,10 +1,10 @@
 """Writes whose outcome is unknown, and what has become of each."""
 
-import json
 from dataclasses import dataclass
 from typing import Literal
 
 from rayagent.core.api.schemas import UnknownEffect
+from rayagent.core.text import quote_call
 
 
 @dataclass(slots=True)
@@ -22,6 +22,10 @@ class UnknownWrite:
     """It was never in doubt: it succeeded, and the model got a failure or no output."""
 
     @property
+    def is_unsettled(self) -> bool:
+        return self.status == "unknown"
+
+    @property
     def bars_a_repeat(self) -> bool:
         return self.status in ("unknown", "applied")
 
@@ -32,5 +36,4 @@ class UnknownWrite:
             "not applied": "was not applied: it had no effect, and may be made again",
             "superseded": "had an unknown outcome and was made again later",
         }[self.status]
-        arguments = json.dumps(self.effect.arguments, ensure_ascii=False)[:1000]
-        return f"The call {self.effect.tool}({arguments}) {verdict}."
+        return f"The call {quote_call(self.effect.tool, self.effect.arguments, 1000)} {verdict}."

@@ -7,7 +7,7 @@ from rayagent.models.model import Model
 
 ASK_AGAIN_AFTER = 60.0
 """Seconds for which a catalog that gave no answer is left alone."""
-_KEPT = 1000
+KEPT = 1000
 """Callers can name any model."""
 
 
@@ -17,7 +17,7 @@ class Catalog:
 
     async def capacity(self, model: Model) -> Capacity:
         if model.identity not in self._entries:
-            if len(self._entries) >= _KEPT:
+            if len(self._entries) >= KEPT:
                 del self._entries[next(iter(self._entries))]
             self._entries[model.identity] = asyncio.ensure_future(self._fetch(model))
         return await asyncio.shield(self._entries[model.identity])

@@ -18,8 +18,8 @@ from typing import Any
 from rayagent.agent import Agent
 from rayagent.errors import ConfigError
 from rayagent.tools.context import ToolContext
-from rayagent.tools.running import call_user
 from rayagent.tools.threads import Captured, UserThread
+from rayagent.tools.user_code import call_user
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,14 @@ from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
-from rayagent.agent import Agent, AgentTool, models_of, only_reads, team_of, tools_of_team
+from rayagent.agent import (
+    Agent,
+    AgentTool,
+    models_of,
+    only_reads,
+    reachable_from,
+    team_of,
+)
 from rayagent.core.digests import digest
 from rayagent.core.limits import Limits
 from rayagent.core.messages import Usage
@@ -251,10 +258,7 @@ class AgentRegistry:
 
 def shells_of(agents: Iterable[Agent]) -> list[ShellTool]:
     """With those of their handoffs and sub-agents."""
-    tools = list(dict.fromkeys(tool for agent in agents for tool in tools_of_team(agent)))
-    for tool in tools:  # It grows meanwhile.
-        if isinstance(tool, AgentTool):
-            tools += [each for each in tools_of_team(tool.agent) if each not in tools]
+    tools = dict.fromkeys(tool for agent in reachable_from(agents) for tool in agent.tools)
     return [each for each in tools if isinstance(each, ShellTool)]
 
 

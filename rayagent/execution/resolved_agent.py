@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
-from rayagent.agent import Agent, team_of
+from rayagent.agent import Agent, summary_model_of, team_of
 from rayagent.core import output_types
 from rayagent.core.json_schemas import with_items
 from rayagent.core.limits import Limits, stricter
 from rayagent.core.replies import Capacity
 from rayagent.core.results import ToolSpec
 from rayagent.core.rules.context import ModelSpec, Policy
-from rayagent.core.text import text_tokens
+from rayagent.core.token_estimates import text_tokens
 from rayagent.errors import ConfigError
 from rayagent.execution.lifespans import Lifespans
 from rayagent.models.model import Model, provider_of
@@ -22,7 +22,7 @@ from rayagent.tools.builtin.handoffs import HandoffTool
 from rayagent.tools.builtin.workspace import read_file
 from rayagent.tools.definition import Tool
 
-Guard = Literal["before_turn", "after_reply", "before_tool", "after_tool"]
+Hook = Literal["before_turn", "after_reply", "before_tool", "after_tool"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +47,7 @@ class ResolvedAgent:
     def approves_writes(self) -> bool:
         return self.agent.approve_writes or self.team.own.approve_writes
 
-    def guards(self, name: Guard) -> list[Callable[..., Any]]:
+    def hooks(self, name: Hook) -> list[Callable[..., Any]]:
         """Those of the session's own agent apply whoever is active, and have the last word."""
         agents = dict.fromkeys([self.agent, self.team.own])
         bound = self.team.lifespans.bound
@@ -85,7 +85,7 @@ class Team:
                 f"The agent {agent.name!r} has after_reply, and the ids that record_tokens stores "
                 "would keep the text that it replaces. Leave out one of the two."
             )
-        summary_model = (agent.summary_model or model).resolved(self._environ, has_tools=False)
+        summary_model = (summary_model_of(agent) or model).resolved(self._environ, has_tools=False)
         schemas = json.dumps([asdict(tool.spec.schema) for tool in tools.values() if has_tools])
         output_type = self.output_type(agent)
         fixed = agent.instructions if isinstance(agent.instructions, str) else ""

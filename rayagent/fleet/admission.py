@@ -38,8 +38,12 @@ class Admission:
         self._tenants = defaultdict[str, _Tenant](_Tenant)
         self._refreshed_at = -math.inf
 
-    async def admit(self, name: str, allowed: Allowance, request: Request) -> float:
-        """Returns when. A refusal's detail `may_repeat` says whether the session exists."""
+    async def admit(self, name: str, allowed: Allowance, request: Request) -> None:
+        """Count the request, or raise.
+
+        A refusal's detail `may_repeat` says that the session may exist. The caller must then look
+        in its journal, since a request that was taken before is never refused.
+        """
         tenant, asked_at = self._tenants[name], self._clock()
         if allowed._replace(turns_per_minute=None) != Allowance():
             await self._measure(name, tenant, allowed)
@@ -51,8 +55,8 @@ class Admission:
                     await self._count(name, tenant)
             refusal = self._refusal(tenant, allowed, request)
         if refusal is None:
-            quotas.admit(tenant.use, request, now := self._now())
-            return now
+            quotas.admit(tenant.use, request, self._now())
+            return
         refusal.retry_after = quotas.time_to_retry(tenant.use, refusal.retry_after, self._now())
         await self._refresh()
         refusal.details["may_repeat"] = (
@@ -62,8 +66,8 @@ class Admission:
         )
         raise refusal
 
-    def give_back(self, name: str, request: Request, at: float) -> None:
-        quotas.give_back(self._tenants[name].use, request, at)
+    def give_back(self, name: str, request: Request) -> None:
+        quotas.give_back(self._tenants[name].use, request)
 
     async def use_of(self, name: str, allowed: Allowance) -> list[QuotaUse]:
         use = self._tenants[name].use

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import NonNegativeFloat, NonNegativeInt
 
-from rayagent.core.limits import Settings
 from rayagent.core.milestones import InputAccepted
+from rayagent.core.settings import Settings
 from rayagent.errors import ConfigError
 from rayagent.execution.registry import AgentRegistry
 from rayagent.fleet.webhook import Webhook

@@ -68,6 +68,14 @@ class Index:
                         return found
         return await self.use(Database.find, wanted, order, after, limit)
 
+    async def catch_up(self, unstored: list[Row]) -> None:
+        """With the store, and with rows that were taken from their processes before this call.
+
+        In that order nothing is missed, since a row leaves its process only once it is stored.
+        """
+        await self.refresh()
+        await self.use(Database.add, unstored)
+
     async def cover(self, wanted: Filter) -> None:
         """Have a row for each session of the filter's agent and tenant."""
         async for _ in self._read_journals(wanted):

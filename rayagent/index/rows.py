@@ -65,8 +65,8 @@ COLUMNS = Row._fields[: Row._fields.index("detail")]
 def row_of(state: State, key: str, entry: int) -> Row:
     if not state.session:
         return Row(key, entry, state.origin)
-    status, turn = views.session_status(state, state.address), state.turn
-    asked = [(each, turn.asked_at[each.call_id]) for each in status.pending] if turn else []
+    status = views.session_status(state, state.address)
+    asked = [(each, each.asked_at.timestamp()) for each in status.pending if each.asked_at]
     waits = [at for _, at in asked] + [each.at.timestamp() for each in status.unknown_effects]
     detail, is_sub_agent = status.model_dump_json(exclude_defaults=True), bool(state.delegation)
     source = state.forked_from if _BRANCH.fullmatch(state.session) else None

@@ -1,6 +1,5 @@
 """What a provider's error means: try again, compact, reset the session, or give up."""
 
-import json
 import math
 import re
 import time
@@ -9,6 +8,7 @@ from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 from rayagent.core.replies import Prompt, Suspicion
+from rayagent.core.text import compact_json
 from rayagent.models.faults import CHECK_ENDPOINT, Fault, ProviderError, malformed
 from rayagent.models.model import Model
 from rayagent.models.server_tools import is_server_tool_timeout
@@ -146,7 +146,7 @@ def _envelope(body: Any) -> Json:
 
 
 def _compact(body: Any) -> str:
-    return json.dumps(body, ensure_ascii=False, separators=(",", ":"))
+    return compact_json(body)
 
 
 def _status_within(details: Json, kinds: str) -> int:

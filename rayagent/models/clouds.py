@@ -71,7 +71,7 @@ def google_default_project() -> str | None:
 
 def require_google_auth() -> None:
     if not (find_spec("google") and find_spec("google.auth")):
-        raise ConfigError("Vertex needs google-auth. Install rayagent with the extra [vertex].")
+        raise ConfigError("Vertex needs google-auth: pip install 'rayagent[vertex]'")
 
 
 @cache

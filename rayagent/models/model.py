@@ -241,7 +241,7 @@ def on_server_of(server: Model, model: Model) -> Model:
         model,
         name=prefix + model.name,
         base_url=server.base_url,
-        protocol=server.protocol,
+        protocol=model.protocol or server.protocol,
         record_tokens=model.record_tokens or server.record_tokens,
         stream=server.stream if model.stream is None else model.stream,
         tool_calls="text" if "text" in (model.tool_calls, server.tool_calls) else "native",

@@ -2,11 +2,11 @@
 
 It also has the `Fleet`, which answers listings and counts quotas.
 
-It remembers nothing that its session actors or the store cannot tell it again.
+A restarted one learns what it needs from its session actors and the store. All that it forgets is
+which tool replicas are idle, so those keep their resources until they retire by themselves.
 """
 
 import asyncio
-import logging
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -39,21 +39,18 @@ from rayagent.placement.keys import DirectoryKeys
 from rayagent.placement.nodes import NodeWatch
 from rayagent.placement.policy import events
 from rayagent.placement.pool import Pool
+from rayagent.placement.recovery import Recoveries
 from rayagent.placement.session_actor import SessionActor
 from rayagent.placement.slots import SlotBook
 from rayagent.placement.supervisors import SUPERVISOR, SupervisorCalls
 from rayagent.rpc import Client, Disconnected
 from rayagent.session.dependencies import Dependencies
 from rayagent.session.hosting import FleetMethod, NotHere
+from rayagent.session.lease import Lease
 from rayagent.session.posting import store_for
 from rayagent.session.scaling import Scaling
-from rayagent.session.sweep import SWEEP_INTERVAL, Lease, Sweeper
-from rayagent.storage.journal import Journal
-from rayagent.storage.layout import session_prefix
-from rayagent.storage.markers import Marker, address_of, folders_of, markers_in
-from rayagent.storage.retrying import persist
-
-logger = logging.getLogger(__name__)
+from rayagent.session.sweep import Sweeper
+from rayagent.storage.markers import Marker
 
 _TICK = 1.0
 _LINGER_TICKS = 5
@@ -80,9 +77,10 @@ class Directory(DirectoryCalls):
         pid: int | None,
         settings: FleetSettings,
     ) -> None:
-        self._cluster, self._store, self._runtime = cluster, deps.store, deps.runtime
+        self._cluster = cluster
         self._deps = replace(deps, post=self._post)
-        self._pool = Pool(cluster, scaling, deps.token(), self._start_recovery)
+        self._pool = Pool(cluster, scaling, deps.token(), lambda lost: self._recoveries.start(lost))
+        self._recoveries: Recoveries = Recoveries(deps.store, deps.runtime, self._pool, self._wake)
         self._lease = Lease(deps.store, deps.runtime, deps.now, pid)
         collector = Collector(self._pool, deps, self._post)
         self._fleet = Fleet(deps.store, settings, agents, collector, deps.now, deps.token)
@@ -93,7 +91,7 @@ class Directory(DirectoryCalls):
             deps.now,
             lambda: self._pool.state.awake,
             self._wake,
-            self._fleet.note_leases,
+            self._fleet.upkeep.note_leases,
         )
         self._paces = Paces()
         self._catalog = Catalog()
@@ -104,9 +102,7 @@ class Directory(DirectoryCalls):
         self._rebuilt = asyncio.Event()
         self._drained = asyncio.Event()
         self._delays: list[asyncio.Event] = []
-        self._tasks, self._recoveries = Tasks(), Tasks()
-        self._to_recover: dict[Address, bool] = {}
-        """For each recovery under way, whether another was asked for since it began."""
+        self._tasks = Tasks()
         self._storing = WeakValueDictionary[Address, asyncio.Lock]()
         # Started here, and not by a call, so that a restarted directory resumes with no client.
         self._tasks.keep_running(self._start)
@@ -181,10 +177,10 @@ class Directory(DirectoryCalls):
         finally:
             # Also after a failure, since the command may have been stored.
             self._keys.keep_if_used(address, keys)
-            self._start_recovery(address)
+            self._recoveries.start(address)
 
     async def wake_later(self, address: Address) -> None:
-        self._start_recovery(address)
+        self._recoveries.start(address)
 
     async def find(self, address: Address, timeout: float) -> str | None:
         await self._rebuilt.wait()
@@ -217,7 +213,7 @@ class Directory(DirectoryCalls):
 
     @property
     def waiting(self) -> list[Waiting]:
-        return self._fleet.waiting
+        return self._fleet.upkeep.waiting
 
     async def capacity(self, model: Model) -> Capacity:
         return await self._catalog.capacity(model)
@@ -241,7 +237,7 @@ class Directory(DirectoryCalls):
         run(NodeWatch(self._cluster, self._pool, self._recoveries).run)
         run(self._keys.audit_for_ever)
         run(self._shut_down_when_unused)
-        self._recoveries.keep_running(self._recover_the_unseen)
+        self._recoveries.look_for_the_unseen()
         self._fleet.start(self._is_sweeping)
 
     def _is_sweeping(self) -> bool:
@@ -264,7 +260,7 @@ class Directory(DirectoryCalls):
     async def _is_in_use(self) -> bool:
         # A session that is being recovered is in no actor, though its write may be running.
         has_work = not (self._clients or self._hand_over) and (
-            await self._pool.is_busy() or len(self._recoveries) > 0
+            await self._pool.is_busy() or self._recoveries.are_under_way
         )
         return has_work or bool(self._clients)
 
@@ -305,43 +301,3 @@ class Directory(DirectoryCalls):
             await self._pool.client(actor.name).call(SessionActor.submit, address, command)
             return
         raise Unavailable(f"The {address} is between actors.")
-
-    def _start_recovery(self, address: Address) -> None:
-        async def recover() -> None:
-            while True:
-                self._to_recover[address] = False
-                await self._recover(address)
-                if not self._to_recover[address]:
-                    del self._to_recover[address]
-                    return
-
-        if address not in self._to_recover:
-            self._recoveries.keep_running(recover)
-        self._to_recover[address] = True
-
-    async def _recover_the_unseen(self) -> None:
-        """Our own sessions whose actors died together with an earlier directory."""
-        after, awake = None, set(map(folders_of, self._pool.state.bound))
-        while after != "":
-            page, after = await persist(
-                partial(markers_in, self._store, self._runtime, after or "")
-            )
-            for marker in page:
-                if marker.folders not in awake:
-                    address = await persist(partial(address_of, self._store, marker))
-                    if address and address not in self._pool.state.bound:
-                        self._start_recovery(address)
-
-    async def _recover(self, address: Address) -> None:
-        """Wake a session that has work and no actor. A sweep may be late, or never come."""
-        journal = Journal(self._store, session_prefix(address))
-        while not self._pool.state.closed:
-            try:
-                if (await journal.load()).state.busy:
-                    return await self._wake(address, [])
-                return self._pool.handle(events.WasIdle(address))
-            except RayAgentError as error:
-                if not isinstance(error, Unavailable) or error.code == "owned_elsewhere":
-                    return logger.warning("The %s is not resumed: %s", address, error)
-                await asyncio.sleep(SWEEP_INTERVAL)
-        return None

@@ -8,6 +8,7 @@ from rayagent.concurrency import Tasks
 from rayagent.placement.interfaces import Cluster, Load
 from rayagent.placement.policy import events
 from rayagent.placement.pool import Pool
+from rayagent.placement.recovery import Recoveries
 from rayagent.placement.session_actor import SessionActor
 from rayagent.placement.supervisors import SUPERVISOR, SupervisorCalls, supervisor_on
 from rayagent.rpc import Client, Disconnected
@@ -17,7 +18,7 @@ _LOOKS_PER_MEASUREMENT = 5
 
 
 class NodeWatch:
-    def __init__(self, cluster: Cluster, pool: Pool, recoveries: Tasks) -> None:
+    def __init__(self, cluster: Cluster, pool: Pool, recoveries: Recoveries) -> None:
         self._recoveries = recoveries
         self._cluster, self._pool, self._tasks = cluster, pool, Tasks()
         self._retiring: set[str] = set()
@@ -36,7 +37,7 @@ class NodeWatch:
             if self._stopped_at_last_listing != self._pool.stopped:
                 await self._retire_unused_supervisors()
             # Only this directory knows which sessions were handed over and have yet to wake.
-            if pool.home in draining and not (pool.leaving or self._recoveries):
+            if pool.home in draining and not (pool.leaving or self._recoveries.are_under_way):
                 await self._cluster.move_directory()
 
     async def _measure(self) -> None:

@@ -78,6 +78,7 @@ class Router:
             await asyncio.sleep(min(timeout, RETRY_PAUSE))
 
     async def fleet(self, method: FleetMethod[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        assert not kwargs, "RPC carries only positional arguments."
         for _ in range(_DIRECTORY_TRIES):
             if self._closed or not self.cluster.is_connected:
                 break

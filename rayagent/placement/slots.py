@@ -44,6 +44,9 @@ class SlotBook:
     async def make_room(self, needed: Mapping[str, float], asker: str) -> None:
         if all(slots.name == asker for slots in self._idle.values()):
             return
+        # A replica that has retired by itself holds nothing, and removing it would free nothing.
+        for actor in self._idle.keys() - await self._cluster.actor_names():
+            del self._idle[actor]
         free = await self._cluster.free_resources()
         lacking = {name for name, amount in needed.items() if free.get(name, 0) < amount}
         for actor, slots in self._idle.items():

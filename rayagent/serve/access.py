@@ -9,7 +9,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 
 from starlette.requests import HTTPConnection
 
-from rayagent.agent import Agent, AgentTool, tools_of_team
+from rayagent.agent import Agent, reachable_from, tools_of_team
 from rayagent.errors import ConfigError, InvalidInput
 from rayagent.serve.failures import Refused
 from rayagent.serve.grants import Authorize, Hook
@@ -92,12 +92,10 @@ class Access:
 
 
 def _needing_approval(agents: Iterable[Agent]) -> Iterator[str]:
-    for agent in agents:
+    for agent in reachable_from(agents):
         for tool in tools_of_team(agent):
             if tool.approval or (agent.approve_writes and tool.effect != "read"):
                 yield tool.name
-            if isinstance(tool, AgentTool):
-                yield from _needing_approval([tool.agent])
 
 
 def _check_key(headers: Mapping[str, str], key: str) -> None:

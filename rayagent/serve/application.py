@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from rayagent.agent import Agent
 from rayagent.errors import ConfigError
 from rayagent.fleet.settings import FleetOptions, Quotas
-from rayagent.runtime import DEFAULT_STORE
 from rayagent.serve.access import Access
 from rayagent.serve.grants import Authorize
 from rayagent.session.scaling import Scaling
@@ -53,8 +52,7 @@ def app(
         raise ConfigError("Pass the agents to serve, each alone: app(support, billing).")
     if type(replicas) is not int or replicas < 1:
         raise ConfigError(f"replicas must be a whole number above zero, not {replicas!r}.")
-    default = os.environ.get("RAYAGENT_STORE") or DEFAULT_STORE
-    url = open_store(default if store is None else store).url
+    url = open_store(store).url
     access = Access(authorize, allow_unauthenticated, allowed_hosts, require_idempotency_key)
     access.warn_if_anyone_can_approve(agents)
     # Importing Ray takes a while, and the rest of this package does without it.

@@ -17,11 +17,11 @@ from rayagent.execution.registry import AgentRegistry
 from rayagent.fleet.settings import FleetOptions
 from rayagent.serve.access import KEY_VARIABLE, Access, configured_key
 from rayagent.serve.local import LocalServer, listen
+from rayagent.serve.preflight import preflight
 from rayagent.session import audit
 from rayagent.session.in_process import Local
 from rayagent.session.scaling import Scaling
 from rayagent.session.service import Service
-from rayagent.storage.opening import probe
 from rayagent.storage.store import Store
 from rayagent.telemetry.observer import Telemetry
 
@@ -49,11 +49,7 @@ class Launch:
 
     def in_process(self) -> None:
         async def serve(listener: socket.socket) -> None:
-            registry = AgentRegistry(self.agents, os.environ)
-            registry.warn_of_unused_settings()
-            fleet = self.fleet.checked(registry, os.environ)
-            await probe(self.store)
-            await registry.check_sandboxes()
+            registry, fleet = await preflight(self.agents, self.store, self.fleet)
             hosting = Local(
                 self.store, registry, self.scaling, Telemetry(), sweep=True, settings=fleet
             )
@@ -82,11 +78,7 @@ class Launch:
         starting.connect()
         if starting.ray_is_private():
             # Its replicas will have our environment, and would take a while to say the same.
-            registry = AgentRegistry(self.agents, os.environ)
-            registry.warn_of_unused_settings()
-            self.fleet.checked(registry, os.environ)
-            asyncio.run(probe(self.store))
-            asyncio.run(registry.check_sandboxes())
+            asyncio.run(preflight(self.agents, self.store, self.fleet))
             listen(self.host, self.port).close()
         logging.getLogger("ray.serve").addFilter(lambda record: record.levelno > logging.INFO)
         stop = threading.Event()

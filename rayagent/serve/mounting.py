@@ -24,9 +24,8 @@ def asgi(
 ) -> ASGIApp:
     """The HTTP API and the console, to mount under any prefix or to give to an ASGI server.
 
-    Open the runtime in your application's lifespan, so that it resumes sessions from the start and
-    hands them over at the end. One that is not open is started by the first request. The other
-    arguments are those of `app`.
+    Open the runtime in your application's lifespan, so that it resumes sessions from the start. One
+    that is not open is started by the first request. The other arguments are those of `app`.
     """
     if not isinstance(runtime, Runtime) or not runtime._registry.agents:
         raise ConfigError("Pass a runtime that has agents: asgi(Runtime(support, billing)).")

@@ -1,7 +1,6 @@
 """The Serve deployment. A replica holds nothing but connections, so any of them can answer."""
 
 import asyncio
-import os
 import pickle
 import sys
 from collections.abc import Iterable
@@ -18,15 +17,15 @@ from rayagent.cluster.actors import collect_less_often
 from rayagent.cluster.client import join
 from rayagent.cluster.deployment import own_folders, pack, source_digest
 from rayagent.errors import ConfigError
-from rayagent.execution.registry import AgentRegistry
 from rayagent.fleet.settings import FleetOptions
 from rayagent.serve.access import KEY_VARIABLE, Access, configured_key
 from rayagent.serve.api import create_api
 from rayagent.serve.closing import Closing
+from rayagent.serve.preflight import preflight
 from rayagent.session import audit
 from rayagent.session.scaling import Scaling
 from rayagent.session.service import Service
-from rayagent.storage.opening import open_store, probe
+from rayagent.storage.opening import open_store
 
 _OPEN_REQUESTS = 10_000
 _QUEUED_REQUESTS = 5_000
@@ -79,13 +78,11 @@ class Replica:
             )
         # Ray puts first the folder of whatever started Serve, which may hold an older release.
         sys.path[:] = dict.fromkeys([*config.paths, *sys.path])
-        registry = AgentRegistry(pickle.loads(config.pickled_agents), os.environ)
+        agents = pickle.loads(config.pickled_agents)
         self._access: Access = pickle.loads(config.pickled_access)
         store, scaling = open_store(config.store), config.scaling
         options: FleetOptions = pickle.loads(config.pickled_fleet)
-        fleet = options.checked(registry, os.environ)
-        await probe(store)
-        await registry.check_sandboxes()
+        registry, fleet = await preflight(agents, store, options)
         hosting = await join(store, registry, scaling, fleet, sweep=True, code=config.code)
         self._service = Service(store, hosting, registry, scaling.max_wait, options.quotas)
         self._closing = Closing()

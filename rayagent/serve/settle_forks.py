@@ -20,7 +20,7 @@ async def settle_everywhere(caller: Caller, address: Address, command: Settle) -
     journal takes one verdict, and only that one is passed on.
     """
     holders = await _holders(caller, address, command.call)
-    open_ones = [each for each in holders if each.unknown_writes[command.call].status == "unknown"]
+    open_ones = [each for each in holders if each.unknown_writes[command.call].is_unsettled]
     if open_ones and not _verdict(holders, command.call):
         oldest = open_ones[0].address
         with suppress(Conflict):

@@ -12,6 +12,7 @@ from rayagent.core.rules.quotas import Allowance, Request
 from rayagent.errors import ConfigError, Conflict, InvalidInput, NotFound, Unavailable
 from rayagent.fleet.fleet import Fleet
 from rayagent.fleet.settings import Quotas
+from rayagent.session.dependencies import random_token
 from rayagent.session.hosting import Hosting
 from rayagent.storage.journal import Journal
 from rayagent.storage.layout import session_prefix
@@ -29,7 +30,7 @@ async def allowance_of(quotas: Quotas, tenant: str) -> Allowance:
     return Allowance(*(getattr(own if e in stated else quotas, e) for e in Allowance._fields))
 
 
-async def within(
+async def submit_within(
     store: Store,
     hosting: Hosting,
     allowed: Allowance,
@@ -39,11 +40,12 @@ async def within(
 ) -> str:
     """Submit it if there is room. A request that the session has taken before always has."""
     # A timer counts as its turn, since that is not refused when it fires.
-    request = Request(session_prefix(address), isinstance(command, _StartsATurn), _size(command))
-    if allowed == Allowance() or not (request.starts_a_turn or allowed.stored_bytes is not None):
+    starts_a_turn = isinstance(command, _StartsATurn)
+    if allowed == Allowance() or not (starts_a_turn or allowed.stored_bytes is not None):
         return await submit()
+    request = Request(session_prefix(address), starts_a_turn, _size(command), random_token())
     try:
-        at = await hosting.fleet(Fleet.admit, address.tenant, allowed, request)
+        await hosting.fleet(Fleet.admit, address.tenant, allowed, request)
     except Unavailable as refusal:
         if refusal.details.pop("may_repeat", False) and await _is_known(store, address, command):
             return await submit()
@@ -51,7 +53,7 @@ async def within(
 
     async def give_back() -> None:
         with suppress(Unavailable):
-            await hosting.fleet(Fleet.give_back, address.tenant, request, at)
+            await hosting.fleet(Fleet.give_back, address.tenant, request)
 
     try:
         receipt = await submit()
@@ -63,11 +65,19 @@ async def within(
     return receipt
 
 
-async def check_room(hosting: Hosting, allowed: Allowance, address: Address) -> None:
-    """For what starts no turn, and has a size that is not known beforehand."""
-    if allowed.stored_bytes is not None:
-        request = Request(session_prefix(address), False, 0)
+async def check_room_for_a_fork(
+    store: Store, hosting: Hosting, allowed: Allowance, address: Address
+) -> None:
+    """Its size is not known beforehand. One that exists already takes no more room."""
+    if allowed.stored_bytes is None:
+        return
+    request = Request(session_prefix(address), False, 0, random_token())
+    try:
         await hosting.fleet(Fleet.admit, address.tenant, allowed, request)
+    except Unavailable as refusal:
+        may_exist = refusal.details.pop("may_repeat", False)
+        if not (may_exist and (await Journal(store, request.key).load()).state.session):
+            raise
 
 
 async def _is_known(store: Store, address: Address, command: Opening) -> bool:

@@ -211,7 +211,8 @@ class Host:
             if hosted.driver:
                 hosted.driver.fail(Fenced())
             self._vacate(address, hosted)
-            self._deps.observer.slept(address)
+            if address not in self._sessions:  # Or it has woken here again, while this one left.
+                self._deps.observer.slept(address)
 
     async def _activate(self, address: Address, hosted: _Hosted) -> None:
         """Wake the session, and keep it until it sleeps or its driver fails."""

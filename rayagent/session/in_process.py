@@ -22,9 +22,10 @@ from rayagent.session.dependencies import Dependencies, Executor, Observer, rand
 from rayagent.session.feed import Cursor, Page
 from rayagent.session.host import Host
 from rayagent.session.hosting import FleetMethod, NotHere, P
+from rayagent.session.lease import Lease
 from rayagent.session.posting import store_for
 from rayagent.session.scaling import Scaling
-from rayagent.session.sweep import Lease, Sweeper
+from rayagent.session.sweep import Sweeper
 from rayagent.storage.markers import Marker
 from rayagent.storage.store import Store
 
@@ -64,7 +65,7 @@ class InProcess:
                 deps.now,
                 self._awake,
                 self._wake,
-                self._fleet.note_leases,
+                self._fleet.upkeep.note_leases,
             )
             self._tasks.keep_running(sweeper.run)
 

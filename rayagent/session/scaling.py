@@ -2,7 +2,7 @@
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from rayagent.core.limits import Settings
+from rayagent.core.settings import Settings
 
 _MOST_SESSIONS_PER_ACTOR = 2000
 _WAIT_AT_THE_LIMIT = 1.0
@@ -24,7 +24,8 @@ class Scaling(Settings):
     """Kept ready for sessions that wake. With `sessions_per_actor` given, this counts places."""
     max_actors: PositiveInt = 64
     max_wait: NonNegativeFloat = 15
-    """How long a request waits for a place, or for another runtime, before it is refused."""
+    """How long a request waits for a place, or for another runtime, before it is refused. If
+    neither this nor `sessions_per_actor` is given, a full pool refuses after 1 s."""
     drain_timeout: PositiveFloat = 30
     """How long running writes get to finish at shutdown, and on a node that is drained."""
     replica_idle_timeout: PositiveFloat = 300

@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from rayagent.concurrency import for_each
 from rayagent.core.api.filters import Filter
 from rayagent.core.api.overviews import QuotaUse
 from rayagent.core.commands import (
@@ -31,6 +32,7 @@ from rayagent.errors import ConfigError, Conflict, JournalError, Unavailable
 from rayagent.execution.registry import AgentRegistry
 from rayagent.fleet.fleet import Fleet
 from rayagent.fleet.settings import Quotas
+from rayagent.index.database import Found
 from rayagent.models.model import Model, credentials_of
 from rayagent.session import admitting, audit, forking, listing
 from rayagent.session.dependencies import random_token
@@ -87,25 +89,27 @@ class Service(Queries):
         if self._quotas and isinstance(command, Opening) and not isinstance(command, Fork):
             allowed = await self._allowance(address, command)
             submit = partial(self._submit, address, command)
-            receipt = await admitting.within(
+            receipt = await admitting.submit_within(
                 self.store, self.hosting, allowed, address, command, submit
             )
         else:
             receipt = await self._submit(address, command)
         audit.taken(address, command)
-        return str.__str__(receipt)
+        return str.__str__(receipt)  # A plain one: that it is a `Repeat` concerns only the quotas.
 
     async def erase(self, wanted: Filter, report: Callable[[int], None]) -> int:
         """Delete every session that matches, and return how many there were."""
         erased = 0
+
+        async def delete(found: Found) -> None:
+            await self._delete(found.address, Delete(), catch_up=False)
+            report(1)
+
         # A sub-agent refuses while it works for its parent, and goes with that anyway.
         for some in (replace(wanted, is_sub_agent=False), wanted):
             async for page in listing.pages(self.hosting, some, "id", None, _ERASED_AT_ONCE):
-                for start in range(0, len(page), _ERASED_AT_ONCE):
-                    group = page[start : start + _ERASED_AT_ONCE]
-                    await asyncio.gather(*(self._delete(e.address, Delete(), False) for e in group))
-                    erased += len(group)
-                    report(len(group))
+                await for_each(page, delete)
+                erased += len(page)
         await self.hosting.fleet(Fleet.purge)
         if wanted.tenant and wanted == Filter(tenant=wanted.tenant):
             for part in (CLAIMS, REQUESTS):
@@ -123,7 +127,7 @@ class Service(Queries):
         self.registry.check_is_public(target.agent)
         if self._quotas:  # Before its blobs are copied.
             allowed = await admitting.allowance_of(self._quotas, target.tenant)
-            await admitting.check_room(self.hosting, allowed, target)
+            await admitting.check_room_for_a_fork(self.store, self.hosting, allowed, target)
         if command := await forking.prepare(self.store, source, turn_id, target, metadata, before):
             await self.submit(target, command)
 
@@ -143,17 +147,19 @@ class Service(Queries):
 
     async def _delete(self, address: Address, command: Delete, catch_up: bool = True) -> None:
         """With its branches. They go first, so that none is left once it is seen to be gone."""
-        family = [address]
-        for source in family:  # It grows meanwhile.
+        with_branches = [address]
+        for source in with_branches:  # It grows meanwhile.
             wanted = Filter(source.agent, source.tenant, branch_of=session_prefix(source))
             async for page in listing.pages(self.hosting, wanted, "id", None, 64, catch_up):
-                family += [each.address for each in page if each.address not in family]
+                with_branches += [
+                    each.address for each in page if each.address not in with_branches
+                ]
             catch_up = False
-        for each in family if command.only_if_settled and family[1:] else ():
+        for each in with_branches if command.only_if_settled and with_branches[1:] else ():
             # Only to raise if one would refuse, before any is erased.
             with suppress(JournalError):
                 requests.delete(await self.stored_state(each), command)
-        for each in reversed(family):
+        for each in reversed(with_branches):
             await self._submit(each, command)
             audit.taken(each, command)
 
@@ -198,4 +204,4 @@ class Service(Queries):
 
 async def _empty(store: Store, prefix: str) -> None:
     while keys := await store.keys(prefix, limit=_ERASED_AT_ONCE):
-        await asyncio.gather(*map(store.delete, keys))
+        await for_each(keys, store.delete)

@@ -1,11 +1,10 @@
-"""What a runtime does with nobody asking: keep its lease, and wake the sessions that are due."""
+"""What a runtime does with nobody asking: wake the sessions that are due."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from itertools import count, islice
 
-from rayagent.concurrency import Notifier
 from rayagent.core.commands import Address
 from rayagent.errors import RayAgentError, Unavailable
 from rayagent.storage import leases
@@ -26,41 +25,6 @@ SWEEP_INTERVAL = 2.0
 _WAKES_PER_SWEEP = 200
 _PAUSE_AFTER_ERROR = 60.0
 _SWEEPS_PER_LEASE_CLEARING = 15
-
-
-class Lease:
-    """Held while any session is awake, so an idle runtime writes nothing."""
-
-    def __init__(
-        self, store: Store, runtime: str, now: Callable[[], float], pid: int | None
-    ) -> None:
-        self._store, self._runtime, self._now, self._pid = store, runtime, now, pid
-        self._wanted = Notifier()
-        self._held = False
-
-    def want(self) -> None:
-        if not self._held:
-            self._wanted.notify()
-
-    async def hold(self, needed: Callable[[], bool]) -> None:
-        while True:
-            if not needed() and not self._held:
-                await self._wanted.wait()
-            try:
-                if needed():
-                    self._held = True
-                    await leases.renew(self._store, self._runtime, self._now(), self._pid)
-                else:
-                    await self.give_up()
-                    continue
-            except RayAgentError as error:
-                logger.warning("The lease could not be written: %s", error)
-            await asyncio.sleep(leases.LEASE_SECONDS / 4)
-
-    async def give_up(self) -> None:
-        if self._held:
-            self._held = False
-            await leases.give_up(self._store, self._runtime)
 
 
 class Sweeper:

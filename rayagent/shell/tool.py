@@ -21,7 +21,7 @@ from rayagent.concurrency import first_of, in_thread
 from rayagent.core.digests import digest
 from rayagent.core.results import NOT_KEPT, ResultWithFiles, ToolResult
 from rayagent.core.workspace import ShellState
-from rayagent.errors import ConfigError, InvalidInput, RayAgentError
+from rayagent.errors import ConfigError, InvalidInput
 from rayagent.shell import cache
 from rayagent.shell.bashkit import Bashkit
 from rayagent.shell.bubblewrap import Bubblewrap
@@ -31,7 +31,7 @@ from rayagent.tools.context import ToolContext, without_secrets
 from rayagent.tools.definition import Tool
 from rayagent.tools.files import stored_in
 from rayagent.tools.options import Approval, ToolOptions
-from rayagent.tools.text import describe
+from rayagent.tools.text import explain
 from rayagent.workspace.folders import excluding
 
 _SANDBOXES: dict[str, Callable[[], Sandbox]] = {"bashkit": Bashkit, "bubblewrap": Bubblewrap}
@@ -83,9 +83,7 @@ class ShellTool(Tool[..., Any]):
                     if (await self.sandbox.run(command, printed.extend)).status == 0:
                         return _known_to_start.add(self)
         except Exception as error:
-            printed += (
-                error.message if isinstance(error, RayAgentError) else describe(error)
-            ).encode()
+            printed += (explain(error)).encode()
         why = printed.decode(errors="replace").strip()[-500:].rstrip(".")
         name = type(self.sandbox).__name__
         raise ConfigError(f"The sandbox {name} cannot start: {why}. {self.sandbox.remedy}".strip())
@@ -114,7 +112,7 @@ class ShellTool(Tool[..., Any]):
                 finally:
                     await in_thread(self._tidy, copy, isinstance(result, ResultWithFiles))
         except Exception as error:
-            why = error.message if isinstance(error, RayAgentError) else describe(error)
+            why = explain(error)
             what = "The sandbox failed" if has_begun else "The command did not run"
             return ToolResult(f"{what}: {why}", "uncertain" if has_begun else "error")
         return result

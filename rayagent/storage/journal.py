@@ -160,8 +160,7 @@ class Journal:
             keeps_token = known is None or number in known.needing_tokens
             await persist(partial(self._erase, number, tombstone, keeps_token))
 
-        for start in range(known.first if known else 1, tombstone, _ERASED_AT_ONCE):
-            await asyncio.gather(*map(erase, range(start, min(start + _ERASED_AT_ONCE, tombstone))))
+        await for_each(range(known.first if known else 1, tombstone), erase)
         keys = await persist(partial(self._store.keys, self._blobs))
         old = [k for k in keys if int(k.removeprefix(self._blobs).partition("-")[0]) < tombstone]
         await for_each(old, lambda key: persist(partial(self._store.delete, key)))

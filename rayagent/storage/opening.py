@@ -21,9 +21,9 @@ _PROBE_PAUSES = (0.1, 0.3, 1.0, 2.0)
 _WRITE_CHECK_LASTS = 1.0
 
 
-def open_store(url: str | os.PathLike[str]) -> Store:
-    """The store at a folder's path or at a bucket's URL. Nothing is sent to it yet."""
-    text = os.fspath(url)
+def open_store(url: str | os.PathLike[str] | None) -> Store:
+    """The store at a folder's path or a bucket's URL, or the default. Nothing is sent to it yet."""
+    text = (os.environ.get("RAYAGENT_STORE") or ".rayagent") if url is None else os.fspath(url)
     if not text:
         raise ConfigError(f"The store's location is empty. {_REMEDY}")
     # One slash is enough, because `Path("s3://bucket")` drops the other.

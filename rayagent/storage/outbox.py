@@ -1,5 +1,6 @@
 """The notifications that the webhook has yet to accept, in objects that sort by due time."""
 
+import logging
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,6 +9,8 @@ import orjson
 from rayagent.core.api.notifications import Notification
 from rayagent.storage.layout import WEBHOOKS
 from rayagent.storage.store import Store
+
+logger = logging.getLogger(__name__)
 
 _PAGE = 32
 
@@ -35,8 +38,16 @@ async def due_keys(store: Store, now: float) -> list[str]:
 
 
 async def read(store: Store, key: str) -> Batch | None:
-    """None if another deployment has just delivered it."""
+    """None if another deployment has just delivered it, or if it is damaged."""
     if (data := await store.get(key)) is None:
         return None
-    body = orjson.loads(data)
-    return Batch([Notification(*each) for each in body["notifications"]], body["failures"])
+    try:
+        body = orjson.loads(data)
+        return Batch([Notification(*each) for each in body["notifications"]], int(body["failures"]))
+    except (ValueError, LookupError, TypeError):
+        # Under a name that is never due, or it would stay first in line and hold up the rest.
+        aside = key.replace(WEBHOOKS, f"{WEBHOOKS}damaged-")
+        logger.error("The notifications in %s cannot be read, and are moved to %s.", key, aside)
+        await store.put(aside, data)
+        await store.delete(key)
+        return None

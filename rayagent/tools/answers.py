@@ -1,6 +1,5 @@
 """Answers of an agent's `output_type`."""
 
-import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +8,7 @@ from pydantic import ValidationError
 from pydantic_core import from_json
 
 from rayagent.core.output_types import parse, schema_of
-from rayagent.core.text import REASONING_TAGS
+from rayagent.core.text import REASONING_TAGS, compact_json
 from rayagent.tools.repairs import spell
 from rayagent.tools.text import describe, shorten
 
@@ -23,7 +22,7 @@ _BRACKETS = {"array": ("[", "]"), "object": ("{", "}")}
 def instructions(given: str, output_type: Any) -> str:
     if output_type is None:
         return given
-    schema = json.dumps(schema_of(output_type), ensure_ascii=False, separators=(",", ":"))
+    schema = compact_json(schema_of(output_type))
     return f"{given}\n\nYour final answer is JSON alone, and fits this schema: {schema}".lstrip()
 
 

@@ -3,31 +3,17 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
-from typing_extensions import TypeIs
 
 from rayagent.tools.definition import Tool
+from rayagent.tools.from_schema import SchemaTool
 from rayagent.tools.repairs import Path, Repairer, Schema, parse, rewrite, spell
 from rayagent.tools.text import describe, shorten
 
 _MAX_LISTED = 8
-
-
-class OwnSchema(Protocol):
-    """A tool whose schema came from elsewhere, and not from a function's signature."""
-
-    outline: Schema
-    """The types that its arguments are repaired to. Its defaults are not filled in."""
-
-    def violations(self, arguments: dict[str, Any]) -> list[str]: ...
-
-
-def _has_own_schema(tool: object) -> TypeIs[OwnSchema]:
-    # isinstance with a protocol works out its members anew each time, and this is asked often.
-    return hasattr(tool, "violations")
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +43,7 @@ def check_arguments(tool: Tool[..., Any], raw: str) -> CheckedArguments:
 
     schema = outline_of(tool)
     repairer, given = Repairer(schema), given or {}
-    defaults = {} if _has_own_schema(tool) else _defaults_of(schema)
+    defaults = {} if isinstance(tool, SchemaTool) else _defaults_of(schema)
     try:
         arguments = repairer.conform(_without_defaults(given, defaults), schema)
         missing = [name for name in schema.get("required", ()) if name not in given]
@@ -83,12 +69,12 @@ def check_arguments(tool: Tool[..., Any], raw: str) -> CheckedArguments:
 
 
 def outline_of(tool: Tool[..., Any]) -> Schema:
-    return tool.outline if _has_own_schema(tool) else tool._argument_types
+    return tool.outline if isinstance(tool, SchemaTool) else tool._argument_types
 
 
 def typed_arguments(tool: Tool[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
     """Checked arguments as the function takes them, by name."""
-    if _has_own_schema(tool):
+    if isinstance(tool, SchemaTool):
         return dict(arguments)
     # A default need not survive JSON, or validate (`limit: int = None`), so it is not sent through.
     given = _without_defaults(arguments, _defaults_of(tool.spec.schema.parameters))
@@ -123,7 +109,7 @@ def _validate(
 
 
 def _violations(tool: Tool[..., Any], arguments: dict[str, Any]) -> list[str]:
-    if _has_own_schema(tool):
+    if isinstance(tool, SchemaTool):
         return tool.violations(arguments)
     try:
         typed_arguments(tool, arguments)

@@ -1,16 +1,12 @@
 """What a running tool knows of its call."""
 
-import logging
-import traceback
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from types import TracebackType
 from typing import Any, Generic, Never
 
 from typing_extensions import TypeVar
 
 from rayagent.core.redaction import redact
-from rayagent.core.text import inert
 from rayagent.errors import RayAgentError
 from rayagent.tools.files import Files
 
@@ -80,24 +76,3 @@ class ToolContext(Generic[Deps]):
 def without_secrets(context: ToolContext, text: str) -> str:
     """For all that a tool or a hook says. An error often quotes the request that failed."""
     return redact(text, context.secrets.values(), "[secret]")
-
-
-def log_failure(
-    logger: logging.Logger, level: int, what: str, error: BaseException, context: ToolContext
-) -> None:
-    if not logger.isEnabledFor(level):
-        return
-    frames = error.__traceback__
-    while frames and frames.tb_next and _is_ours(frames):
-        frames = frames.tb_next
-    # A traceback often quotes a request or a model's arguments, and a log is often a terminal.
-    trace = "".join(traceback.format_exception(type(error), error, frames))
-    if context.secrets or inert(trace) != trace:
-        logger.log(level, "%s\n%s", what, inert(without_secrets(context, trace)))
-    else:
-        logger.log(level, "%s", what, exc_info=(type(error), error, frames))
-
-
-def _is_ours(frames: TracebackType) -> bool:
-    """The frames that lead to the user's function tell them nothing."""
-    return str(frames.tb_frame.f_globals.get("__name__")).startswith("rayagent.")

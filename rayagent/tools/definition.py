@@ -14,6 +14,7 @@ from typing import Any, Generic, ParamSpec, SupportsIndex, TypeVar, Unpack, over
 
 from pydantic import BaseModel
 
+from rayagent.core.digests import digest
 from rayagent.core.replies import ToolSchema
 from rayagent.core.results import Effect, ToolLocation, ToolSpec
 from rayagent.errors import ConfigError
@@ -25,7 +26,7 @@ from rayagent.tools.threads import is_async
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_VALID_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+VALID_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
 class Tool(Generic[P, R]):
@@ -160,7 +161,7 @@ class Tool(Generic[P, R]):
         )
 
     def _mistakes(self) -> Iterator[str]:
-        if not _VALID_NAME.fullmatch(str(self.name)) or self.name == "__call__":
+        if not VALID_NAME.fullmatch(str(self.name)) or self.name == "__call__":
             yield (
                 "Give it a name= of at most 64 ASCII letters, digits, '_' and '-' "
                 "that starts with a letter."
@@ -214,3 +215,11 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     if function is None:
         return partial(tool, **options)
     return adapted(function, options) or Tool(function, **options)
+
+
+def as_end_of_a_name(text: str) -> str:
+    """In the characters that providers allow in a tool's name, leaving room for a prefix."""
+    spelled = re.sub(r"[^A-Za-z0-9_-]", "_", text)
+    if text.isascii() and len(spelled) <= 52:
+        return spelled
+    return f"{spelled[:40].strip('_')}_{digest(text)[:6]}".lstrip("_")  # Too little of it is left.

@@ -21,6 +21,7 @@ class SchemaTool(Tool[..., Any]):
     ) -> None:
         self.input_schema = input_schemas.repaired(schema)
         self.outline = input_schemas.outline(self.input_schema)
+        """The types that its arguments are repaired to. Its defaults are not filled in."""
         super().__init__(function, **options)
 
     def violations(self, arguments: dict[str, Any]) -> list[str]:

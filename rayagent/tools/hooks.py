@@ -11,10 +11,10 @@ from rayagent.core.api.schemas import Call
 from rayagent.core.results import ToolResult
 from rayagent.core.text import valid_utf8
 from rayagent.errors import ModelRetry, RayAgentError
-from rayagent.tools.context import ToolContext, log_failure, without_secrets
+from rayagent.tools.context import ToolContext, without_secrets
 from rayagent.tools.output import to_result
-from rayagent.tools.running import call_user, comes_from_outside
 from rayagent.tools.text import describe
+from rayagent.tools.user_code import call_user, is_our_cancellation, log_failure
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ async def needs_approval(
     try:
         return bool(await call_user(rule, context, deepcopy(arguments)))
     except BaseException as error:
-        if comes_from_outside(error):
+        if is_our_cancellation(error):
             raise
         what = f"The approval rule of {tool} raised, so a person decides."
         log_failure(logger, logging.ERROR, what, error, context)
@@ -37,7 +37,7 @@ async def objection(before_tool: Callable[..., Any], context: ToolContext, call:
     try:
         verdict = await call_user(before_tool, context, call)
     except BaseException as error:
-        if comes_from_outside(error):
+        if is_our_cancellation(error):
             raise
         return describe(error, partial(without_secrets, context))
     if verdict is False:
@@ -51,7 +51,7 @@ async def reviewed(
     try:
         replacement = await call_user(after_tool, context, call, result.text)
     except BaseException as error:
-        if comes_from_outside(error):
+        if is_our_cancellation(error):
             raise
         what = f"after_tool raised, so the output of {call.tool} is withheld."
         log_failure(logger, logging.ERROR, what, error, context)
@@ -99,7 +99,7 @@ async def objection_to_input(
 async def passed_reply(after_reply: Callable[..., Any], context: ToolContext, text: str) -> str:
     """The text to show and store. Raises `ModelRetry` or `HookFailed` if there is none."""
     try:
-        replacement = await _ask("after_reply", after_reply, context, text)
+        replacement = await _ask("after_reply", after_reply, context, text, may_raise=(ModelRetry,))
     except ModelRetry as retry:
         raise ModelRetry(without_secrets(context, valid_utf8(str(retry)))) from None
     if replacement is None:
@@ -115,11 +115,17 @@ async def instructions(compute: Callable[..., Any], context: ToolContext) -> str
     return without_secrets(context, valid_utf8(text))
 
 
-async def _ask(name: str, hook: Callable[..., Any], context: ToolContext, *args: Any) -> Any:
+async def _ask(
+    name: str,
+    hook: Callable[..., Any],
+    context: ToolContext,
+    *args: Any,
+    may_raise: tuple[type[Exception], ...] = (),
+) -> Any:
     try:
         return await call_user(hook, context, *args)
     except BaseException as error:
-        if comes_from_outside(error) or (name == "after_reply" and isinstance(error, ModelRetry)):
+        if is_our_cancellation(error) or isinstance(error, may_raise):
             raise
         if isinstance(error, RayAgentError) and error.code == "missing_secret":
             raise SecretsLost from None

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from rayagent.core.digests import digest
+from rayagent.core.json_schemas import follow_reference
 from rayagent.tools.repairs import Schema, spell
 
 _BRANCHES = ("allOf", "anyOf", "oneOf")
@@ -88,7 +89,7 @@ def _flattened(schema: Any, root: Schema, followed: tuple[str, ...]) -> Schema:
     """The schema with what its reference and branches say merged into it."""
     flat = dict(schema) if isinstance(schema, dict) else {}
     if (reference := _part(flat, "$ref", str)).startswith("#/") and reference not in followed:
-        target = _repaired(_followed(reference, root))
+        target = _repaired(follow_reference(reference, root))
         flat = _both(_flattened(target, root, (*followed, reference)), flat)
     for keyword in _BRANCHES:
         branches = [_flattened(each, root, followed) for each in _part(schema, keyword, list)]
@@ -176,13 +177,6 @@ def _outline(schema: Any) -> Schema:
 def _member(schema: Any) -> Schema:
     has_default = isinstance(schema, dict) and "default" in schema
     return _outline(schema) | ({"default": schema["default"]} if has_default else {})
-
-
-def _followed(reference: str, root: Schema) -> Any:
-    target = root
-    for step in reference.split("/")[1:]:
-        target = _part(target, step, dict)
-    return target
 
 
 def _part(schema: Any, keyword: str, kind: type) -> Any:

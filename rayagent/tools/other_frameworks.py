@@ -34,7 +34,10 @@ def adapted(theirs: Any, options: ToolOptions) -> Tool[..., Any] | None:
         return _from_agents_sdk(theirs, options)
     if _is_a(theirs, "pydantic_ai", "Tool"):
         return _from_pydantic_ai(theirs, options)
-    if type(theirs).__module__.partition(".")[0] in ("agents", "pydantic_ai"):
+    # A callable may come from an application's own module named `agents`.
+    if type(theirs).__module__.partition(".")[0] in ("agents", "pydantic_ai") and not callable(
+        theirs
+    ):
         raise ConfigError(
             f"A {type(theirs).__name__} cannot be a tool. Function tools can, and tools= also "
             "takes a FunctionToolset. See docs/migrating/frameworks.md for the others."

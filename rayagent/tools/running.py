@@ -16,7 +16,7 @@ from rayagent.core.results import ResultWithFiles, ToolResult
 from rayagent.core.text import valid_utf8
 from rayagent.errors import ModelRetry, OutcomeUnknown
 from rayagent.tools.arguments import typed_arguments
-from rayagent.tools.context import ToolContext, log_failure, without_secrets
+from rayagent.tools.context import ToolContext, without_secrets
 from rayagent.tools.definition import Tool
 from rayagent.tools.files import changes_in
 from rayagent.tools.output import to_result
@@ -24,6 +24,7 @@ from rayagent.tools.signatures import asks_for_context
 from rayagent.tools.text import describe
 from rayagent.tools.threads import UserThread, call, is_async
 from rayagent.tools.uncertainty import exception_is_uncertain
+from rayagent.tools.user_code import is_our_cancellation, log_failure
 from rayagent.tools.warm import is_thread_safe, line_for, warm_up
 
 logger = logging.getLogger(__name__)
@@ -116,18 +117,6 @@ async def run_verify(
     return result if result.is_success("write") else None
 
 
-async def call_user(function: Callable[..., Any], *args: Any) -> Any:
-    """Await an async function, or run a sync one in a thread. Its exceptions pass through."""
-    return await call(partial(function, *args))
-
-
-def comes_from_outside(error: BaseException) -> bool:
-    """Whether we are being stopped. Users' code can raise anything too, even CancelledError."""
-    task = asyncio.current_task()
-    cancelled = isinstance(error, asyncio.CancelledError) and task and task.cancelling()
-    return bool(cancelled) or isinstance(error, GeneratorExit)
-
-
 @asynccontextmanager
 async def _set_up(
     tool: Tool[..., Any], function: Callable[..., Any]
@@ -179,7 +168,7 @@ def _named_by(
 
 def _absorb(tool: Tool[..., Any], error: BaseException, context: ToolContext) -> str:
     """Log and describe an exception of the user's code. One from outside is raised again."""
-    if comes_from_outside(error):
+    if is_our_cancellation(error):
         raise error
     # These two are raised on purpose, as a way to say something.
     level = logging.INFO if isinstance(error, OutcomeUnknown | ModelRetry) else logging.WARNING

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from rayagent.core.text import valid_utf8
+from rayagent.errors import RayAgentError
 
 _MAX_ERROR_CHARACTERS = 4000
 
@@ -27,3 +28,8 @@ def describe(error: BaseException, redact: Callable[[str], str] = str) -> str:
         parts = (describe(each, redact) for each in error.exceptions)
         message = shorten("; ".join(parts), _MAX_ERROR_CHARACTERS)
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def explain(error: BaseException) -> str:
+    """Our own errors are written for people, and need no type in front."""
+    return error.message if isinstance(error, RayAgentError) else describe(error)

@@ -1,9 +1,10 @@
 """Shortening JSON to a size, keeping its shape and saying what was left out."""
 
-import json
 from collections.abc import Callable
 from itertools import islice
 from typing import Any
+
+from rayagent.core.text import compact_json
 
 _SHORTEST_CUT = 200
 """Strings keep this many characters, so that ids, paths and URLs stay whole."""
@@ -11,7 +12,7 @@ _NOTE_LENGTH = 40
 
 
 def compact(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return compact_json(value)
 
 
 def trim(value: Any, limit: int) -> str:

@@ -148,6 +148,14 @@ def test_a_scorers_name_follows_its_code_and_its_settings():
     assert name_of(above(1)) == name_of(above(1)) and name_of(scaled).startswith("scaled-")
 
 
+def test_a_scorer_may_use_a_variable_that_is_assigned_later():
+    def grade(result):
+        return len(later)
+
+    later = name_of(grade)
+    assert later.startswith("grade-")
+
+
 def test_the_summary_counts_by_row():
     summary = Summary(samples=4)
     for id, scores in {"a": [1, 0, 0, 0], "b": [1, 1, 1, None], "c": [0, 0, 0, 0.5]}.items():

@@ -118,6 +118,9 @@ def test_sessions_are_found_summed_up_and_erased(shell):
 
     shell.start_turn("d", "Hello", "Hello.", metadata={"user": "u7"})
     assert "--tenant or --metadata" in shell.refusal("sessions", "erase")
+    assert "--tenant or" in shell.refusal("sessions", "erase", "--yes", RAYAGENT_TENANT="acme")
+    erase = "sessions", "erase", "--metadata", "user=u7", "--yes"
+    assert "--store" in shell.run(*erase, status=2, RAYAGENT_URL="http://127.0.0.1:1").stderr
     assert "erase 1 session(s). Add --yes" in shell.refusal(
         "sessions", "erase", "--metadata", "user=u7"
     )

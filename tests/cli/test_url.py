@@ -67,7 +67,8 @@ async def test_sessions(shell, model, api):
     def at_the_keyboard():
         assert json.loads(shell.run("sessions", "list", "--json").stdout)["id"] == "s"
         exported = shell.run("sessions", "export")
-        assert len(json.loads(exported.stdout)["messages"]) == 2 and "left out" in exported.stderr
+        asked, _ = json.loads(exported.stdout)["messages"]
+        assert asked["content"][1]["image_url"] == {"url": "data:image/png;base64,iVBORw=="}
         # A typed option wins over the variable, so this does not reach the server.
         assert "no store" in shell.refusal("sessions", "delete", "s", "--store", "elsewhere")
         shell.run("sessions", "delete", "s")

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from rayagent import Agent, Image, Quotas, Runtime
+from rayagent import Agent, Client, Image, Quotas, RayAgentError, Runtime
 from rayagent.core import durations
 from rayagent.errors import ConfigError
 from rayagent.handles import Session
@@ -188,3 +188,16 @@ async def test_a_batchs_scores_fall_into_ten_ranges(api, tmp_path):
     assert (await got(api, "/v1/batches"))["batches"] == [report["batch"]]
     assert (await got(api, "/v1/batches", of("acme")))["batches"] == []
     assert (await got(api, "/v1/agents/shop/batches/r", {"x-role": "operator"}))["rows"] == []
+
+
+async def test_a_client_names_a_tenant_if_it_is_staffs(api):
+    await ask(api, "a", ["Hello", Image(PNG)], tenant="é/1")
+    async with Client(api.url, headers=STAFF) as client:
+        session = client.session("shop", "a", tenant="é/1")
+        assert [each.type async for each in session.events(follow=False)][-1] == "turn.finished"
+        [image] = (await session.messages())[0].images
+        assert (await session.image(image.blob)).data == PNG
+        assert await client.session("shop", "a").messages() == []
+    async with Client(api.url, headers=of("acme")) as client:
+        with pytest.raises(RayAgentError, match="not that tenant's"):
+            await client.session("shop", "a", tenant="é/1").status()

@@ -81,6 +81,16 @@ async def test_stored_bytes_refuse_files_until_some_are_deleted(start):
     await runtime.session("shop", "a", tenant="acme").put_file("two", b"2" * 60_000)
 
 
+async def test_a_fork_that_exists_is_not_refused_when_it_is_made_again(start):
+    runtime = await start()
+    await ask(runtime, "a")
+    await runtime.session("shop", "a").fork("b")
+    await runtime.close()
+    session = (await start(quotas=Quotas(stored_bytes=1))).session("shop", "a")
+    assert (await session.fork("b")).id == "b"
+    assert (await refusal(session.fork("c"))).details == {"quota": "stored_bytes"}
+
+
 async def test_a_function_makes_exceptions_to_the_settings_that_it_states(start):
     async def plan(tenant):
         return {"gold": Quotas(turns_per_minute=None), "unpaid": Quotas(concurrent_turns=0)}.get(

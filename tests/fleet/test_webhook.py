@@ -8,7 +8,7 @@ from aiohttp import web
 from standardwebhooks import Webhook
 
 from rayagent import ConfigError, Runtime
-from rayagent.fleet import fleet, webhook
+from rayagent.fleet import upkeep, webhook
 from tests.fleet.support import ask, everything_in, shop
 from tests.support.waiting import free_port, until
 
@@ -38,7 +38,7 @@ class Receiver:
 @pytest.fixture
 async def receiver(monkeypatch):
     monkeypatch.setenv("RAYAGENT_WEBHOOK_SECRET", SECRET)
-    monkeypatch.setattr(fleet, "STORE_EVERY", 0.05)
+    monkeypatch.setattr(upkeep, "STORE_EVERY", 0.05)
     monkeypatch.setattr(webhook, "_LOOK_EVERY", 0.05)
     monkeypatch.setattr(webhook, "_FIRST_PAUSE", 0.05)
     receiver = Receiver()
@@ -67,6 +67,15 @@ async def test_it_hears_of_ends_questions_and_unknown_effects(start, receiver, s
     await until(lambda: not list((store / "webhooks").iterdir()))
 
 
+@pytest.mark.parametrize("damaged", [b"{", b"[]", b'{"notifications": [[1]], "failures": 0}'])
+async def test_a_damaged_object_is_set_aside(start, receiver, store, damaged):
+    (store / "webhooks").mkdir(parents=True)
+    (store / "webhooks" / f"{0:015d}-0").write_bytes(damaged)
+    await ask(await start(webhook=receiver.url), "a")
+    await until(lambda: receiver.told() == [("a", "turn.ended")])
+    assert (store / "webhooks" / f"damaged-{0:015d}-0").read_bytes() == damaged
+
+
 @pytest.mark.parametrize("status", [500, 307])
 async def test_what_it_refuses_is_sent_again_after_a_restart(
     start, receiver, store, caplog, status
@@ -88,7 +97,7 @@ async def test_what_it_refuses_is_sent_again_after_a_restart(
 async def test_a_crash_just_after_the_commit_loses_nothing(
     start, script, receiver, store, monkeypatch
 ):
-    monkeypatch.setattr(fleet, "STORE_EVERY", 3600)
+    monkeypatch.setattr(upkeep, "STORE_EVERY", 3600)
     runtime = await start(webhook=receiver.url)
     await ask(runtime, "a", "refund")
     image = store.with_name("image")

@@ -32,7 +32,7 @@ class Mutant(NamedTuple):
         first = min(each.lineno for each in [function, *function.decorator_list])
         where = module.__file__, function.name, first
         code = next(each for each in _code_in(compiled) if _place_of(each) == where)
-        gc.unfreeze()  # tests/conftest.py froze all that was imported, which hides it from the list.
+        gc.unfreeze()  # tests/conftest.py has frozen them, which hides them from the list.
         live = [each for each in gc.get_objects() if type(each) is FunctionType]
         [original] = {each for each in live if _place_of(each.__code__) == where}
         original.__code__ = code

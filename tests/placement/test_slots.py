@@ -1,3 +1,5 @@
+from unittest.mock import AsyncMock
+
 from rayagent.placement.interfaces import Slots
 from rayagent.placement.slots import SlotBook
 
@@ -10,3 +12,16 @@ async def test_a_call_whose_replica_cannot_start_tries_the_one_that_has():
     for tried, following in [(stuck, running), (running, stuck)]:
         async with book.hold(slots, after=tried) as index:
             assert index == following
+
+
+async def test_room_is_made_by_a_replica_that_has_not_retired_already():
+    retired, idle = (Slots(name, 1, ("GPU",)) for name in ("retired", "idle"))
+    cluster = AsyncMock()
+    cluster.actor_names.return_value = [idle.actor(0)]
+    cluster.free_resources.return_value = {"GPU": 0}
+    book = SlotBook(cluster)
+    for slots in (retired, idle):
+        async with book.hold(slots):
+            pass
+    await book.make_room({"GPU": 1}, "another")
+    cluster.remove.assert_awaited_once_with(idle.actor(0))

@@ -82,6 +82,12 @@ INTERNAL = {
     "Tool": "of runs_on spec setup_id parameters arguments_model is_async",
     "Session": "__init__",
     "Turn": "__init__",
+    "Batch": "__init__",
+    "Export": "__init__",
+    "Files": "__init__",
+    "Summary": "__init__ add",
+    "Usage": "spent_on",
+    "Trajectory": "model_post_init",
 }
 """Shared among rayagent's own packages, and named in no page of the manual."""
 

@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 from rayagent import Scaling
 from rayagent.batches import conversation
-from rayagent.fleet import fleet as upkeep
+from rayagent.fleet import upkeep
 from rayagent.fleet.settings import FleetSettings
 from rayagent.fleet.webhook import Deliverer, Webhook
 from rayagent.index import merging, segments

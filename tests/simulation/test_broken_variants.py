@@ -35,7 +35,7 @@ from rayagent.core.rules import (
 from rayagent.errors import Unavailable
 from rayagent.execution import lifespans, supervisor
 from rayagent.execution.registry import AgentRegistry
-from rayagent.fleet import fleet
+from rayagent.fleet import upkeep
 from rayagent.placement import keys, policy, router, session_actor
 from rayagent.placement.nodes import NodeWatch
 from rayagent.placement.policy import sizing
@@ -49,7 +49,7 @@ from rayagent.session.host import Host
 from rayagent.session.jobs import claims as claim_jobs
 from rayagent.session.jobs import guards as guard_jobs
 from rayagent.session.jobs import models, scripts, steps
-from rayagent.session.sweep import Lease
+from rayagent.session.lease import Lease
 from rayagent.storage import claims as stored_claims
 from rayagent.storage.journal import Journal
 from rayagent.tools import context as tool_context
@@ -486,7 +486,7 @@ def give_a_resumed_row_a_new_session(patch):
 @breaks("index")
 def remove_the_marker_before_the_row_is_stored(patch):
     patch(Committer, "store_updates", do_nothing)
-    patch(fleet, "STORE_EVERY", 20)
+    patch(upkeep, "STORE_EVERY", 20)
 
 
 @breaks("index")

@@ -110,7 +110,9 @@ async def test_obstore_tells_what_passes_from_what_lasts(minio, open_in, monkeyp
         (False, "app/requests/", {"Expiration": {"Days": 1}}, []),
     ],
 )
-async def test_doctor_reads_the_lifecycle_rules(minio, open_in, versioned, prefix, rule, verdicts):
+async def test_doctor_reads_the_lifecycle_rules(
+    minio, open_in, client, versioned, prefix, rule, verdicts
+):
     bucket = Bucket(minio)
     if versioned:
         enabled = {"Status": "Enabled"}

@@ -12,7 +12,8 @@ from rayagent.core.results import ToolResult
 from rayagent.errors import OutcomeUnknown
 from rayagent.tools.context import ToolContext
 from rayagent.tools.definition import tool
-from rayagent.tools.running import call_user, run_tool, run_verify
+from rayagent.tools.running import run_tool, run_verify
+from rayagent.tools.user_code import call_user
 from tests.support.waiting import until
 from tests.tools.support import CONTEXT, go_ahead, run
 

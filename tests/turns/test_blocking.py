@@ -10,6 +10,7 @@ import pytest
 from rayagent import (
     Agent,
     Blocking,
+    Client,
     ConfigError,
     NotFound,
     Runtime,
@@ -18,7 +19,8 @@ from rayagent import (
     Unavailable,
     tool,
 )
-from rayagent.sync import BlockingSession, BlockingTurn
+from rayagent.batches import Export
+from rayagent.sync import BlockingExport, BlockingSession, BlockingTurn
 from rayagent.testing import ScriptedModel, call, stall
 
 
@@ -37,9 +39,24 @@ def runtime(scripted, tmp_path):
     made.close()
 
 
-@pytest.mark.parametrize(("handle", "blocking"), [(Session, BlockingSession), (Turn, BlockingTurn)])
+@pytest.mark.parametrize(
+    ("handle", "blocking"),
+    [
+        (Session, BlockingSession),
+        (Turn, BlockingTurn),
+        (Runtime, Blocking),
+        (Client, Blocking),
+        (Export, BlockingExport),
+    ],
+)
 def test_every_method_has_its_namesake(handle, blocking):
-    assert {name for name in vars(handle) if name[0] != "_"} <= vars(blocking).keys()
+    methods = {name for name, each in vars(handle).items() if name[0] != "_" and callable(each)}
+    assert methods <= vars(blocking).keys()
+
+
+def test_a_method_that_only_a_client_has_is_refused(runtime):
+    with pytest.raises(ConfigError, match="not a method of a Runtime"):
+        runtime.agents()
 
 
 def test_send_stream_approve_and_read(runtime, scripted):

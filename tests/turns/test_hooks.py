@@ -115,9 +115,11 @@ async def test_a_crash_is_counted_before_a_hook_can_cause_the_next(start, pay, l
     assert ((await rig.rest(turn)).error.code, ledger) == ("crash_loop", [0, 1])
 
 
-def test_a_hook_must_be_a_function():
-    with pytest.raises(ConfigError, match="before_tool must be a function"):
-        Agent("desk", model="ollama:any", before_tool="check")
+@pytest.mark.parametrize("name", ["before_tool", "after_tool"])
+@pytest.mark.parametrize("hook", ["check", lambda call: None])
+def test_a_hook_must_be_a_function_of_the_right_parameters(name, hook):
+    with pytest.raises(ConfigError, match=f"{name} must be a function of .ctx, call"):
+        Agent("desk", model="ollama:any", **{name: hook})
 
 
 async def test_no_callers_context_variables_reach_a_turn(start, ledger):

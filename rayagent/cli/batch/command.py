@@ -1,5 +1,6 @@
 """The options of `rayagent batch`, and its order of work: all that can be refused comes first."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -82,8 +83,7 @@ def batch(
     """Run a conversation for each row of a file. The same command again resumes it."""
     import asyncio
 
-    from rayagent.batches import columns
-    from rayagent.batches.running import Settings
+    from rayagent.batches import columns, scoring
     from rayagent.cli.batch.job import run_rows
     from rayagent.cli.batch.report import Report
     from rayagent.cli.batch.results_file import Wanted, open_results
@@ -104,14 +104,26 @@ def batch(
         scaling = Scaling(idle_timeout=1)  # A row that has finished soon gives up its place.
         # No sweep, since the store may hold sessions that are none of this batch's business.
         runtime = Runtime(agent, store=store, scaling=scaling, local=local, sweep=False)
-        scorer = runtime._scorer(function, score_name, score_timeout)
-        wanted = Wanted(agent.name, attempts, samples, scorer.name if scorer else None)
-        with open_results(path, rows, name, wanted) as results:
-            settings = Settings(results.batch, concurrency, attempts, samples, seed, scorer)
+        scorer = function and (score_name or scoring.name_of(function))
+        with open_results(
+            path, rows, name, Wanted(agent.name, attempts, samples, scorer)
+        ) as results:
+            start = partial(
+                runtime.map,
+                agent,
+                name=results.batch,
+                concurrency=concurrency,
+                attempts=attempts,
+                samples=samples,
+                seed=seed,
+                score=function,
+                score_name=scorer,
+                score_timeout=score_timeout,
+            )
             report = Report(results, rows.count, samples)
             try:
                 if report.left:
-                    asyncio.run(run_rows(runtime, agent, settings, rows, results, report, local))
+                    asyncio.run(run_rows(runtime, start, rows, results, report, local))
             except KeyboardInterrupt:
                 raise typer.Exit(report.interrupted()) from None
             raise typer.Exit(report.finished(attempts, options.flags(store=store)))

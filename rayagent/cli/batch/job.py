@@ -1,11 +1,11 @@
 """The rows that are left, run on a runtime of their own."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import aclosing, nullcontext
+from typing import Any
 
-from rayagent.agent import Agent
+from rayagent.batches import Batch
 from rayagent.batches.rows import Row
-from rayagent.batches.running import Settings
 from rayagent.cli.batch.report import Report
 from rayagent.cli.batch.results_file import ResultsFile
 from rayagent.cli.terminal import progress
@@ -14,20 +14,15 @@ from rayagent.runtime import Runtime
 
 async def run_rows(
     runtime: Runtime,
-    agent: Agent,
-    settings: Settings,
+    start: Callable[[Any], Batch],
     rows: Iterable[Row],
     results: ResultsFile,
     report: Report,
     local: bool,
 ) -> None:
-    async def left() -> AsyncIterator[Row]:
-        for row in filter(results.lacks_any_of, rows):
-            yield row
-
     with nullcontext() if local else progress("Starting Ray…"):
         await runtime.start()
-    async with runtime, aclosing(runtime._batch(agent, left(), settings)) as coming:
+    async with runtime, aclosing(start(filter(results.lacks_any_of, rows))) as coming:
         with report.showing_progress():
             async for result in coming:
                 if not results.has(result.session):  # Only some of a row's samples may be missing.

@@ -22,6 +22,18 @@ Since = Annotated[str | None, typer.Option("--since", metavar="WHEN", help=_WHEN
 Until = Annotated[str | None, typer.Option("--until", metavar="WHEN", help=_WHEN)]
 
 
+def _refuse_a_server(context: typer.Context, url: str | None) -> None:
+    """With RAYAGENT_URL set, the default store is not the one that the user has in mind."""
+    if url and (options.is_typed(context, "url") or not options.is_typed(context, "store")):
+        raise typer.BadParameter("This command works on a store. Name the server's with --store.")
+
+
+_NoServer = Annotated[
+    str | None,
+    typer.Option("--url", envvar="RAYAGENT_URL", callback=_refuse_a_server, hidden=True),
+]
+
+
 def list_sessions(
     agent: options.AgentName = None,
     tenant: options.Tenant = None,
@@ -101,17 +113,20 @@ def totals(
 
 
 def erase(
+    context: typer.Context,
     agent: options.AgentName = None,
     tenant: options.Tenant = None,
     metadata: Metadata = None,
     store: options.Store = options.DEFAULT_STORE,
+    url: _NoServer = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
 ) -> None:
     """Delete all of a tenant's or a user's sessions. If it is interrupted, run it again."""
     from rayagent.cli.sessions.stored import InStore
     from rayagent.core.api import inputs
 
-    if tenant is None and not metadata:
+    # A RAYAGENT_TENANT that was exported for other commands must not be enough.
+    if not (options.is_typed(context, "tenant") or metadata):
         raise InvalidInput("Say whose sessions to erase, with --tenant or --metadata user=ID.")
     stored, pairs = InStore(store, inputs.tenant(tenant)), _pairs(metadata)
     count = stored.count(agent, {"metadata": pairs})
@@ -126,14 +141,17 @@ def erase(
 
 def index(
     store: options.Store = options.DEFAULT_STORE,
-    anew: Annotated[bool, typer.Option("--anew", help="Also read those that it has.")] = False,
+    url: _NoServer = None,
+    rebuild: Annotated[
+        bool, typer.Option("--rebuild", help="Drop the index, and read every session again.")
+    ] = False,
 ) -> None:
     """Add the sessions that are older than the index to it. A server does that by itself."""
     from rayagent.cli.sessions.stored import InStore
 
     stored = InStore(store, "")
     with counter("Indexing", None) as advance:
-        stored.build_index(anew, advance)
+        stored.build_index(rebuild, advance)
     note(f"The index has all {stored.count(None, {}):,} session(s) {stored.place}.")
 
 

@@ -74,7 +74,7 @@ def export(
                 f"{n:,} by {name}" if name else f"{n:,} not at all"
                 for name, n in export.scorers.items()
             )
-            note(f"They are scored unalike: {', '.join(counts)}. Run the batch again.", "yellow")
+            note(f"Their scorers differ: {', '.join(counts)}. Run the batch again.", "yellow")
         return
     if session_ids:
         addresses = [stored.find(session_id, agent) for session_id in session_ids]
@@ -93,6 +93,7 @@ def delete(
     store: options.Store = options.DEFAULT_STORE,
     url: options.Url = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    by: options.By = None,
 ) -> None:
     """Stop a session and erase its contents."""
     from rayagent.cli.sessions.stored import sessions_at
@@ -107,5 +108,5 @@ def delete(
         address = Address(agent, session_id, tenant or "")
     if not yes and sys.stdin.isatty():
         typer.confirm(inert(f"Erase the {address}?"), abort=True, err=True)
-    stored.ask(address, lambda session: session.delete())
+    stored.ask(address, lambda session: session.delete(by=by))
     note(f"Deleted the {address}.")

@@ -5,7 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from rayagent.batches.export import Export
 from rayagent.batches.export import Format as ExportFormat
@@ -24,18 +24,16 @@ from rayagent.runtime import Runtime
 from rayagent.session.service import Service
 from rayagent.storage.folder import FolderStore
 from rayagent.storage.journal import Journal
-from rayagent.storage.layout import SESSIONS, folder_name, tenant_prefix
+from rayagent.storage.layout import SESSIONS, folder_name, session_prefix, tenant_prefix
 from rayagent.storage.opening import open_store
-from rayagent.storage.store import Store
 
 T = TypeVar("T")
 Report = Callable[[int], None]
 
 
 def sessions_at(store: str, url: str | None, tenant: str | None) -> "Stored":
-    if url and tenant is not None:
-        raise InvalidInput("A server tells the tenant from your credentials. Leave --tenant out.")
-    return _OnServer(url) if url else InStore(store, inputs.tenant(tenant))
+    named = inputs.tenant(tenant)
+    return _OnServer(url, named) if url else InStore(store, named)
 
 
 class Stored(ABC):
@@ -101,12 +99,8 @@ class Stored(ABC):
         return self._run(write)
 
     def ask(self, address: Address, request: Callable[[Session], Awaitable[T]]) -> T:
-        def session(of: Runtime | Client) -> Session:
-            if isinstance(of, Client):
-                return of.session(address.agent, address.session)
-            return of.session(address.agent, address.session, tenant=address.tenant or None)
-
-        return self._run(lambda sessions: request(session(sessions)))
+        agent, id, tenant = address.agent, address.session, address.tenant or None
+        return self._run(lambda sessions: request(sessions.session(agent, id, tenant=tenant)))
 
     def _run(self, request: Callable[[Runtime | Client], Awaitable[T]]) -> T:
         async def work() -> T:
@@ -136,14 +130,17 @@ class InStore(Stored):
             )
 
     async def transcript(self, session: Session) -> dict[str, Any]:
-        return await transcript(session, self._store)
+        address = Address(session.agent, session.id, session.tenant or "")
+        return await transcript(session, Journal(self._store, session_prefix(address)).blob)
 
     def erase(self, agent: str | None, metadata: dict[str, Any], report: Report) -> int:
         wanted = filters.checked(agent, self.tenant or None, {"metadata": metadata}, time.time())
         return self._run(lambda runtime: _service_of(runtime).erase(wanted, report))
 
-    def build_index(self, anew: bool, report: Report) -> None:
-        self._run(lambda runtime: _service_of(runtime).hosting.fleet(Fleet.rebuild, anew, report))
+    def build_index(self, from_scratch: bool, report: Report) -> None:
+        self._run(
+            lambda runtime: _service_of(runtime).hosting.fleet(Fleet.rebuild, from_scratch, report)
+        )
 
     def _open(self) -> Runtime:
         return Runtime(store=self._url)
@@ -163,12 +160,19 @@ def _service_of(runtime: Runtime | Client) -> Service:
 
 
 class _OnServer(Stored):
-    def __init__(self, url: str) -> None:
-        self._client, self._agents = Client(url), served_agents(url)
+    def __init__(self, url: str, tenant: str) -> None:
+        self._client, self._agents, self.tenant = Client(url), served_agents(url), tenant
         self.place = f"at {self._client.url}"
 
     async def transcript(self, session: Session) -> dict[str, Any]:
-        return await transcript(session, cast(Store, _WithoutImages(session)))
+        async def read(blob: str) -> bytes | None:
+            try:
+                return (await session.image(blob)).data
+            except NotFound:
+                note(f"A document of {session.id!r} is left out. --store exports it.", "yellow")
+                return None
+
+        return await transcript(session, read)
 
     def _open(self) -> Client:
         return self._client
@@ -178,20 +182,11 @@ class _OnServer(Stored):
         async with self._client as client:
             for name in [agent] if agent else self._agents:
                 try:
-                    if (await client.session(name, session_id).status()).created_at:
+                    session = client.session(name, session_id, tenant=self.tenant or None)
+                    if (await session.status()).created_at:
                         found.append(name)
                 except RayAgentError as error:
                     # The id may be ours under one agent and someone else's under another.
                     if agent or error.code != "forbidden":
                         raise
         return found
-
-
-class _WithoutImages:
-    """Stands in for the store from which a transcript reads images. No route gives those."""
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-
-    async def get(self, key: str) -> None:
-        note(f"An image of {self._session.id!r} is left out. Only --store exports it.", "yellow")

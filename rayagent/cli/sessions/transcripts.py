@@ -2,28 +2,24 @@
 
 import json
 from base64 import b64encode
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from rayagent.core.api.schemas import Message
-from rayagent.core.commands import Address
 from rayagent.core.messages import ImageRef
 from rayagent.handles import Session
-from rayagent.storage.journal import Journal
-from rayagent.storage.layout import session_prefix
-from rayagent.storage.store import Store
+
+ReadBlob = Callable[[str], Awaitable[bytes | None]]
 
 
-async def transcript(session: Session, store: Store) -> dict[str, Any]:
-    journal = Journal(
-        store, session_prefix(Address(session.agent, session.id, session.tenant or ""))
-    )
-    messages = [await _chat_message(message, journal) for message in await session.messages()]
+async def transcript(session: Session, read: ReadBlob) -> dict[str, Any]:
+    messages = [await _chat_message(message, read) for message in await session.messages()]
     whose = {"tenant": session.tenant} if session.tenant else {}
     return {"agent": session.agent, "session": session.id, **whose, "messages": messages}
 
 
-async def _chat_message(message: Message, journal: Journal) -> dict[str, Any]:
-    chat: dict[str, Any] = {"role": message.role, "content": await _content(message, journal)}
+async def _chat_message(message: Message, read: ReadBlob) -> dict[str, Any]:
+    chat: dict[str, Any] = {"role": message.role, "content": await _content(message, read)}
     if message.calls:
         chat["tool_calls"] = [
             {
@@ -38,13 +34,13 @@ async def _chat_message(message: Message, journal: Journal) -> dict[str, Any]:
     return chat
 
 
-async def _content(message: Message, journal: Journal) -> list[dict[str, Any]] | None:
+async def _content(message: Message, read: ReadBlob) -> list[dict[str, Any]] | None:
     """Never a plain string: Arrow, and so Ray Data, refuses a column that is of two types."""
     if message.calls and not message.content:
         return None
-    urls = [await _url(image, journal) for image in message.images]
+    urls = [await _url(image, read) for image in message.images]
     files = [
-        {"filename": one.name, "file_data": await _url(one, journal)} for one in message.documents
+        {"filename": one.name, "file_data": await _url(one, read)} for one in message.documents
     ]
     return [
         {"type": "text", "text": message.content},
@@ -53,6 +49,6 @@ async def _content(message: Message, journal: Journal) -> list[dict[str, Any]] |
     ]
 
 
-async def _url(image: ImageRef, journal: Journal) -> str:
-    data = await journal.blob(image.blob) if image.blob else None
+async def _url(image: ImageRef, read: ReadBlob) -> str:
+    data = await read(image.blob) if image.blob else None
     return f"data:{image.media_type};base64,{b64encode(data).decode()}" if data else image.url

@@ -37,7 +37,7 @@ def _told_of(fact: m.Milestone) -> tuple[str, dict[str, Any]] | None:
             return "input.needed", call | {"kind": pending.kind}
         case m.CallEnded() | m.BackgroundEnded() if fact.outcome == "unknown":
             return "effect.unknown", _call(fact.turn, fact.call, fact.tool)
-        case m.UnknownWriteShared(write, True) if write.status == "unknown":
+        case m.UnknownWriteShared(write, True) if write.is_unsettled:
             effect = write.effect
             return "effect.unknown", _call(effect.turn_id, effect.call_id, effect.tool)
     return None

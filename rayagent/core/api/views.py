@@ -39,7 +39,7 @@ def session_status(state: State, address: Address) -> SessionStatus:
         last_turn=state.last_turn,
         queue=[_queued_turn(each) for each in state.queue],
         pending=turn.pending if turn else [],
-        unknown_effects=[each.effect for each in unknown_writes if each.status == "unknown"],
+        unknown_effects=[each.effect for each in unknown_writes if each.is_unsettled],
         background=list(map(_background_call, state.background.values())),
         timers=sorted(map(timer, state.timers.values()), key=lambda each: each.due_at),
         parent=reference(state.delegation.began.parent) if state.delegation else None,

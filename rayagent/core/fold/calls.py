@@ -180,7 +180,7 @@ def as_unknown(state: State, call: CallState, at: float) -> UnknownWrite:
 
 
 def _keep(state: State, write: UnknownWrite) -> None:
-    closed = [key for key, each in state.unknown_writes.items() if each.status != "unknown"]
+    closed = [key for key, each in state.unknown_writes.items() if not each.is_unsettled]
     for key in closed[:-_CLOSED_UNKNOWN_WRITES]:
         del state.unknown_writes[key]
     state.unknown_writes[write.effect.call_id] = write

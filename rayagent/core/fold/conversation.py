@@ -8,7 +8,7 @@ from rayagent.core.documents import split, user_message
 from rayagent.core.messages import AssistantMessage, DocumentRef, ModelMessage, UserMessage
 from rayagent.core.repairs import Repair, marked
 from rayagent.core.state import Input, State
-from rayagent.core.text import message_tokens
+from rayagent.core.token_estimates import message_tokens
 from rayagent.core.turn_context import preamble
 
 _FROM_A_TIMER = "[A timer that was set earlier sends this. The user may not be present.]\n\n"
@@ -98,7 +98,7 @@ def keep_repair(state: State, repair: Repair, model: str) -> None:
     # A message that is gone may have told of an unknown effect, which the user has yet to hear
     # of. Its arguments may be what was refused, so they are not quoted.
     for write in state.unknown_writes.values() if repair.messages else ():
-        if write.status == "unknown" and write.warned_after is None:
+        if write.is_unsettled and write.warned_after is None:
             what = f"Your call to {write.effect.tool} has an unknown outcome"
             state.notices.append(f"{what}: it may have taken effect. Tell the user.")
 

@@ -75,7 +75,7 @@ def is_still_running(holder: State, claim: ClaimRecord, now: float) -> bool:
 
 
 def lists(state: State, call_id: str) -> bool:
-    return call_id in state.unknown_writes and state.unknown_writes[call_id].status == "unknown"
+    return call_id in state.unknown_writes and state.unknown_writes[call_id].is_unsettled
 
 
 def adopt(

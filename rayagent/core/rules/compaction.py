@@ -7,7 +7,7 @@ from rayagent.core.rules import attempts, transcript
 from rayagent.core.rules.context import RuleContext
 from rayagent.core.rules.endings import fail
 from rayagent.core.rules.prompts import output_limit, repaired_messages
-from rayagent.core.text import message_tokens
+from rayagent.core.token_estimates import message_tokens
 
 _DEFAULT_THRESHOLD = 200_000
 _SMALLEST_WINDOW = 1024

@@ -9,7 +9,7 @@ from rayagent.core.limits import Limits
 from rayagent.core.replies import Capacity
 from rayagent.core.results import ToolSpec
 from rayagent.core.state import State, Turn
-from rayagent.core.text import text_tokens
+from rayagent.core.token_estimates import text_tokens
 
 OnUnknown = Literal["tell", "ask", "stop"]
 

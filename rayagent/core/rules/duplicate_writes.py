@@ -76,7 +76,7 @@ def merge(
                 )
         elif ours.bars_a_repeat and theirs.status == "superseded":
             learnt.append(m.UnknownWriteShared(replace(ours, status="superseded")))
-        elif ours.status == "unknown" and theirs.status != "unknown":
+        elif ours.is_unsettled and not theirs.is_unsettled:
             applied = theirs.status == "applied"
             learnt.append(m.CallAnswered(ours.effect.turn_id, call_id, "settlement", applied))
     return learnt

@@ -1,6 +1,5 @@
 """A fork begins as a copy of what its source was at the end of a turn. No effect runs again."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -14,6 +13,7 @@ from rayagent.core.fold import apply
 from rayagent.core.fold.calls import mark_unknown
 from rayagent.core.messages import AssistantMessage, ImageRef, ModelMessage
 from rayagent.core.state import Dropped, State
+from rayagent.core.text import quote_call
 from rayagent.core.workspace import ShellState
 from rayagent.errors import Conflict, NotFound, Unavailable
 
@@ -220,8 +220,7 @@ def _writes_that_stand(later: Sequence[m.Record]) -> list[str]:
             case m.CallEnded(outcome="ok") | m.BackgroundEnded(outcome="ok") if (
                 fact.call in started
             ):
-                arguments = json.dumps(started[fact.call].arguments, ensure_ascii=False)
-                made.append(f"{fact.tool}({arguments[:200]})")
+                made.append(quote_call(fact.tool, started[fact.call].arguments))
     if len(made) > _MAX_WRITES_TOLD:
         made[_MAX_WRITES_TOLD:] = [f"{len(made) - _MAX_WRITES_TOLD} more"]
     told = "In another branch of this conversation these calls were made, and their effects stand"

@@ -1,6 +1,5 @@
 """What the end of a call's attempt means: a result, another attempt, or an unknown outcome."""
 
-import json
 from dataclasses import replace
 
 from rayagent.core import milestones as m
@@ -12,6 +11,7 @@ from rayagent.core.rules import background
 from rayagent.core.rules.context import RuleContext
 from rayagent.core.rules.endings import fail
 from rayagent.core.state import CallState
+from rayagent.core.text import quote_call
 
 _MAX_LOST_WORKERS = 3
 _UNKNOWN = (
@@ -97,7 +97,7 @@ def result_of(
 
 def _what_it_changed(ctx: RuleContext, script: CallState) -> str:
     done = [
-        f"{call.tool}({json.dumps(call.arguments, ensure_ascii=False)[:200]})"
+        quote_call(call.tool, call.arguments)
         for call in ctx.turn.step.calls
         if call.script == script.id and call.check.effect != "read"
         if call.ended and call.ended.outcome in ("ok", "background")

@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import NamedTuple
 
 from rayagent.errors import Unavailable
@@ -29,6 +30,8 @@ class Request(NamedTuple):
     """Of its session."""
     starts_a_turn: bool
     size: int
+    token: str
+    """By this, one that is asked again after a lost answer is counted only once."""
 
 
 @dataclass(slots=True)
@@ -43,6 +46,8 @@ class Use:
     """When each session was last given a turn, until its row shows that."""
     starts: deque[float] = field(default_factory=deque)
     """Of the turns of the last minute."""
+    counted: dict[str, float] = field(default_factory=dict)
+    """When each request of the last minute was admitted, by its token."""
     retries_until: float = 0
     """The latest time at which a refused caller has been told to come back."""
 
@@ -56,9 +61,13 @@ class Use:
         self.admitted = {key: at for key, at in self.admitted.items() if at > now - _RESERVED_FOR}
         while self.starts and self.starts[0] <= now - _MINUTE:
             self.starts.popleft()
+        for token, _ in list(takewhile(lambda e: e[1] <= now - _MINUTE, self.counted.items())):
+            del self.counted[token]
 
 
 def refusal(use: Use, allowed: Allowance, request: Request, now: float) -> Unavailable | None:
+    if request.token in use.counted:
+        return None
     if (most := allowed.stored_bytes) is not None and use.size + request.size > most:
         what = f"{most:,} stored bytes. Delete some sessions or files"
         return _over("stored_bytes", what, _MINUTE)
@@ -85,14 +94,19 @@ def time_to_retry(use: Use, earliest: float, now: float) -> float:
 
 
 def admit(use: Use, request: Request, now: float) -> None:
+    if request.token in use.counted:
+        return
+    use.counted[request.token] = now
     use.size += request.size
     if request.starts_a_turn:
         use.admitted.setdefault(request.key, now)
         use.starts.append(now)
 
 
-def give_back(use: Use, request: Request, at: float) -> None:
-    """Undo what `admit` did at that time."""
+def give_back(use: Use, request: Request) -> None:
+    """Undo what `admit` did."""
+    if (at := use.counted.pop(request.token, None)) is None:
+        return
     if request.starts_a_turn and at in use.starts:
         use.starts.remove(at)
     if use.admitted.get(request.key) == at:

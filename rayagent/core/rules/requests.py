@@ -121,6 +121,8 @@ def decide(state: State, command: commands.Decide, now: float) -> list[m.Milesto
     answered = m.CallAnswered(
         turn.id, command.call, "approval", command.approve, command.by, command.reason
     )
+    if answered.is_an_expiry:  # A person's reason must not pass for the mark of a deadline.
+        answered = replace(answered, reason=f"{command.reason}.")
     if command.approve or turn.pending[command.call].via:
         return [answered]
     reason = f" The reason given: {json.dumps(command.reason)}" if command.reason else ""
@@ -152,7 +154,16 @@ def respond(
             "Only text of up to 32 KiB is passed on to a sub-agent. Give this result to the "
             "sub-agent's own session, which the tool.started event names."
         )
-    return [replace(answered, result=output.text, failed=command.result.status != "ok")]
+    status = command.result.status
+    return [
+        replace(
+            answered,
+            result=output.text,
+            failed=status != "ok",
+            ambiguous=status == "ambiguous",
+            structured=output.structured,
+        )
+    ]
 
 
 def settle(state: State, command: commands.Settle) -> list[m.Milestone]:
@@ -164,7 +175,7 @@ def settle(state: State, command: commands.Settle) -> list[m.Milestone]:
             f"Call {command.call!r} has no unknown effect to settle. The session's status lists "
             "them under unknown_effects."
         )
-    if write.status != "unknown":
+    if not write.is_unsettled:
         raise Conflict(f"Call {command.call!r} is closed already, as {write.status}.")
     turn_id = write.effect.turn_id
     return [
@@ -206,7 +217,7 @@ def delete(state: State, command: commands.Delete) -> list[m.Milestone]:
 def _has_unsettled_writes(state: State) -> bool:
     if state.delegation:  # It has reported them, and they are its parent's to settle.
         return False
-    return any(each.status == "unknown" for each in state.unknown_writes.values()) or any(
+    return any(each.is_unsettled for each in state.unknown_writes.values()) or any(
         call.ticket or call.tainted or (call.child and call.check.effect != "read")
         for call in state.open_calls
     )
@@ -217,7 +228,7 @@ def _stop(turn: Turn, reason: str) -> list[m.Milestone]:
 
 
 def _is_repeat(state: State, kind: PendingKind, call_id: str, answer: bool | str) -> bool:
-    earlier = state.answers.get(f"{kind}:{call_id}")
+    earlier = state.answer_to(kind, call_id)
     if earlier is not None and earlier != answer:
         raise Conflict(
             f"The {kind} of call {call_id!r} was answered otherwise before, or has expired. "

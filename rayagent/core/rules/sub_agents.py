@@ -23,7 +23,7 @@ from rayagent.core.commands import (
 )
 from rayagent.core.limits import Limits
 from rayagent.core.output import Output
-from rayagent.core.results import ToolResult
+from rayagent.core.results import ResultStatus, ToolResult
 from rayagent.core.rules import budgets, duplicate_writes, files, requests, secrets
 from rayagent.core.rules.context import RuleContext
 from rayagent.core.state import CallState, Delegation, State
@@ -118,7 +118,9 @@ def _task(state: State, call: CallState) -> tuple[Address, SubAgentTask]:
 def _as_command(answered: m.CallAnswered) -> Decide | Respond:
     if answered.kind == "approval":
         return Decide(answered.call, answered.answer is True, answered.by, answered.reason)
-    result = ToolResult(answered.result, "error" if answered.failed else "ok")
+    failure: ResultStatus = "ambiguous" if answered.ambiguous else "error"
+    status = failure if answered.failed else "ok"
+    result = ToolResult(answered.result, status, structured=answered.structured)
     return Respond(answered.call, result, answered.by)
 
 
@@ -174,7 +176,8 @@ def take_task(state: State, task: SubAgentTask, now: float) -> list[m.Milestone]
             if isinstance(answer, Decide):
                 changes += requests.decide(state, answer, now)
             else:
-                changes += requests.respond(state, answer, Output(answer.result.text), now)
+                output = Output(answer.result.text, structured=answer.result.structured)
+                changes += requests.respond(state, answer, output, now)
     return changes
 
 
@@ -190,7 +193,7 @@ def take_report(state: State, report: SubAgentReport) -> list[m.Milestone]:
     unanswered = [
         each
         for each in report.pending
-        if f"{each.kind}:{each.call_id}" not in state.answers and not turn.stopping
+        if state.answer_to(each.kind, each.call_id) is None and not turn.stopping
     ]
     reported = m.ChildReported(
         turn.id,

@@ -17,9 +17,9 @@ _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}
 
 
 def chat_request(model: Model, prompt: Prompt) -> Json:
-    host = model.host
+    provider = provider_at(model.host)
     # OpenAI's reasoning models refuse max_tokens, and Ollama reads nothing else.
-    new_limit = provider_at(host) in ("openai", "azure") or names.is_openai_reasoner(model.name)
+    new_limit = provider in ("openai", "azure") or names.is_openai_reasoner(model.name)
     body: Json = {
         "model": model.name,
         "messages": _messages(model, prompt),
@@ -27,11 +27,11 @@ def chat_request(model: Model, prompt: Prompt) -> Json:
         "max_completion_tokens" if new_limit else "max_tokens": prompt.max_output_tokens,
     }
     # Mistral sends usage unasked, and refuses fields that it does not know.
-    if streams(model) and host != "api.mistral.ai":
+    if streams(model) and provider != "mistral":
         body["stream_options"] = {"include_usage": True}
     if model.record_tokens:
         body |= token_ids.ASKING
-    if host == "api.openai.com":
+    if provider == "openai":
         body["prompt_cache_key"] = prompt.provider_session
     if prompt.tools or model.server_tools:
         body["tools"] = [
@@ -51,7 +51,7 @@ def chat_request(model: Model, prompt: Prompt) -> Json:
         named = {"name": "answer", "schema": schema, "strict": True}
         body["response_format"] = {"type": "json_schema", "json_schema": named}
     if level := effort(model, prompt):
-        if host == "openrouter.ai":
+        if provider == "openrouter":
             body["reasoning"] = {"effort": level}
         else:
             body["reasoning_effort"] = level
@@ -59,7 +59,7 @@ def chat_request(model: Model, prompt: Prompt) -> Json:
 
 
 def _messages(model: Model, prompt: Prompt) -> list[Json]:
-    host = model.host
+    provider = provider_at(model.host)
     messages: list[Json] = []
     if prompt.instructions:
         messages.append({"role": "system", "content": prompt.instructions})
@@ -84,7 +84,7 @@ def _messages(model: Model, prompt: Prompt) -> list[Json]:
         elif isinstance(message, AssistantMessage):
             if result_images:
                 add_user("", ())
-            _append_assistant(messages, _assistant(message, host))
+            _append_assistant(messages, _assistant(message, provider))
         else:
             add_user(message.text, message.images)
     if result_images:
@@ -106,19 +106,19 @@ def _attachment(image: ImageRef, prompt: Prompt) -> Json:
     return {"type": "image_url", "image_url": {"url": url}}
 
 
-def _assistant(message: AssistantMessage, host: str) -> Json:
+def _assistant(message: AssistantMessage, provider: str) -> Json:
     wire: Json = {"role": "assistant", "content": message.text or None}
-    if host == "api.deepseek.com":  # It wants the field even on another model's replies.
+    if provider == "deepseek":  # It wants the field even on another model's replies.
         wire["reasoning_content"] = ""
     if message.native:
         wire |= message.native
         if message.unsigned:
             wire.pop("reasoning_details", None)
-        if message.unsigned or host == "api.groq.com":  # Groq refuses what it has sent.
+        if message.unsigned or provider == "groq":  # Groq refuses what it has sent.
             wire.pop("reasoning", None)
     if message.calls:
         calls = [_call(call, message.unsigned) for call in message.calls]
-        if provider_at(host) in ("gemini", "vertex"):
+        if provider in ("gemini", "vertex"):
             calls[0].setdefault("extra_content", _UNSIGNED)
         wire["tool_calls"] = calls
     return wire

@@ -7,6 +7,7 @@ from rayagent.core.replies import Prompt
 from rayagent.models.history import effort, image_url, sendable
 from rayagent.models.layout import fill, is_opaque
 from rayagent.models.model import Model
+from rayagent.models.providers import provider_at
 from rayagent.models.values import Json
 
 _VALID_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -24,7 +25,7 @@ def responses_request(model: Model, prompt: Prompt) -> Json:
     }
     if prompt.instructions:
         body["instructions"] = prompt.instructions
-    if model.host == "api.openai.com":
+    if provider_at(model.host) == "openai":
         body["prompt_cache_key"] = prompt.provider_session
     if prompt.tools or model.server_tools:
         body["tools"] = [

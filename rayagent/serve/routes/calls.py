@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from rayagent.core import commands
 from rayagent.core.api import inputs
 from rayagent.core.api.schemas import SessionStatus
-from rayagent.handles import with_secrets
+from rayagent.handles import settlement, with_secrets
 from rayagent.serve.bodies import Decision, Result, Settlement
 from rayagent.serve.context import (
     MayApprove,
@@ -44,12 +44,7 @@ async def respond(authorized: MayRespond, call: Name, body: Result) -> SessionSt
 @router.post("/settlement")
 async def settle(authorized: MaySettle, call: Name, body: Settlement) -> SessionStatus:
     """Say whether a write with an unknown outcome took effect."""
-    command = with_secrets(
-        commands.Settle(
-            call, body.applied, inputs.note(body.by, "by"), inputs.note(body.reason, "reason")
-        ),
-        body.secrets,
-    )
+    command = settlement(call, body.applied, body.by, body.reason, body.secrets)
     if body.everywhere:
         await settle_everywhere(authorized.caller, authorized.address, command)
     else:

@@ -179,10 +179,8 @@ async def totals(
 async def _for_an_operator(
     request: Request, app_state: AppState, agent: str, tenant: str | None, conditions: Conditions
 ) -> Filter:
-    caller = app_state.caller(request)
-    await app_state.permit(request, agent)
-    tenant = caller.tenant_to_list(await caller.require_operator(agent), tenant)
-    return filters.checked(agent, tenant, conditions, time.time())
+    asked = filters.checked(agent, tenant, conditions, time.time())
+    return await within_reach(request, app_state, asked, as_an_operator=True)
 
 
 def _cursor(position: Position, order: Order) -> str:

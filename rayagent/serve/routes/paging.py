@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from fastapi import Request
 
+from rayagent.concurrency import first_of
 from rayagent.core.api.filters import Filter, IndexOrder
 from rayagent.core.api.schemas import SessionStatus
 from rayagent.errors import Unavailable
@@ -69,16 +70,9 @@ async def _if_allowed(caller: Caller, found: Found) -> SessionStatus | None:
 async def unless_left(request: Request, work: Coroutine[Any, Any, T]) -> T:
     """A server does not cancel a handler whose caller has hung up."""
 
-    async def until_left() -> None:
+    async def fail_on_disconnect() -> T:
         while (await request.receive())["type"] != "http.disconnect":
             pass
+        raise Unavailable("The caller has left.")
 
-    working, left = asyncio.create_task(work), asyncio.create_task(until_left())
-    try:
-        await asyncio.wait([working, left], return_when=asyncio.FIRST_COMPLETED)
-        if not working.done():
-            raise Unavailable("The caller has left.")
-        return working.result()
-    finally:
-        working.cancel()
-        left.cancel()
+    return await first_of(work, fail_on_disconnect())

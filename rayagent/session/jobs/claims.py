@@ -90,7 +90,7 @@ async def release(session: JobContext, call: CallState) -> None:
 async def settle(session: JobContext, command: Settle, now: float) -> None:
     """Comes before the session's own record, so that no two sessions can settle it differently."""
     write = session.state.unknown_writes.get(command.call)
-    if write and write.claim and write.status == "unknown":
+    if write and write.claim and write.is_unsettled:
         claim = _claim(session, write.claim)
         number, about = await claim.last_about(command.call)
         while new := claims.settlement(session.state, about, command.applied):
@@ -130,9 +130,9 @@ async def _refuse(session: JobContext, call: CallState, key: str, unknown: Claim
 async def _learn_of_settlements(session: JobContext, key: str) -> None:
     """A session lists an unknown write until it hears that another has settled it."""
     for call_id, write in list(session.state.unknown_writes.items()):
-        if write.claim == key and write.status == "unknown":
+        if write.claim == key and write.is_unsettled:
             _, about = await persist(partial(_claim(session, key).last_about, call_id))
-            if about and about.status in ("applied", "free") and write.status == "unknown":
+            if about and about.status in ("applied", "free") and write.is_unsettled:
                 applied = about.status == "applied"
                 answer = m.CallAnswered(write.effect.turn_id, call_id, "settlement", applied)
                 await session.record_and_go_on(answer)

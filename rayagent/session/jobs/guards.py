@@ -15,7 +15,7 @@ async def check_input(session: JobContext, input_id: str) -> None:
     assert given
     context, objection = await tool_contexts.for_input(session, given), ""
     try:
-        for guard in session.resolved.guards("before_turn"):
+        for guard in session.resolved.hooks("before_turn"):
             objection = objection or await hooks.objection_to_input(
                 guard, context, given.accepted.text
             )
@@ -45,7 +45,7 @@ async def passed(session: JobContext, reply: Reply) -> Reply | None:
     """The reply as `after_reply` leaves it. None if it was withheld, which has been recorded."""
     context, text = await tool_contexts.for_call(session, ""), reply.text
     try:
-        for guard in session.resolved.guards("after_reply"):
+        for guard in session.resolved.hooks("after_reply"):
             text = await hooks.passed_reply(guard, context, text)
     except ModelRetry as retry:
         session.record(guards.send_back(session.rule_context, reply, retry.message))

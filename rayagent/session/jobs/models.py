@@ -28,7 +28,10 @@ async def look_up(session: JobContext, identity: str) -> None:
         )
     else:
         known = session.executor.catalog
-        known[identity] = await session.executor.calls.capacity(keyed)
+        capacity = await session.executor.calls.capacity(keyed)
+        if len(known) >= catalog.KEPT:
+            del known[next(iter(known))]
+        known[identity] = capacity
         if known[identity] == Capacity():  # The look-up may have failed.
             loop = asyncio.get_running_loop()
             loop.call_later(catalog.ASK_AGAIN_AFTER, known.pop, identity, None)
@@ -61,7 +64,7 @@ async def _reply(session: JobContext) -> None:
     model = for_tools(session.resolved.model) if prompt.tools else session.resolved.model
     if sample := turn.input.accepted.sample:
         model = replace(model, **sample.sampling)
-    is_guarded = bool(session.resolved.guards("after_reply"))
+    is_guarded = bool(session.resolved.hooks("after_reply"))
     emit: Emit = (lambda _: None) if turn.step.trials.is_probe or is_guarded else relay
     reply = await _call(session, model, prompt, emit)
     if probed := attempts.end_probe(session.rule_context, reply):

@@ -6,12 +6,11 @@ from rayagent.core import output
 from rayagent.core.results import ToolResult
 from rayagent.core.rules import outcomes
 from rayagent.core.state import CallState
-from rayagent.errors import RayAgentError
 from rayagent.session.jobs import steps, tool_contexts
 from rayagent.session.jobs.context import JobContext
 from rayagent.tools.arguments import typed_arguments
 from rayagent.tools.builtin.session_tools import SessionToolContext
-from rayagent.tools.text import describe
+from rayagent.tools.text import explain
 
 
 async def run(session: JobContext, call: CallState) -> None:
@@ -38,5 +37,5 @@ async def _use(session: JobContext, call: CallState, scope: SessionToolContext) 
         return ToolResult(await tool.function(context, **typed_arguments(tool, call.arguments)))
     except Exception as error:
         scope.changes.clear()
-        text = error.message if isinstance(error, RayAgentError) else describe(error)
+        text = explain(error)
         return ToolResult(text, "error")

@@ -53,8 +53,8 @@ async def check(session: JobContext, call: ToolCall) -> m.Check:
 async def is_let_through(session: JobContext, call: CallState) -> bool:
     """If `before_tool` objects, that ends the call. If a hook lacks its secrets, the call waits."""
     resolved = session.resolved
-    guards = resolved.guards("before_tool")
-    if not (guards or resolved.guards("after_tool")):
+    guards = resolved.hooks("before_tool")
+    if not (guards or resolved.hooks("after_tool")):
         return True
     context = await tool_contexts.for_call(session, call.id)
     if is_held_for_secrets(session, call, context):
@@ -84,7 +84,7 @@ async def begin(session: JobContext, call: CallState, **more: Any) -> None:
 async def reviewed(
     session: JobContext, call: CallState, result: ToolResult, stopping: bool = False
 ) -> ToolResult:
-    if not (guards := session.resolved_for(call).guards("after_tool")):
+    if not (guards := session.resolved_for(call).hooks("after_tool")):
         return result
     if budgets.may_cause_crashes(session.rule_context, call):
         return hooks.withheld("may be what keeps crashing the session")

@@ -58,7 +58,7 @@ def code_tool(
         approval: For the script as a whole. Its calls need their own approvals either way.
     """
     if find_spec("pydantic_monty") is None:
-        raise ConfigError("Code mode needs its sandbox. Install rayagent with the extra [code].")
+        raise ConfigError("Code mode needs its sandbox: pip install 'rayagent[code]'")
     return CodeTool(seconds, memory, approval)
 
 

@@ -1,11 +1,9 @@
 """The tool by which a model hands its conversation to another agent."""
 
-import re
-
-from rayagent.core.digests import digest
 from rayagent.core.rules import handoffs
 from rayagent.tools.builtin.session_tools import SessionTool, SessionToolContext
 from rayagent.tools.context import ToolContext
+from rayagent.tools.definition import as_end_of_a_name
 
 
 class HandoffTool(SessionTool):
@@ -15,12 +13,9 @@ class HandoffTool(SessionTool):
             session.changes.append(handoffs.hand_off(session.state, session.limits, agent))
             return f"The conversation is now with {agent}, who goes on from here."
 
-        spelled = re.sub(r"[^A-Za-z0-9_-]", "_", agent)
-        if not agent.isascii() or len(spelled) > 52:  # Too little of it would be left.
-            spelled = f"{spelled[:40].strip('_')}_{digest(agent)[:6]}".lstrip("_")
         super().__init__(
             transfer,
-            name=f"transfer_to_{spelled}",
+            name=f"transfer_to_{as_end_of_a_name(agent)}",
             description=f"Hand the conversation over to {agent}. {description}".strip(),
             effect="read",
             parallel=False,
