@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from rayagent import serve as serve
     from rayagent import testing as testing
     from rayagent.agent import Agent
-    from rayagent.blocking import run
+    from rayagent.blocking import Blocking
     from rayagent.client import Client
     from rayagent.core.api.events import EventUnion as Event
     from rayagent.core.api.schemas import (
@@ -46,10 +46,10 @@ if TYPE_CHECKING:
     from rayagent.handles import Session, Turn
     from rayagent.models.model import Model
     from rayagent.models.prices import Prices
+    from rayagent.one_turn import run
     from rayagent.runtime import Runtime
     from rayagent.session.scaling import Scaling
     from rayagent.shell.tool import shell_tool
-    from rayagent.sync import Blocking
     from rayagent.tools.builtin.code import code_tool
     from rayagent.tools.builtin.timers import timer_tools
     from rayagent.tools.builtin.workspace import workspace_tools
@@ -134,8 +134,8 @@ _MODULES = (
     "client.client",
     "fleet.settings",
     "runtime",
+    "one_turn",
     "blocking",
-    "sync",
 )
 
 

@@ -25,12 +25,12 @@ from rayagent.fleet.fleet import Fleet
 from rayagent.fleet.settings import FleetOptions, Quotas
 from rayagent.handles import Session
 from rayagent.index import scan
-from rayagent.session import listing
 from rayagent.session.dependencies import random_token
-from rayagent.session.hosting import Hosting
 from rayagent.session.in_process import Local, store_only
+from rayagent.session.interfaces import Hosting
 from rayagent.session.scaling import Scaling, places_per_actor
-from rayagent.session.service import Service
+from rayagent.session.service import listing
+from rayagent.session.service.commands import Service
 from rayagent.storage.opening import open_store, probe
 from rayagent.telemetry.observer import Telemetry
 

@@ -32,7 +32,7 @@ def checked(columns: Columns | None) -> dict[str, str]:
 
 
 def as_fields(record: object, columns: Columns, is_a_table: bool) -> object:
-    """Records with no mapping that are no table's are rows already, so a typo is not hidden."""
+    """Without `columns`, a JSON record is taken as it is, so that a misspelt field is refused."""
     if not isinstance(record, Mapping):
         return record
     if "custom_id" in record and isinstance(record.get("body"), Mapping) and not columns:

@@ -77,7 +77,7 @@ class Conversation:
         finally:
             self._latest = None
 
-    async def follow_the_plan(self) -> None:
+    async def apply_settings(self) -> None:
         """Give the session the plan's settings. If they pause it, return once it has stopped."""
 
         async def has_stopped() -> bool:
@@ -85,9 +85,9 @@ class Conversation:
             return turn is None or turn.paused or turn.at_rest
 
         try:
-            await self._patiently(self._send_latest)
+            await self._retrying(self._send_latest)
             while self._latest and self._plan.settings.paused:
-                if await self._patiently(has_stopped):
+                if await self._retrying(has_stopped):
                     return
                 await asyncio.sleep(_WHILE_PAUSING)
         except ConfigError:
@@ -100,17 +100,17 @@ class Conversation:
         return Session(self._plan.backend(), self._address.agent, self._address.session)
 
     async def _converse(self) -> tuple[RowResult, SessionStatus]:
-        await self._patiently(self._prepare)
+        await self._retrying(self._prepare)
         for index in range(len(self._row.turns)):
             self._turns.append(turn := await self._take_turn(index))
             if turn.status != "completed":
                 break
-        status = await self._patiently(self._at_rest)
+        status = await self._retrying(self._at_rest)
         latest = status.turn or status.last_turn
         if turn.status == "completed" and latest and latest.id != turn.id:
-            later = await self._patiently(self._after_slow_calls)
+            later = await self._retrying(self._after_slow_calls)
             turn = self._turns[-1] = later or turn
-        await self._patiently(self._let_go)
+        await self._retrying(self._unpause_finished_row)
         result = self._result(
             status="waiting" if status.background and turn.status == "completed" else turn.status,
             output=turn.output,
@@ -146,7 +146,7 @@ class Conversation:
         for attempt in range(1, self._plan.attempts + 1):
             self._attempts = attempt
             self._latest = self._input(index)
-            turn = await self._patiently(self._send_and_wait)
+            turn = await self._retrying(self._send_and_wait)
             if turn.error is None or turn.error.code == "unknown_outcome":
                 break
         return turn
@@ -193,7 +193,7 @@ class Conversation:
         return await wait_or_turn_ahead(self._session, turn, _RESEND_AFTER)
 
     async def _send_latest(self) -> Turn | None:
-        """As a repeat it only brings the batch's settings."""
+        """The same request id starts no turn, and only delivers the batch's current settings."""
         async with self._sending:
             if (latest := self._latest) is None:
                 return None
@@ -202,8 +202,8 @@ class Conversation:
                 await self._cancel()
         return turn
 
-    async def _let_go(self) -> None:
-        """Nothing resumes a row once its result is given, and an answer or a timer may yet come."""
+    async def _unpause_finished_row(self) -> None:
+        """Nothing would unpause it later, and an approval or a timer may still start a turn."""
         async with self._sending:
             if self._latest and self._was_paused:
                 await self._send(self._latest, replace(self._plan.settings, paused=False))
@@ -246,9 +246,9 @@ class Conversation:
             verdict = await scorer.verdict(result, texts)
             value, error = (None, verdict) if isinstance(verdict, TurnError) else (verdict, None)
             score = commands.Score(scorer.name, status.last_turn.id, value, error)
-            await self._patiently(partial(self._submit, score))
+            await self._retrying(partial(self._submit, score))
             # Another run of this batch may have stored its own first.
-            row = (await self._patiently(lambda: self._session.status())).row
+            row = (await self._retrying(lambda: self._session.status())).row
             if row is None or row.scorer != scorer.name:
                 return result.model_copy(
                     update={"score": value, "scorer": scorer.name, "score_error": error}
@@ -275,7 +275,7 @@ class Conversation:
     async def _submit(self, command: commands.Command) -> str:
         return await self._plan.backend().submit(self._address, command)
 
-    async def _patiently(self, request: Callable[[], Awaitable[T]]) -> T:
+    async def _retrying(self, request: Callable[[], Awaitable[T]]) -> T:
         while True:
             try:
                 return await request()

@@ -8,9 +8,9 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from rayagent.batches import files
+from rayagent.batches import input_formats
+from rayagent.batches.disk_dict import DiskDict
 from rayagent.batches.rows import group_of
-from rayagent.batches.table import Table
 from rayagent.core.api.schemas import SessionStatus
 from rayagent.core.api.trajectories import Trajectory
 from rayagent.errors import ConfigError, Conflict, InvalidInput, NotFound
@@ -61,7 +61,7 @@ class Export:
         draft, count = Path(f"{os.fspath(path)}.new"), 0
         try:
             if Path(path).suffix.lower() == ".parquet":
-                with files.pyarrow().parquet.ParquetWriter(draft, self._schema()) as writer:
+                with input_formats.pyarrow().parquet.ParquetWriter(draft, self._schema()) as writer:
                     async for table in self._tables():
                         writer.write_table(table)
                         count += len(table)
@@ -107,9 +107,9 @@ class Export:
                 some = []
         yield some
 
-    async def _newest_groups(self) -> Table:
+    async def _newest_groups(self) -> DiskDict:
         """A row that is edited runs in new sessions, and its old ones stay in the batch."""
-        newest, agents = Table(), set[str]()
+        newest, agents = DiskDict(), set[str]()
         async for status in self._statuses():
             agents.add(status.agent)
             if (row := status.row) and row.has_own_id and status.created_at:
@@ -128,7 +128,7 @@ class Export:
         return newest
 
     async def _tables(self) -> AsyncIterator[Any]:
-        table, schema, some = files.pyarrow().Table, self._schema(), []
+        table, schema, some = input_formats.pyarrow().Table, self._schema(), []
         async for record in self:
             some.append(_for_a_table(record))
             if len(some) == _IN_A_TABLE:
@@ -138,7 +138,7 @@ class Export:
             yield table.from_pylist(some, schema)
 
     def _schema(self) -> Any:
-        arrow = files.pyarrow()
+        arrow = input_formats.pyarrow()
         text, whole, real, many = arrow.string(), arrow.int64(), arrow.float64(), arrow.list_
         labels = "batch", "id", "group", "session", "metadata", "scorer", "score_error"
         columns = dict.fromkeys(labels, text)
@@ -157,7 +157,7 @@ class Export:
         return arrow.schema(own | columns | {"sample": whole})
 
 
-def _group_in(newest: Table, id: str) -> str:
+def _group_in(newest: DiskDict, id: str) -> str:
     return (newest.get(id) or "").partition(" ")[2]
 
 

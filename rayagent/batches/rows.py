@@ -8,7 +8,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from rayagent.batches.table import Table
+from rayagent.batches.disk_dict import DiskDict
 from rayagent.core.api import inputs
 from rayagent.core.api.content_parts import parts_of
 from rayagent.core.digests import digest
@@ -57,7 +57,7 @@ class RowChecker:
 
     def __init__(self) -> None:
         self.count = 0
-        self._ids, self._copies = Table(), Table()
+        self._ids, self._copies = DiskDict(), DiskDict()
 
     def check(self, given: object) -> Row:
         self.count += 1

@@ -19,7 +19,7 @@ from rayagent.core.commands import Send
 from rayagent.errors import InvalidInput, Unavailable
 from rayagent.models.model import Model
 from rayagent.session.scaling import Scaling
-from rayagent.session.service import Service
+from rayagent.session.service.commands import Service
 
 logger = logging.getLogger(__name__)
 
@@ -116,7 +116,7 @@ class Batch(AsyncGenerator[RowResult]):
 
     async def _change(self, **changes: Any) -> None:
         self._plan.settings = replace(self._plan.settings, **changes)
-        await asyncio.gather(*(each.follow_the_plan() for each in self._running.values()))
+        await asyncio.gather(*(each.apply_settings() for each in self._running.values()))
 
     async def asend(self, value: None) -> RowResult:
         return await self._results.asend(value)

@@ -20,7 +20,7 @@ from rayagent.core.milestones import Position
 from rayagent.core.text import inert
 from rayagent.errors import ConfigError
 from rayagent.execution.work import WorkerLost
-from rayagent.session.history import read_messages
+from rayagent.session.service.history import read_messages
 from rayagent.storage.journal import Journal
 from rayagent.storage.layout import session_prefix
 from rayagent.storage.retrying import persist

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Union
 
 from rayagent.batches import columns as mapping
-from rayagent.batches import files
+from rayagent.batches import input_formats
 from rayagent.batches.columns import Columns
 from rayagent.batches.rows import Row, RowChecker
 from rayagent.errors import InvalidInput
@@ -30,7 +30,7 @@ async def checked(rows: Any, columns: Columns | None = None) -> AsyncIterator[Ro
             return given
         number = checker.count + 1
         try:
-            if isinstance(given, files.Record):
+            if isinstance(given, input_formats.Record):
                 return checker.check(given.fields())
             return checker.check(mapping.as_fields(given, columns, is_a_table))
         except InvalidInput as error:
@@ -57,10 +57,10 @@ async def checked(rows: Any, columns: Columns | None = None) -> AsyncIterator[Ro
             yield check(given)
 
 
-def _of_a_file(path: Path, columns: Columns) -> Iterator[files.Record]:
+def _of_a_file(path: Path, columns: Columns) -> Iterator[input_formats.Record]:
     try:
         with path.open("rb") as file:
-            yield from files.records(file, str(path), None, columns)
+            yield from input_formats.records(file, str(path), None, columns)
     except OSError as error:
         raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from rayagent.cli import options
-from rayagent.cli.background import Background, connected, running
+from rayagent.cli.runtime_thread import RuntimeThread, connected, running
 from rayagent.cli.target import load_agent, with_model
 
 
@@ -14,7 +14,7 @@ from rayagent.cli.target import load_agent, with_model
 class ChatTarget:
     name: str
     location: str
-    reach: Callable[[], AbstractContextManager[Background]]
+    reach: Callable[[], AbstractContextManager[RuntimeThread]]
     flags: list[str]
     """Those by which `rayagent sessions` finds it again."""
     turn_model: str | None = None

@@ -5,8 +5,8 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import suppress
 from typing import Any
 
-from rayagent.cli.background import Background
 from rayagent.cli.display import Display
+from rayagent.cli.runtime_thread import RuntimeThread
 from rayagent.core.api.inputs import Input
 from rayagent.core.api.schemas import Pending, SessionStatus, TurnState
 from rayagent.errors import Unavailable
@@ -21,7 +21,7 @@ class Conversation:
 
     def __init__(
         self,
-        background: Background,
+        background: RuntimeThread,
         session: Session,
         *,
         answer: Answer | None = None,
@@ -77,7 +77,7 @@ class _Viewer:
         self._display = None if quiet else Display()
         self._cursor: str | None = None
 
-    def watch(self, background: Background, turn: Turn) -> TurnState:
+    def watch(self, background: RuntimeThread, turn: Turn) -> TurnState:
         showing = background.start(self._show(turn))
         try:
             state = background.wait(wait_unless_held_up(self._session, turn))

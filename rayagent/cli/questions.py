@@ -4,8 +4,8 @@ import readline  # noqa: F401  Importing it gives input() editing and history.
 import sys
 import termios
 
-from rayagent.cli.background import Background
 from rayagent.cli.endings import present
+from rayagent.cli.runtime_thread import RuntimeThread
 from rayagent.cli.terminal import complain, note
 from rayagent.core.api.schemas import Pending
 from rayagent.errors import Conflict, InvalidInput, NotFound
@@ -23,7 +23,9 @@ def read_line(prompt: str) -> str:
     return line
 
 
-def ask_about(call: Pending, *, background: Background, session: Session, by: str | None) -> None:
+def ask_about(
+    call: Pending, *, background: RuntimeThread, session: Session, by: str | None
+) -> None:
     if sys.stdin.isatty():
         # What was typed or pasted before the question was shown is no answer to it.
         termios.tcflush(sys.stdin, termios.TCIFLUSH)

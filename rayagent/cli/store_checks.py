@@ -9,17 +9,17 @@ from rayagent.core.api.filters import Filter
 from rayagent.errors import RayAgentError
 from rayagent.fleet.fleet import Fleet
 from rayagent.fleet.upkeep import MOST_STRANDED
-from rayagent.session import listing
-from rayagent.session.hosting import Hosting
 from rayagent.session.in_process import store_only
+from rayagent.session.interfaces import Hosting
+from rayagent.session.service import listing
 from rayagent.storage import lifecycle
-from rayagent.storage.any_bucket import AnyBucket
+from rayagent.storage.obstore_bucket import ObstoreBucket
 from rayagent.storage.s3 import S3Store
 from rayagent.storage.store import Store
 
 
 async def check_bucket(store: Store) -> AsyncIterator[Finding]:
-    if isinstance(store, AnyBucket):
+    if isinstance(store, ObstoreBucket):
         if store.connection is None:
             message = "Its lifecycle rules are not checked. See that none expires current objects."
             yield Finding("warning", "bucket", message)

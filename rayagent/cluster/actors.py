@@ -1,4 +1,4 @@
-"""Starting, finding, calling and killing Ray actors. Calls that may block are made in a thread."""
+"""Starting, finding and killing Ray actors. Calls that may block are made in a thread."""
 
 import asyncio
 import gc
@@ -10,16 +10,16 @@ from functools import partial
 from typing import Any
 
 import ray
-from ray.exceptions import ActorDiedError, RayError, RuntimeEnvSetupError
+from ray.exceptions import RayError, RuntimeEnvSetupError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rayagent.cluster import ray_internals
 from rayagent.cluster.deployment import Deployment
 from rayagent.cluster.load import NodeLoad
+from rayagent.cluster.transport import RayTransport, node_is_lost
 from rayagent.errors import ConfigError
 from rayagent.placement.interfaces import DIRECTORY, Load
 from rayagent.placement.supervisors import supervisor_on
-from rayagent.rpc import Died, Disconnected
 
 QUIET: dict[str, Any] = {"num_cpus": 0, "enable_task_events": False}
 """Our processes mostly wait, so they leave the CPUs to tools. The journal is their event log."""
@@ -29,58 +29,6 @@ _KILLED_WITHIN = 5.0
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
 _ACTOR_MEMORY, _SESSION_MEMORY = 200 << 20, 256 << 10
 """What the autoscaler is asked for: the actor, a worker for its calls, and each session."""
-
-
-class RayTransport:
-    """To the actor whose handle `get_handle` gives.
-
-    With `by_name`, that is asked again after a death, since another actor may take the name.
-    """
-
-    def __init__(self, get_handle: Callable[[], Any], *, by_name: bool = False) -> None:
-        self._get_handle, self._by_name = get_handle, by_name
-        self._handle: asyncio.Future[Any] | None = None
-
-    async def exchange(
-        self, channel: str, number: int, established: bool, requests: bytes
-    ) -> bytes | None:
-        if not ray.is_initialized():  # A remote call would quietly start another Ray.
-            raise Disconnected("Ray has been shut down.")
-        looking_up = self._look_up()
-        try:
-            actor = looking_up.result() if looking_up.done() else await asyncio.shield(looking_up)
-            # By keyword: Ray refuses positional arguments for an actor whose class this process
-            # cannot import, such as a write supervisor of an earlier release.
-            sent = actor.exchange.remote(
-                name=channel, number=number, established=established, orders=requests
-            )
-            answer: bytes | None = await result_of(sent)
-        except (RayError, ValueError) as error:  # Ray raises ValueError for an unknown name.
-            is_dead = isinstance(error, ActorDiedError | RuntimeEnvSetupError | ValueError)
-            if self._handle is looking_up and (looking_up.exception() or self._by_name):
-                self._handle = None
-            raise (Died if is_dead else Disconnected)(str(error)) from self._explain(error)
-        return answer
-
-    async def until_in_cluster(self) -> None:
-        with suppress(RayError):
-            if ray.is_initialized():
-                await asyncio.to_thread(ray.nodes)
-
-    async def kill(self) -> None:
-        with suppress(RayError, ValueError):
-            if self._handle and ray.is_initialized():
-                actor, self._handle = await self._handle, None if self._by_name else self._handle
-                # To a process that was cut off, every healthy actor has seemed silent.
-                if not await asyncio.to_thread(_node_is_lost):
-                    await asyncio.to_thread(ray.kill, actor, no_restart=False)
-
-    def _look_up(self) -> asyncio.Future[Any]:
-        self._handle = self._handle or asyncio.ensure_future(asyncio.to_thread(self._get_handle))
-        return self._handle
-
-    def _explain(self, error: Exception) -> Exception:
-        return error
 
 
 class _ToDirectory(RayTransport):
@@ -141,7 +89,7 @@ class RayCluster:
         start = self._starter(RaySessionActor, name, memory=memory, label_selector=selector)
 
         def start_unless_replaced() -> Any:
-            if _node_is_lost():  # The new directory would never learn of the actor, or end it.
+            if node_is_lost():  # The new directory would never learn of the actor, or end it.
                 raise RayError("Ray has taken this node for dead.")
             return start()
 
@@ -157,7 +105,7 @@ class RayCluster:
         return await asyncio.to_thread(ray_internals.draining_nodes)
 
     async def node_is_lost(self) -> bool:
-        return await asyncio.to_thread(_node_is_lost)
+        return await asyncio.to_thread(node_is_lost)
 
     async def node_load(self) -> Load:
         return await asyncio.to_thread(self._load.measure)
@@ -174,16 +122,6 @@ class RayCluster:
     def _starter(self, kind: Any, name: str, **options: Any) -> Callable[[], Any]:
         deployment = self.deployment
         return lambda: named_actor(kind, deployment.name, name, **options).remote(deployment, name)
-
-
-def result_of(reference: Any) -> asyncio.Future[Any]:
-    return asyncio.wrap_future(reference.future())
-
-
-def _node_is_lost() -> bool:
-    """Blocking, for as long as this node cannot reach the head."""
-    here = ray.get_runtime_context().get_node_id()
-    return any(node["NodeID"] == here and not node["Alive"] for node in ray.nodes())
 
 
 def near_here() -> dict[str, Any]:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 import ray
 
-from rayagent.cluster.actors import RayTransport, find_actor
+from rayagent.cluster.actors import find_actor
+from rayagent.cluster.transport import RayTransport
 from rayagent.concurrency import Notifier, Tasks
 from rayagent.placement.interfaces import DIRECTORY, DirectoryCalls
 from rayagent.rpc import Client, Disconnected

@@ -12,7 +12,7 @@ from ray.util.metrics import Counter, Gauge, Histogram
 from rayagent.concurrency import Tasks
 from rayagent.core import milestones as m
 from rayagent.core.commands import Address
-from rayagent.index.database import Waiting
+from rayagent.index.database import WaitingCount
 from rayagent.telemetry.observer import Telemetry
 
 _STORE_SECONDS = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10]
@@ -37,7 +37,7 @@ class CallCounter:
         self._calls.inc(1, {"process": process})
 
 
-async def report_waiting(agents: Iterable[str], current: Callable[[], list[Waiting]]) -> None:
+async def report_waiting(agents: Iterable[str], current: Callable[[], list[WaitingCount]]) -> None:
     count = Gauge("rayagent_sessions_needing_input", "Awake or asleep.", ("agent",))
     age = Gauge("rayagent_oldest_wait_seconds", "Of those that need input.", ("agent",))
     while True:

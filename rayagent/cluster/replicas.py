@@ -8,11 +8,12 @@ import ray
 from ray.exceptions import RuntimeEnvSetupError
 
 from rayagent.cluster import workers
-from rayagent.cluster.actors import QUIET, RayTransport, find_actor, named_actor
+from rayagent.cluster.actors import QUIET, find_actor, named_actor
 from rayagent.cluster.deployment import Deployment
 from rayagent.cluster.resources import demand, refusals_as_unschedulable
 from rayagent.cluster.shared_workers import kill_if_stuck
 from rayagent.cluster.tasks import GRACE
+from rayagent.cluster.transport import RayTransport
 from rayagent.cluster.workers import WorkerProcess
 from rayagent.concurrency import Tasks
 from rayagent.execution.work import Emit, ToolWork

@@ -82,7 +82,7 @@ class RayRunner:
             async with watching_resources(work, emit) as emit:
                 run = self._replicas.run if work.needs.replicas else self._with_resources
                 return await run(work, emit)
-        if self._is_elastic and (isinstance(work, ModelWork) or work.needs.is_harmless):
+        if self._is_elastic and (isinstance(work, ModelWork) or work.needs.may_share_worker):
             shared = self._for_models if isinstance(work, ModelWork) else self._for_reads
             return await self._without_waiting(work, emit, shared)
         is_dense = self._deployment.scaling.calls_per_worker > 1

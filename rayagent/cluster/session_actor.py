@@ -55,7 +55,7 @@ class RayCalls:
         return await self.directory.call(DirectoryCalls.capacity, model)
 
 
-class SessionsActor(Server):
+class SessionActorServer(Server):
     def __init__(self, deployment: Deployment, name: str) -> None:
         cluster = RayCluster(deployment)
         self._deployment, self._calls = deployment, RayCalls(cluster, name)
@@ -88,4 +88,4 @@ class SessionsActor(Server):
         )
 
 
-RaySessionActor: Any = ray.remote(**QUIET)(SessionsActor)
+RaySessionActor: Any = ray.remote(**QUIET)(SessionActorServer)

@@ -10,9 +10,10 @@ from typing import Any
 import ray
 
 from rayagent.cluster import workers
-from rayagent.cluster.actors import MANY_CALLERS, QUIET, RayTransport, named_actor, near_here
+from rayagent.cluster.actors import MANY_CALLERS, QUIET, named_actor, near_here
 from rayagent.cluster.deployment import Deployment
 from rayagent.cluster.load import this_node
+from rayagent.cluster.transport import RayTransport
 from rayagent.cluster.workers import SharedWorker
 from rayagent.concurrency import Tasks
 from rayagent.execution.work import Emit, ToolWork, Work
@@ -31,8 +32,8 @@ _Client = Client[SharedWorker]
 class NodeWorker:
     """A worker that the session actors of a node keep warm between them, for bursts.
 
-    It belongs to none of them, and ends itself once they all stop asking for it. One that is spent
-    serves on until its successor is warm, so that no call waits for that.
+    It belongs to none of them, and ends itself once they all stop asking for it. One that is due
+    for recycling serves on until its successor is warm, so that no call waits for that.
     """
 
     def __init__(self, deployment: str, kind: str, actor: str) -> None:
@@ -42,7 +43,7 @@ class NodeWorker:
         self._generation = 0
         self._client = self._connect()
         self.is_warm = False
-        self._is_spent = asyncio.Event()
+        self._needs_recycling = asyncio.Event()
         self._pinging, self._tasks = Tasks(), Tasks()
 
     def keep_warm(self) -> None:
@@ -52,9 +53,9 @@ class NodeWorker:
     async def run(self, work: Work, emit: Emit) -> Any:
         self.keep_warm()
         client = self._client
-        outcome, is_spent = await _perform(client, work, emit, self._tasks)
-        if is_spent and client is self._client:
-            self._is_spent.set()
+        outcome, is_due = await _perform(client, work, emit, self._tasks)
+        if is_due and client is self._client:
+            self._needs_recycling.set()
         return outcome
 
     async def _ping(self) -> None:
@@ -65,9 +66,9 @@ class NodeWorker:
                 self.is_warm = True
             except Disconnected:
                 self.is_warm = False
-            self._is_spent.clear()
+            self._needs_recycling.clear()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._is_spent.wait(), _PING_EVERY)
+                await asyncio.wait_for(self._needs_recycling.wait(), _PING_EVERY)
 
     async def _move_to_a_successor(self) -> None:
         self._generation += 1
@@ -106,16 +107,16 @@ class OwnWorkers:
         await self._with_room().client.call(SharedWorker.keep_warm)
 
     async def run(self, work: Work, emit: Emit) -> Any:
-        worker, is_spent = self._with_room(), False
+        worker, is_due = self._with_room(), False
         worker.calls += 1
         try:
-            outcome, is_spent = await _perform(worker.client, work, emit, self._tasks)
+            outcome, is_due = await _perform(worker.client, work, emit, self._tasks)
         except Disconnected:
-            is_spent = True
+            is_due = True
             raise
         finally:
             worker.calls -= 1
-            if is_spent and worker in self._workers:
+            if is_due and worker in self._workers:
                 self._workers.remove(worker)
             if not worker.calls and worker not in self._workers[:1]:
                 after = _KEEP_SPARE_WORKER if worker in self._workers else 0

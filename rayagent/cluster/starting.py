@@ -30,7 +30,7 @@ _PRIVATE_RAY = {
 
 _lock = threading.Lock()
 _private_session = ""
-_SHOWN = {"call", "DirectoryActor", "ReplicaActor", "SessionsActor", "SharedWorkerActor"}
+_SHOWN = {"call", "DirectoryActor", "ReplicaActor", "SessionActorServer", "SharedWorkerActor"}
 
 
 async def ensure_ray() -> None:

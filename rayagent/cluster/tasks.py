@@ -10,9 +10,10 @@ from typing import Any
 import ray
 
 from rayagent.cluster import workers
-from rayagent.cluster.actors import QUIET, result_of
+from rayagent.cluster.actors import QUIET
 from rayagent.cluster.load import this_node
 from rayagent.cluster.resources import refusals_as_unschedulable
+from rayagent.cluster.transport import result_of
 from rayagent.execution.work import Emit, ModelWork, ToolWork, Waiting, Work
 
 GRACE = 2.0

@@ -19,7 +19,7 @@ from ray.exceptions import RayActorError
 from rayagent.cluster import ray_internals
 from rayagent.cluster.actors import collect_less_often, exit_now
 from rayagent.cluster.lifespan_closer import Closer
-from rayagent.cluster.wear import Wear
+from rayagent.cluster.recycling import Recycling
 from rayagent.concurrency import SilenceTimer, Tasks
 from rayagent.execution.chunks import ChunkCache
 from rayagent.execution.work import Emit, ModelWork, Signal, ToolWork, Work, perform
@@ -47,7 +47,7 @@ class WorkerProcess:
         self._actors: dict[str, Any] = {}
         self._is_warm = False
         self._chunks = ChunkCache()
-        self.wear = Wear()
+        self.recycling = Recycling()
 
     async def registry(self) -> "AgentRegistry":
         if self._registry is None:
@@ -75,7 +75,7 @@ class WorkerProcess:
         if isinstance(work, ModelWork) and work.chunks:
             whole = self._chunks.restore(work)
             return whole and await perform(whole, emit, self)
-        with self.wear.watching(work), ExitStack() as during_the_call:
+        with self.recycling.watching(work), ExitStack() as during_the_call:
             if isinstance(work, ToolWork):
                 registry = await self.registry()
                 if registry.agents[work.agent].lifespan:
@@ -117,18 +117,18 @@ class SharedWorker(WorkerProcess):
         self._expect_more()
 
     async def keep_warm(self) -> bool:
-        """Whether it is spent."""
+        """Whether it is due for recycling."""
         with self._in_use():
             await self.warm_up()
-        return self.wear.is_spent
+        return self.recycling.is_due
 
     async def perform_shared(self, work: Work, emit: Emit) -> tuple[Any, bool]:
-        """The outcome, and whether this worker is spent."""
+        """The outcome, and whether this worker is due for recycling."""
         # A task apart, so that a tool which ignores its cancellation does not count as a call.
         running = asyncio.create_task(self.perform(work, emit))
         with self._in_use():
             try:
-                return await asyncio.shield(running), self.wear.is_spent
+                return await asyncio.shield(running), self.recycling.is_due
             finally:
                 running.cancel()
 
@@ -216,7 +216,7 @@ def call(deployment: str, caller: str, number: int, pickled_work: bytes) -> byte
     A streaming generator would do the same at several times the cost of a whole task.
     """
     process, work, signals = _process(deployment), pickle.loads(pickled_work), deque[Signal]()
-    pace, urgent, over = batching.Pace(), threading.Event(), threading.Event()
+    pace, urgent, over = batching.Urgency(), threading.Event(), threading.Event()
 
     def emit(signal: Signal) -> None:
         signals.append(signal)
@@ -246,11 +246,11 @@ def call(deployment: str, caller: str, number: int, pickled_work: bytes) -> byte
         outcome.cancel()
         over.wait()
         # Ray ends a worker whose task has had a GPU.
-        if process.wear.is_spent or (
+        if process.recycling.is_due or (
             isinstance(work, ToolWork) and "num_gpus" in work.needs.options
         ):
             asyncio.run_coroutine_threadsafe(process.closer.close(), _loop()).result()
-        if process.wear.is_spent:
+        if process.recycling.is_due:
             _end_after_this_task()
 
 

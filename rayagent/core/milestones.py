@@ -25,7 +25,7 @@ from rayagent.core.messages import DocumentRef, ImageRef, ModelMessage, Outcome,
 from rayagent.core.repairs import Repair
 from rayagent.core.replies import Capacity, ToolSchema
 from rayagent.core.results import Effect, ToolLocation
-from rayagent.core.tokens import Tokens
+from rayagent.core.token_ids import Tokens
 from rayagent.core.unknown_writes import UnknownWrite
 from rayagent.core.workspace import FileKind, ShellState
 

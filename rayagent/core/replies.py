@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from rayagent.core.messages import ModelMessage, ToolCall, Usage
-from rayagent.core.tokens import Tokens
+from rayagent.core.token_ids import Tokens
 
 RetryReason = Literal[
     "first_token_timeout",

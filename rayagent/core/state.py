@@ -178,7 +178,7 @@ class Turn:
     """How often each call has failed, by its digest."""
     failure_streak: int = 0
     last_step: str = ""
-    """A digest of the last step's calls and results, if all succeeded."""
+    """A digest of the last step's calls and results."""
     last_results: dict[str, m.CallEnded] = field(default_factory=dict)
     """By call digest, of the last step that did more than repeat. New input empties it."""
     repeats: int = 0

@@ -84,8 +84,9 @@ def file_content(data: object) -> bytes:
     return bytes(data)
 
 
-def check_room_for(count: int) -> None:
-    if count > MAX_FILES:
+def check_room_for(count: int, most: int = MAX_FILES) -> None:
+    """`most` is higher while entries are counted of which not all become files."""
+    if count > most:
         raise InvalidInput(
             f"A workspace holds at most {MAX_FILES:,} files. Delete some first.", code="too_large"
         )

@@ -182,8 +182,8 @@ class AgentRegistry:
             )
             for index, model in enumerate(models):
                 if model and (given := credentials_of(model)) != Credentials():
-                    place = (name, index, model.name, model.base_url) if given.has_code else ()
-                    yield _name(given, *place), given
+                    where = (name, index, model.name, model.base_url) if given.has_code else ()
+                    yield _name(given, *where), given
 
     def _register(self, agent: Agent) -> str:
         if not isinstance(agent, Agent):
@@ -262,5 +262,5 @@ def shells_of(agents: Iterable[Agent]) -> list[ShellTool]:
     return [each for each in tools if isinstance(each, ShellTool)]
 
 
-def _name(credentials: Credentials, *place: object) -> str:
-    return digest("api key", *credentials.values, *place)[:12]
+def _name(credentials: Credentials, *where: object) -> str:
+    return digest("api key", *credentials.values, *where)[:12]

@@ -17,7 +17,7 @@ from rayagent.errors import ConfigError
 from rayagent.execution.lifespans import Lifespans
 from rayagent.models.model import Model, provider_of
 from rayagent.models.providers import provider_at
-from rayagent.tools import answers
+from rayagent.tools import structured_output
 from rayagent.tools.builtin.handoffs import HandoffTool
 from rayagent.tools.builtin.workspace import read_file
 from rayagent.tools.definition import Tool
@@ -89,7 +89,7 @@ class Team:
         schemas = json.dumps([asdict(tool.spec.schema) for tool in tools.values() if has_tools])
         output_type = self.output_type(agent)
         fixed = agent.instructions if isinstance(agent.instructions, str) else ""
-        instructions = answers.instructions(fixed, output_type)
+        instructions = structured_output.instructions(fixed, output_type)
         policy = Policy(
             version=own.version,
             instructions=instructions,

@@ -47,7 +47,7 @@ class Needs:
     replicas: int = 0
     alone: bool = False
     """It may not share a worker, whatever `calls_per_worker` says."""
-    is_harmless: bool = False
+    may_share_worker: bool = False
     """It loses nothing by sharing one: it can run again, and need not wait for other calls."""
     sync: bool = False
 
@@ -96,7 +96,7 @@ class WorkerLost(Exception):
 
 
 class Unschedulable(Exception):
-    """The call never started, for want of a place to run."""
+    """The call never started, for want of a process to run in."""
 
 
 class Runner(Protocol):

@@ -112,7 +112,7 @@ class Admission:
             await self._count(name, tenant)
             # What is old cannot be running, but it may be large, or have been used today.
             if allowed.cost_per_day is not None or allowed.stored_bytes is not None:
-                await self._index.cover(Filter(tenant=name))
+                await self._index.scan_missing(Filter(tenant=name))
             tenant.use.cost = await self._index.use(Database.cost_since, name, self._midnight())
             if allowed.stored_bytes is not None:
                 tenant.use.size = await self._index.use(Database.size_of, name)

@@ -15,7 +15,7 @@ from rayagent.fleet.settings import FleetSettings
 from rayagent.fleet.upkeep import MOST_STRANDED, Upkeep
 from rayagent.fleet.webhook import Deliverer
 from rayagent.index import sums
-from rayagent.index.database import Database, Found, Position
+from rayagent.index.database import Database, Found, SortKey
 from rayagent.index.reader import Index
 from rayagent.storage.store import Store
 
@@ -51,7 +51,7 @@ class Fleet:
         self._index.close()
 
     async def find(
-        self, wanted: Filter, order: IndexOrder, after: Position | None, limit: int, catch_up: bool
+        self, wanted: Filter, order: IndexOrder, after: SortKey | None, limit: int, catch_up: bool
     ) -> list[Found]:
         if catch_up or not self._index.progress.done:
             await self._catch_up(wanted.tenant)
@@ -60,7 +60,7 @@ class Fleet:
     async def ask(self, question: Callable[..., R], wanted: Filter, *arguments: Any) -> R:
         """`question(database, wanted, *arguments)`, once the index has all that may match."""
         await self._catch_up(wanted.tenant)
-        await self._index.cover(wanted)
+        await self._index.scan_missing(wanted)
         return await self._index.use(question, wanted, *arguments)
 
     async def count(self, wanted: Filter) -> int:
@@ -83,7 +83,7 @@ class Fleet:
     async def unfinished(self, but_for: Collection[str]) -> list[Found]:
         """The sessions of other agents that have work to do, or wait for something."""
         await self._catch_up(None)
-        await self._index.cover(Filter())
+        await self._index.scan_missing(Filter())
         return await self._index.use(Database.unfinished, but_for, MOST_STRANDED)
 
     async def admit(self, tenant: str, allowed: Allowance, request: Request) -> None:

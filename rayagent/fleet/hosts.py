@@ -16,7 +16,7 @@ class Hosts(Protocol):
     async def store_updates(self) -> bool:
         """Store all that is pending in them, and return whether there was anything."""
 
-    async def leave_with(self, address: Address, command: Command) -> None:
+    async def submit_without_waking(self, address: Address, command: Command) -> None:
         """Have a session take the command. One that sleeps is given no place for it."""
 
     def pool_use(self) -> PoolUse: ...

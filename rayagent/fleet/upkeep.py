@@ -16,7 +16,7 @@ from rayagent.errors import Conflict, RayAgentError
 from rayagent.fleet.hosts import Hosts
 from rayagent.fleet.settings import FleetSettings
 from rayagent.index import merging, scan
-from rayagent.index.database import Database, Waiting
+from rayagent.index.database import Database, WaitingCount
 from rayagent.index.pending import Updates
 from rayagent.index.reader import Index
 from rayagent.storage.layout import INDEX
@@ -44,7 +44,7 @@ class Upkeep:
         self._hosts, self._now = hosts, now
         self._merging = asyncio.Lock()
         self._may_be_incomplete, self._is_busy = asyncio.Event(), False
-        self.waiting: list[Waiting] = []
+        self.waiting: list[WaitingCount] = []
         """For metrics, as of the last round."""
 
     def start(self, tasks: Tasks, is_sweeping: Callable[[], bool]) -> None:
@@ -66,7 +66,7 @@ class Upkeep:
 
     async def rebuild(self, from_scratch: bool, report: Callable[[int], None]) -> None:
         if from_scratch:  # Restored journals may be behind their rows, which would then win.
-            await self._index.distrust()
+            await self._index.invalidate()
             for key in await self._index.store.keys(INDEX):
                 await self._index.store.delete(key)
         await self._index.build(report)
@@ -80,7 +80,7 @@ class Upkeep:
             await scan.write_progress(store, progress._replace(beside_an_old_release=True))
             self._index.progress = self._index.progress._replace(beside_an_old_release=True)
         elif progress.beside_an_old_release:
-            await self._index.distrust()
+            await self._index.invalidate()
             self._may_be_incomplete.set()
 
     async def _store_updates(self) -> None:
@@ -141,7 +141,7 @@ class Upkeep:
         async def erase(address: Address) -> bool:
             # The index may be behind, so the session itself has the last word.
             with _repeated_later(f"Erasing the {address}"), suppress(Conflict):
-                await self._hosts.leave_with(address, Delete(if_idle_since=wanted.until))
+                await self._hosts.submit_without_waking(address, Delete(if_idle_since=wanted.until))
                 return True
             return False
 
@@ -160,7 +160,7 @@ class Upkeep:
         marked = await scan.marked_rows(store, None, self._now(), but_for=self._agents)
         await Updates(marked, []).put(store, self._index.token)
         await self._index.catch_up((await self._hosts.unstored(None)).rows)
-        await self._index.cover(Filter())
+        await self._index.scan_missing(Filter())
         found = await self._index.use(Database.unfinished, self._agents, MOST_STRANDED)
         for agent, count in Counter(each.address.agent for each in found).items():
             logger.warning(

@@ -12,7 +12,7 @@ import orjson
 
 from rayagent.core.api.filters import Filter, IndexOrder
 from rayagent.core.commands import Address
-from rayagent.core.fold.summary import hour_of
+from rayagent.core.fold.listing import hour_of
 from rayagent.index import filter_sql, segments
 from rayagent.index.rows import COLUMNS, Row
 
@@ -43,13 +43,13 @@ _IS_LATEST = """NOT EXISTS (SELECT 1 FROM copies AS later WHERE later.key = copi
 """Two mergers may each have copied a row. Both must take the same copy for the one to keep."""
 _SORTING = {"id": "key", "recent": "updated_at DESC, key DESC", "waiting": "waiting_since, key"}
 
-Position = tuple[float, str]
+SortKey = tuple[float, str]
 """A session's `updated_at`, or in the inbox's order its `waiting_since`, and its key."""
 
 
 class Found(NamedTuple):
     address: Address
-    position: Position
+    position: SortKey
     detail: str
 
 
@@ -58,7 +58,7 @@ class Contents(NamedTuple):
     needed: int
 
 
-class Waiting(NamedTuple):
+class WaitingCount(NamedTuple):
     agent: str
     sessions: int
     since: float
@@ -124,7 +124,7 @@ class Database:
         return set(self.all(query, segment))
 
     def find(
-        self, wanted: Filter, order: IndexOrder, after: Position | None, limit: int, up_to: str = ""
+        self, wanted: Filter, order: IndexOrder, after: SortKey | None, limit: int, up_to: str = ""
     ) -> list[Found]:
         source, values = filter_sql.sessions(wanted, order)
         time = "waiting_since" if order == "waiting" else "updated_at"
@@ -147,10 +147,10 @@ class Database:
         source, values = filter_sql.sessions(wanted, "recent")
         return int(self._one(f"SELECT count(*) {source}", *values)[0])
 
-    def waiting(self) -> list[Waiting]:
+    def waiting(self) -> list[WaitingCount]:
         query = """SELECT agent, count(*), min(waiting_since) FROM sessions INDEXED BY waiting
                    WHERE waiting_since NOT NULL AND NOT is_sub_agent GROUP BY agent"""
-        return [Waiting(*each) for each in self.all(query)]
+        return [WaitingCount(*each) for each in self.all(query)]
 
     def unfinished(self, but_for: Collection[str], limit: int) -> list[Found]:
         """The sessions of other agents that have work to do, or wait for something."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from rayagent.core.api.filters import Filter, IndexOrder
-from rayagent.core.fold.summary import hour_of
+from rayagent.core.fold.listing import hour_of
 from rayagent.index.rows import COLUMNS
 
 DELETED = -1

@@ -26,7 +26,8 @@ def choose(contents: Mapping[str, Contents], to_purge: Collection[str]) -> list[
     candidates = sorted(to_purge)
     if len(small) > _MOST_SMALL or wasteful:
         candidates += wasteful
-        # Each takes part only with others that weigh as much, or every merge would copy it again.
+        # The largest wait until the smaller ones together are as big, or every merge would
+        # rewrite them.
         weight = 0
         for number, key in enumerate(small):
             if contents[key].rows > weight and len(small) - number < _MOST_SMALL // 2:

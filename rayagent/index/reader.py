@@ -9,7 +9,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from rayagent.core.api.filters import Filter, IndexOrder
 from rayagent.index import scan, segments
-from rayagent.index.database import Database, Found, Position
+from rayagent.index.database import Database, Found, SortKey
 from rayagent.index.rows import Row
 from rayagent.storage.layout import INDEX, INDEX_PROGRESS
 from rayagent.storage.store import Store
@@ -58,7 +58,7 @@ class Index:
                 self._finished = self._begun
 
     async def find(
-        self, wanted: Filter, order: IndexOrder, after: Position | None, limit: int
+        self, wanted: Filter, order: IndexOrder, after: SortKey | None, limit: int
     ) -> list[Found]:
         async with aclosing(self._read_journals(wanted)) as reading:
             async for reached in reading:
@@ -76,7 +76,7 @@ class Index:
         await self.refresh()
         await self.use(Database.add, unstored)
 
-    async def cover(self, wanted: Filter) -> None:
+    async def scan_missing(self, wanted: Filter) -> None:
         """Have a row for each session of the filter's agent and tenant."""
         async for _ in self._read_journals(wanted):
             pass
@@ -94,7 +94,7 @@ class Index:
                 await scan.write_progress(self.store, onward)
             report(sum(bool(each.session) for each in rows))
 
-    async def distrust(self) -> None:
+    async def invalidate(self) -> None:
         """Have every session's row made again."""
         await self.store.delete(INDEX_PROGRESS)
         self.progress = scan.Progress()
@@ -108,7 +108,7 @@ class Index:
             return await self.use(lambda _: segments.decode(data))
         except segments.Damaged:
             logger.warning("The index is built again, since %s is damaged.", key)
-            await self.distrust()
+            await self.invalidate()
             await self.store.delete(key)
             return None
 

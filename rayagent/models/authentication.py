@@ -23,7 +23,7 @@ _take_one_header: set[str | None] = set()
 """The base URLs that have refused a key in two headers, as a gateway to Bedrock does."""
 
 
-class Caller:
+class Authenticator:
     """Identifies the requests of one attempt, and remembers every secret that they carried."""
 
     def __init__(self, model: Model) -> None:
@@ -55,7 +55,7 @@ class Caller:
         self.note(message)
         return message
 
-    def can_do_better(self, refusal: ProviderError) -> bool:
+    def prepare_retry(self, refusal: ProviderError) -> bool:
         """Prepares for the refused request to be sent once more, if that may help."""
         wording = str(refusal.body).lower()
         if self._sent_both and "x-api-key" in wording and re.search(r"\bboth\b|only one", wording):
@@ -104,7 +104,7 @@ class Caller:
 class _Watched(httpx.Auth):
     """The user's `auth`. What it adds to a request is secret too, and so are its exceptions."""
 
-    def __init__(self, auth: httpx.Auth, caller: Caller) -> None:
+    def __init__(self, auth: httpx.Auth, caller: Authenticator) -> None:
         self._auth, self._caller = auth, caller
 
     async def async_auth_flow(

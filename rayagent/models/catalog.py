@@ -8,9 +8,9 @@ import httpx
 
 from rayagent.core.replies import Capacity
 from rayagent.models import connections
-from rayagent.models.authentication import Caller
+from rayagent.models.authentication import Authenticator
+from rayagent.models.lenient_json import Json, as_count, as_object, parse
 from rayagent.models.model import Model, provider_of
-from rayagent.models.values import Json, as_count, as_object, parse
 
 _WAIT_SECONDS = 2
 _MAX_BYTES = 16 << 20
@@ -75,7 +75,7 @@ def _find(entries: list[Json], key: str, name: str) -> Json:
 
 
 async def _get(model: Model, url: str) -> Any:
-    async with connections.request(Caller(model), "GET", url, _HEADERS) as response:
+    async with connections.request(Authenticator(model), "GET", url, _HEADERS) as response:
         body = await connections.read_at_most(response, _MAX_BYTES, _WAIT_SECONDS)
         response.raise_for_status()
     return parse(body)

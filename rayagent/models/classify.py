@@ -10,10 +10,10 @@ from typing import Any
 from rayagent.core.replies import Prompt, Suspicion
 from rayagent.core.text import compact_json
 from rayagent.models.faults import CHECK_ENDPOINT, Fault, ProviderError, malformed
+from rayagent.models.lenient_json import Json, as_object, as_text
 from rayagent.models.model import Model
 from rayagent.models.server_tools import is_server_tool_timeout
 from rayagent.models.suspects import suspicion_in
-from rayagent.models.values import Json, as_object, as_text
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:

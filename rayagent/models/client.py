@@ -13,20 +13,20 @@ from rayagent.core.replies import Delta, Failure, Prompt, Reply
 from rayagent.core.text import valid_utf8
 from rayagent.errors import ConfigError
 from rayagent.models import connections, sampling, text_calls
-from rayagent.models.authentication import Caller
+from rayagent.models.authentication import Authenticator
 from rayagent.models.chat import token_ids
 from rayagent.models.chat.reader import ChatReader
 from rayagent.models.chat.request import chat_request
 from rayagent.models.classify import classify
-from rayagent.models.events import EventParser
 from rayagent.models.faults import Fault, ProviderError, malformed, not_a_reply, too_large
+from rayagent.models.lenient_json import Json, as_object, parse
 from rayagent.models.messages.reader import MessagesReader
 from rayagent.models.messages.request import messages_path, messages_request
 from rayagent.models.model import Model, streams
 from rayagent.models.reader import Reader
 from rayagent.models.responses.reader import ResponsesReader
 from rayagent.models.responses.request import responses_request
-from rayagent.models.values import Json, as_object, parse
+from rayagent.models.sse import EventParser
 
 _USAGE_WAIT_SECONDS = 2
 """A whole reply waits this long for the usage that follows it."""
@@ -85,7 +85,7 @@ class _Attempt:
     def __init__(self, model: Model, prompt: Prompt, emit: Callable[[Delta], None]) -> None:
         protocol = _PROTOCOLS[model.protocol or "chat"]
         self.reader = protocol.reader(prompt.max_output_tokens, emit)
-        self.caller = Caller(model)
+        self.caller = Authenticator(model)
         self._model = model
         self._token_ids = token_ids.Collector() if model.record_tokens else None
         if isinstance(self.reader, ChatReader):
@@ -127,7 +127,7 @@ class _Attempt:
             if refusal.status == 400 and token_ids.VLLM_FLAG in str(refusal.body):
                 without = {**self._model.extra_body, token_ids.VLLM_FLAG: None}
                 self._model = replace(self._model, extra_body=without)
-            elif not (refusal.status and self.caller.can_do_better(refusal)):
+            elif not (refusal.status and self.caller.prepare_retry(refusal)):
                 raise
             await self._exchange()
 
@@ -229,7 +229,7 @@ def _describe(error: Exception) -> str:
     return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
-def _report(fault: Fault, caller: Caller) -> Failure:
+def _report(fault: Fault, caller: Authenticator) -> Failure:
     # Redacted first, so that no cut leaves a part of a key.
     quote, model = _one_short_line(caller.redact(fault.quote)), caller.model
     what = f"The model {model.name!r} at {model.base_url} {fault.what}"

@@ -20,14 +20,14 @@ from urllib.request import getproxies
 
 import httpx
 
-from rayagent.models.authentication import Caller
+from rayagent.models.authentication import Authenticator
 from rayagent.models.faults import Fault
 from rayagent.models.model import credentials_of
 from rayagent.models.transport import CONNECT_SECONDS, KEEP_ALIVE_SECONDS, DirectTransport
 
 _Route = tuple[str | None, ssl.SSLContext]
 """A base URL, and the certificates that are used with it."""
-_sending: ContextVar[Caller | None] = ContextVar("sending", default=None)
+_sending: ContextVar[Authenticator | None] = ContextVar("sending", default=None)
 _HTTPCORE_LOGGERS = ("connection", "http11", "http2", "proxy", "socks")
 _PROXY_VARIABLES = [
     case(f"{scheme}_proxy")
@@ -38,7 +38,7 @@ _PROXY_VARIABLES = [
 
 @asynccontextmanager
 async def request(
-    caller: Caller, method: str, url: str, headers: dict[str, str], body: bytes | None = None
+    caller: Authenticator, method: str, url: str, headers: dict[str, str], body: bytes | None = None
 ) -> AsyncIterator[httpx.Response]:
     """Send an authenticated request to the model's server. The response's body is yet unread."""
     model = caller.model
@@ -83,7 +83,7 @@ def _has_proxy(*variables: str | None) -> bool:
 
 
 async def _send(
-    client: httpx.AsyncClient, message: httpx.Request, caller: Caller
+    client: httpx.AsyncClient, message: httpx.Request, caller: Authenticator
 ) -> httpx.Response:
     before = _sending.set(caller)
     try:

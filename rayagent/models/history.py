@@ -17,8 +17,8 @@ from rayagent.core.messages import (
     UserMessage,
 )
 from rayagent.core.replies import Prompt
+from rayagent.models.lenient_json import is_json_object
 from rayagent.models.model import Effort, Model
-from rayagent.models.values import is_json_object
 
 # Only low, medium and high are known to every model that takes an effort.
 _LOWER_EFFORT: dict[Effort, Effort] = {

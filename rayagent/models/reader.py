@@ -10,7 +10,7 @@ from rayagent.core.messages import ToolCall, Usage
 from rayagent.core.replies import Delta, Reply
 from rayagent.core.text import valid_utf8
 from rayagent.models.faults import ended_oddly
-from rayagent.models.values import Json, is_json_object, storable
+from rayagent.models.lenient_json import Json, is_json_object, storable
 
 Finish = Literal["stop", "length", "pause", "refusal"]
 BLOCK_PROGRESS = 256

@@ -13,8 +13,8 @@ ignoring case, in the error's status, a space, and its body as compact JSON. A m
 
 import re
 
+from rayagent.models.lenient_json import as_object, as_text
 from rayagent.models.model import Model
-from rayagent.models.values import as_object, as_text
 
 _TIMEOUT_KIND = re.compile(r"time_?out", re.IGNORECASE)
 _TIMED_OUT = re.compile(r"timed[ -]out", re.IGNORECASE)

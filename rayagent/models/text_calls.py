@@ -19,7 +19,7 @@ from rayagent.core.messages import (
 )
 from rayagent.core.replies import Delta, Failure, Prompt, Reply
 from rayagent.core.text import REASONING_TAGS, valid_utf8
-from rayagent.models.values import is_json_object
+from rayagent.models.lenient_json import is_json_object
 
 _OPEN, _CLOSE = "<tool_call>", "</tool_call>"
 _RESULT = "<tool_response>"

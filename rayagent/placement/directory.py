@@ -23,9 +23,9 @@ from rayagent.execution.catalog import Catalog
 from rayagent.execution.pacing import Paces
 from rayagent.fleet.fleet import Fleet
 from rayagent.fleet.settings import FleetSettings
-from rayagent.index.database import Waiting
+from rayagent.index.database import WaitingCount
 from rayagent.models.model import Model
-from rayagent.placement.collecting import Collector
+from rayagent.placement.fleet_hosts import PoolHosts
 from rayagent.placement.interfaces import (
     DIRECTORY,
     RETRY_PAUSE,
@@ -45,10 +45,10 @@ from rayagent.placement.slots import SlotBook
 from rayagent.placement.supervisors import SUPERVISOR, SupervisorCalls
 from rayagent.rpc import Client, Disconnected
 from rayagent.session.dependencies import Dependencies
-from rayagent.session.hosting import FleetMethod, NotHere
+from rayagent.session.interfaces import FleetMethod, NotHere
 from rayagent.session.lease import Lease
-from rayagent.session.posting import store_for
 from rayagent.session.scaling import Scaling
+from rayagent.session.store_only import store_for
 from rayagent.session.sweep import Sweeper
 from rayagent.storage.markers import Marker
 
@@ -82,8 +82,8 @@ class Directory(DirectoryCalls):
         self._pool = Pool(cluster, scaling, deps.token(), lambda lost: self._recoveries.start(lost))
         self._recoveries: Recoveries = Recoveries(deps.store, deps.runtime, self._pool, self._wake)
         self._lease = Lease(deps.store, deps.runtime, deps.now, pid)
-        collector = Collector(self._pool, deps, self._post)
-        self._fleet = Fleet(deps.store, settings, agents, collector, deps.now, deps.token)
+        hosts = PoolHosts(self._pool, deps, self._post)
+        self._fleet = Fleet(deps.store, settings, agents, hosts, deps.now, deps.token)
         self._sweeper = Sweeper(
             deps.store,
             deps.runtime,
@@ -212,7 +212,7 @@ class Directory(DirectoryCalls):
         return await method(self._fleet, *arguments)
 
     @property
-    def waiting(self) -> list[Waiting]:
+    def waiting(self) -> list[WaitingCount]:
         return self._fleet.upkeep.waiting
 
     async def capacity(self, model: Model) -> Capacity:

@@ -13,7 +13,7 @@ from rayagent.core.replies import Capacity
 from rayagent.execution.pacing import PaceCalls
 from rayagent.models.model import Model
 from rayagent.rpc import Client, Disconnected, Transport
-from rayagent.session.hosting import FleetMethod
+from rayagent.session.interfaces import FleetMethod
 
 P = ParamSpec("P")
 R = TypeVar("R")

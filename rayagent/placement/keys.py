@@ -112,8 +112,11 @@ class DirectoryKeys:
             await self._audit(address)
 
     async def _audit(self, address: Address) -> None:
-        """A key is held before its input is stored, and again after. That second time mends an
-        audit that came in between, and makes one that is under way start again."""
+        """Drop the keys that the journal does not name.
+
+        One that is dropped before its input is stored comes back, because the driver sends it again
+        after the commit. If the table changes while the journal is read, it is read again.
+        """
         with suppress(RayAgentError):
             while held := self.table.get(address):
                 in_use = (await Journal(self._store, session_prefix(address)).load()).state.key_ids

@@ -15,7 +15,7 @@ from rayagent.placement.policy import events
 from rayagent.placement.policy.state import PoolState
 from rayagent.placement.session_actor import Closing, Report, SessionActor
 from rayagent.rpc import SILENCE, Client, Died, Disconnected, Transport
-from rayagent.session.hosting import NotHere
+from rayagent.session.interfaces import NotHere
 from rayagent.session.scaling import Scaling, wait_for_a_place
 
 _NAME_PREFIX = "sessions-"
@@ -49,7 +49,7 @@ class Pool:
         """Find the actors of an earlier directory, and hear from each whom it hosts."""
         for name in await self._cluster.actor_names():
             if name.startswith(_NAME_PREFIX) and name not in self._clients:
-                self.handle(events.Found(name))
+                self.handle(events.Discovered(name))
                 self._watch(name, self._cluster.find(name))
         found, overdue = self.state.counted, asyncio.Event()
         timer = SilenceTimer(SILENCE, overdue.set)

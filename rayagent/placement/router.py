@@ -15,7 +15,7 @@ from rayagent.placement.interfaces import RETRY_PAUSE, Cluster, DirectoryCalls, 
 from rayagent.placement.session_actor import SessionActor
 from rayagent.rpc import Client, Disconnected
 from rayagent.session.feed import Cursor, Page
-from rayagent.session.hosting import FleetMethod, NotHere
+from rayagent.session.interfaces import FleetMethod, NotHere
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -16,9 +16,9 @@ from rayagent.rpc import Client, Disconnected, Refusal
 from rayagent.session.dependencies import Dependencies
 from rayagent.session.feed import Cursor, Page
 from rayagent.session.host import Host, Presence
-from rayagent.session.hosting import NotHere
-from rayagent.session.posting import store_for
+from rayagent.session.interfaces import NotHere
 from rayagent.session.scaling import Scaling, places_per_actor
+from rayagent.session.store_only import store_for
 from rayagent.storage.markers import Marker
 
 Report = tuple[Literal["all", "here", "idle", "busy", "gone"], tuple[Address, ...], str]

@@ -5,7 +5,7 @@ from rayagent.core.replies import Delta
 INTERVAL = 0.025
 
 
-class Pace:
+class Urgency:
     """Which of one call's signals cannot wait for the next batch."""
 
     def __init__(self) -> None:

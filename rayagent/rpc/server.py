@@ -103,7 +103,7 @@ class Server:
         def emit(signal: object) -> None:
             channel.add((request.call, "signal", signal), pace.is_urgent(signal))
 
-        pace = batching.Pace()
+        pace = batching.Urgency()
         response: Response
         try:
             method = getattr(self._target, str(request.method))

@@ -15,7 +15,7 @@ from rayagent.serve import console, failures, protocols
 from rayagent.serve.access import Access, configured_key
 from rayagent.serve.closing import Closing
 from rayagent.serve.context import AppState
-from rayagent.serve.gate import Gate
+from rayagent.serve.middleware import Gate
 from rayagent.serve.routes import (
     calls,
     files,
@@ -29,7 +29,7 @@ from rayagent.serve.routes import (
     turns,
 )
 from rayagent.serve.sse import StreamInterrupted
-from rayagent.session.service import Service
+from rayagent.session.service.commands import Service
 from rayagent.storage.opening import WriteCheck
 
 _ROUTERS = (

@@ -19,9 +19,9 @@ from rayagent.handles import with_secrets
 from rayagent.models.model import Model
 from rayagent.serve.failures import Refused, failure
 from rayagent.serve.grants import TENANT_HEADER, Action, Grant, Hook
-from rayagent.session import audit
-from rayagent.session.queries import Queries
-from rayagent.session.service import Service
+from rayagent.session.service import audit
+from rayagent.session.service.commands import Service
+from rayagent.session.service.queries import Queries
 
 logger = logging.getLogger(__name__)
 

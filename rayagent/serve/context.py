@@ -18,8 +18,8 @@ from rayagent.serve.access import Access
 from rayagent.serve.caller import Caller
 from rayagent.serve.closing import Closing
 from rayagent.serve.grants import Action, Grant
-from rayagent.serve.slow_clients import Allowance
-from rayagent.session.service import Service
+from rayagent.serve.slow_clients import TokenBucket
+from rayagent.session.service.commands import Service
 from rayagent.storage.opening import WriteCheck
 
 CALLER = "rayagent.caller"
@@ -64,7 +64,9 @@ class AppState:
     access: Access
     closing: Closing
     write_check: WriteCheck
-    long_streams: Allowance = field(default_factory=lambda: Allowance(32 << 20, a_second=1 << 20))
+    long_streams: TokenBucket = field(
+        default_factory=lambda: TokenBucket(32 << 20, a_second=1 << 20)
+    )
 
     def caller(self, request: Request) -> Caller:
         if CALLER not in request.scope:

@@ -18,10 +18,10 @@ from rayagent.fleet.settings import FleetOptions
 from rayagent.serve.access import KEY_VARIABLE, Access, configured_key
 from rayagent.serve.local import LocalServer, listen
 from rayagent.serve.preflight import preflight
-from rayagent.session import audit
 from rayagent.session.in_process import Local
 from rayagent.session.scaling import Scaling
-from rayagent.session.service import Service
+from rayagent.session.service import audit
+from rayagent.session.service.commands import Service
 from rayagent.storage.store import Store
 from rayagent.telemetry.observer import Telemetry
 

@@ -8,7 +8,7 @@ from rayagent.errors import ConfigError
 from rayagent.serve.access import Access
 from rayagent.serve.api import create_api
 from rayagent.serve.closing import Closing
-from rayagent.session.service import Service
+from rayagent.session.service.commands import Service
 
 _LAST_REQUESTS_TIMEOUT = 5
 

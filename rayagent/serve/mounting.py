@@ -11,7 +11,7 @@ from rayagent.serve.access import Access
 from rayagent.serve.closing import Closing
 from rayagent.serve.failures import failure
 from rayagent.serve.grants import Authorize
-from rayagent.session.service import Service
+from rayagent.session.service.commands import Service
 
 
 def asgi(

@@ -22,9 +22,9 @@ from rayagent.serve.access import KEY_VARIABLE, Access, configured_key
 from rayagent.serve.api import create_api
 from rayagent.serve.closing import Closing
 from rayagent.serve.preflight import preflight
-from rayagent.session import audit
 from rayagent.session.scaling import Scaling
-from rayagent.session.service import Service
+from rayagent.session.service import audit
+from rayagent.session.service.commands import Service
 from rayagent.storage.opening import open_store
 
 _OPEN_REQUESTS = 10_000

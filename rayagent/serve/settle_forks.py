@@ -8,13 +8,13 @@ from rayagent.core.commands import Address, Settle
 from rayagent.core.state import State
 from rayagent.errors import Conflict, NotFound
 from rayagent.serve.caller import Caller
-from rayagent.session import listing
+from rayagent.session.service import listing
 
 _PAGE = 64
 
 
 async def settle_everywhere(caller: Caller, address: Address, command: Settle) -> None:
-    """In those that the caller may settle. A verdict that one of them has already stands.
+    """Settle a write in each fork that the caller may settle. An earlier verdict in any wins.
 
     Two people may be settling different forks at once. Both begin with the oldest session, whose
     journal takes one verdict, and only that one is passed on.

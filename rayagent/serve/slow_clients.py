@@ -93,7 +93,7 @@ class Downloads:
         return None
 
 
-class Allowance:
+class TokenBucket:
     """Bytes that all responses share, and that come back at a steady rate."""
 
     def __init__(self, most: int, a_second: int) -> None:

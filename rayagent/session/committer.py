@@ -36,7 +36,7 @@ _WAIT_FOR_A_READ = 0.1
 
 
 @dataclass(slots=True)
-class _Batch:
+class _PendingEntry:
     entry: int
     records: list[Record] = field(default_factory=list)
     blobs: dict[str, bytes] = field(default_factory=dict)
@@ -57,7 +57,7 @@ class Committer:
         self._head = loaded.head.entry
         self._key, self._size = session_prefix(address), loaded.size
         self._snapshot_entry = loaded.snapshot_entry
-        self._batches: deque[_Batch] = deque()
+        self._batches: deque[_PendingEntry] = deque()
         self._work, self._changed = asyncio.Event(), Notifier()
         self._failure: Exception | None = None
         self._closed = False
@@ -75,7 +75,7 @@ class Committer:
         last = self._batches[-1] if self._batches else None
         # A tombstone opens an entry, so that all before it can be erased.
         if last is None or last.sealed or isinstance(milestone, SessionDeleted):
-            last = _Batch((last.entry if last else self._head) + 1)
+            last = _PendingEntry((last.entry if last else self._head) + 1)
             self._batches.append(last)
             self._work.set()
         record = Record(Position(last.entry, len(last.records) + 1), at, milestone)
@@ -165,7 +165,7 @@ class Committer:
         if self._deps.updates.notifies and not self._state.delegation:
             self._deps.updates.add_notifications(self._key, notifications(self._address, records))
 
-    async def _gather(self, batch: _Batch) -> None:
+    async def _gather(self, batch: _PendingEntry) -> None:
         """A milestone often leads to the next within a few turns of the loop. Let them share."""
         for _ in range(_GATHER_TICKS):
             size = len(batch.records)
@@ -173,7 +173,7 @@ class Committer:
             if len(batch.records) == size:
                 break
 
-    async def _commit(self, batch: _Batch) -> None:
+    async def _commit(self, batch: _PendingEntry) -> None:
         await self._gather(batch)
         is_alone = len(self._batches) == 1 and not batch.is_awaited
         if is_alone and turns.may_share_a_commit(batch.records[-1].milestone):
@@ -229,7 +229,7 @@ class Committer:
         self._snapshot_entry = entry
 
 
-def _attached(batch: _Batch) -> int:
+def _attached(batch: _PendingEntry) -> int:
     """Files are left out, since they count for as long as they are in the workspace."""
     files = set()
     for _, _, milestone in batch.records if batch.blobs else ():

@@ -24,7 +24,7 @@ from rayagent.session import jobs
 from rayagent.session.committer import Committer
 from rayagent.session.dependencies import Dependencies, Executor
 from rayagent.session.feed import Feed, Live
-from rayagent.session.hosting import NotHere
+from rayagent.session.interfaces import NotHere
 from rayagent.session.jobs import claims
 from rayagent.storage import leases
 from rayagent.storage.journal import Erasure, Fenced, Journal, Loaded

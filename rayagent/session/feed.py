@@ -17,7 +17,7 @@ _PAGE = 2048
 
 
 class Cursor(NamedTuple):
-    """A place in the journal, and one among the deltas of a particular activation."""
+    """A position in the journal, and one among the deltas of a particular activation."""
 
     position: m.Position = m.Position()
     activation: str = ""

@@ -15,7 +15,7 @@ from rayagent.errors import RayAgentError, Unavailable
 from rayagent.session.dependencies import Dependencies
 from rayagent.session.driver import Driver
 from rayagent.session.feed import Cursor, Page
-from rayagent.session.hosting import NotHere
+from rayagent.session.interfaces import NotHere
 from rayagent.storage.journal import Fenced
 from rayagent.storage.markers import Marker
 

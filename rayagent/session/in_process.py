@@ -21,10 +21,10 @@ from rayagent.index.pending import PendingUpdates, Updates
 from rayagent.session.dependencies import Dependencies, Executor, Observer, random_token
 from rayagent.session.feed import Cursor, Page
 from rayagent.session.host import Host
-from rayagent.session.hosting import FleetMethod, NotHere, P
+from rayagent.session.interfaces import FleetMethod, NotHere, P
 from rayagent.session.lease import Lease
-from rayagent.session.posting import store_for
 from rayagent.session.scaling import Scaling
+from rayagent.session.store_only import store_for
 from rayagent.session.sweep import Sweeper
 from rayagent.storage.markers import Marker
 from rayagent.storage.store import Store
@@ -105,7 +105,7 @@ class InProcess:
     async def store_updates(self) -> bool:
         return await self._deps.updates.store_all(self._deps.store, self._deps.token)
 
-    async def leave_with(self, address: Address, command: Command) -> None:
+    async def submit_without_waking(self, address: Address, command: Command) -> None:
         if self._host.has(address):
             await self.post(address, command)
         else:

@@ -10,8 +10,8 @@ from collections.abc import Callable
 
 from rayagent.concurrency import SharedCalls
 from rayagent.errors import ConfigError, Unavailable
-from rayagent.storage.any_bucket import AnyBucket
 from rayagent.storage.folder import FolderStore
+from rayagent.storage.obstore_bucket import ObstoreBucket
 from rayagent.storage.s3 import Connection, S3Store
 from rayagent.storage.store import Store
 
@@ -56,7 +56,7 @@ def open_store(url: str | os.PathLike[str] | None) -> Store:
         raise ConfigError(f"{CLIENT_VARIABLE} is boto3 or obstore.")
     if (scheme.lower(), client) == ("s3", "boto3"):
         return S3Store(bucket, prefix, Connection.from_environment())
-    return AnyBucket.from_environment(scheme.lower(), bucket, prefix)
+    return ObstoreBucket.from_environment(scheme.lower(), bucket, prefix)
 
 
 async def probe(store: Store) -> None:

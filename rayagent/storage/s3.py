@@ -253,15 +253,15 @@ class S3Store:
             raise self._unreachable(error) from None
 
     @property
-    def _place(self) -> str:
+    def _where(self) -> str:
         return f"{self.url} at {self.connection.endpoint or 'AWS'}"
 
     def _refusal(self, error: "ClientError") -> RayAgentError:
         status, code = _status(error), error.response.get("Error", {}).get("Code", "")
-        problem = f"The store {self._place} answered {status} ({code})."
+        problem = f"The store {self._where} answered {status} ({code})."
         if code == "NoSuchBucket":
             return ConfigError(
-                f"The bucket of {self._place} does not exist. Create it, or correct the store URL."
+                f"The bucket of {self._where} does not exist. Create it, or correct the store URL."
             )
         if status in (401, 403) or code in ("ExpiredToken", "InvalidToken"):
             return ConfigError(
@@ -286,12 +286,12 @@ class S3Store:
         if isinstance(error, passing):
             return self._unreachable(error)
         if isinstance(error, exceptions.NoCredentialsError):
-            return ConfigError(f"Found no credentials for {self._place}. {_SET_CREDENTIALS}.")
-        return ConfigError(f"Cannot use {self._place}; check the AWS settings. {error}")
+            return ConfigError(f"Found no credentials for {self._where}. {_SET_CREDENTIALS}.")
+        return ConfigError(f"Cannot use {self._where}; check the AWS settings. {error}")
 
     def _unreachable(self, error: Exception) -> Unavailable:
         return Unavailable(
-            f"Cannot reach the store {self._place} ({type(error).__name__}). "
+            f"Cannot reach the store {self._where} ({type(error).__name__}). "
             "Check that it is up, and that AWS_ENDPOINT_URL is right."
         )
 
@@ -332,6 +332,6 @@ def _client(connection: Connection) -> "S3Client":
             response_checksum_validation="when_required",
         ),
     )
-    # Asking leave before sending a small body would add a round trip to every commit.
+    # Waiting for 100 Continue before a small body would add a round trip to every commit.
     client.meta.events.unregister("before-call.s3", add_expect_header)
     return client

@@ -48,7 +48,7 @@ class ToolOptions(TypedDict, total=False):
     client: bool
     """The application supplies the result, and the function never runs."""
     trim: bool
-    """Oversized output is shortened for the model, instead of being put in a file."""
+    """The model sees oversized output trimmed as JSON, not just its start. All of it is stored."""
     name: str | None
     description: str | None
 

@@ -20,12 +20,12 @@ from rayagent.tools.context import ToolContext, without_secrets
 from rayagent.tools.definition import Tool
 from rayagent.tools.files import changes_in
 from rayagent.tools.output import to_result
+from rayagent.tools.setups import is_thread_safe, lock_for, warm_up
 from rayagent.tools.signatures import asks_for_context
 from rayagent.tools.text import describe
 from rayagent.tools.threads import UserThread, call, is_async
 from rayagent.tools.uncertainty import exception_is_uncertain
 from rayagent.tools.user_code import is_our_cancellation, log_failure
-from rayagent.tools.warm import is_thread_safe, line_for, warm_up
 
 logger = logging.getLogger(__name__)
 
@@ -127,7 +127,7 @@ async def _set_up(
         return
     state = await warm_up(tool.setup_id, tool.setup).state()
     can_overlap = is_thread_safe(state) if tool.thread_safe is None else tool.thread_safe
-    line = line_for(tool.setup_id)
+    line = lock_for(tool.setup_id)
     # A call that is alone gets the setup's thread even so, with whatever the setup left in it.
     if is_async(function) or (can_overlap and line.locked()):
         yield state, None

@@ -41,7 +41,7 @@ def uploaded(body: bytes) -> dict[str, NewFile]:
         for count, (path, file) in enumerate(unpacked(io.BytesIO(body))):
             # Counted again, since a hard link or a sparse file takes no room in an archive.
             _check_size(size := size + len(file.data))
-            check_room_for(count - 3 * MAX_FILES)
+            check_room_for(count, most=4 * MAX_FILES)
             files[path] = file
     except (tarfile.TarError, OSError, EOFError, zlib.error, KeyError, RecursionError) as error:
         raise InvalidInput(

@@ -66,11 +66,10 @@ def scan(root: Path, excludes: Excludes) -> Scan:
                 else:
                     found[path] = stat = entry.stat(follow_symlinks=False)
                     if len(path) > MAX_PATH_CHARACTERS:
-                        canonical_path(path)  # This raises.
+                        canonical_path(path)  # It refuses the path, before the walk goes deeper.
                     if S_ISDIR(stat.st_mode):
                         prefixes.append(f"{path}/")
-                if len(found) + len(excluded) > _MOST_SCANNED:
-                    check_room_for(_MOST_SCANNED)
+                check_room_for(len(found) + len(excluded), most=_MOST_SCANNED)
     return Scan(found, excluded)
 
 

@@ -43,7 +43,7 @@ def to_put(files: Iterable[tuple[str, NewFile]], prefix: str) -> Iterator[dict[s
 async def read(
     source: LocalPath, prefix: str, exclude: Sequence[str]
 ) -> AsyncIterator[dict[str, NewFile]]:
-    folders.excluding(exclude)  # This checks it.
+    folders.excluding(exclude)  # Refuses a string, which the next line would take apart.
     # The default store is in the working directory, which is the likeliest to be uploaded.
     root, excludes = Path(source).expanduser(), folders.excluding([".rayagent", *exclude])
     with _explained("read"):

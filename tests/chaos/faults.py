@@ -13,7 +13,7 @@ from tests.chaos import network, processes
 from tests.support.waiting import until
 
 TITLES = {
-    "session actor": ("ray::SessionsActor",),
+    "session actor": ("ray::SessionActorServer",),
     "worker": ("ray::SharedWorkerActor", "ray::call"),
     "supervisor": ("ray::SupervisorActor",),
     "directory": ("ray::DirectoryActor",),

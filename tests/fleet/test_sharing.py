@@ -1,4 +1,4 @@
-"""Waiting work among tenants, and work that would never end."""
+"""WaitingCount work among tenants, and work that would never end."""
 
 import asyncio
 

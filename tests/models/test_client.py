@@ -13,7 +13,7 @@ import pytest
 from rayagent.core.messages import ImageRef, UserMessage
 from rayagent.core.replies import Delta
 from rayagent.models import connections
-from rayagent.models.authentication import Caller
+from rayagent.models.authentication import Authenticator
 from rayagent.models.model import Model
 from rayagent.testing import ScriptedModel, call, cut, raw, say, silence, stall
 from tests.models.support import PROTOCOLS, ask, chunk, outcome, reply_to, sse, until
@@ -81,7 +81,7 @@ async def test_what_came_before_a_cut_is_read_however_late():
     async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
         url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
         async with connections.request(
-            Caller(Model("m", base_url=url)), "GET", url, {}
+            Authenticator(Model("m", base_url=url)), "GET", url, {}
         ) as response:
             await until(response.stream._response.content.exception)
             with pytest.raises(httpx.ReadError):

@@ -34,7 +34,7 @@ async def test_draining_a_node_under_200_writes_leaves_none_unknown(cluster):
         await cluster.add_node()
         old.terminate()
         # The directory has heard of the drain once it starts a spare actor on the other node.
-        await until(lambda: {e.pid for e in cluster.titled("ray::SessionsActor")} - on_old)
+        await until(lambda: {e.pid for e in cluster.titled("ray::SessionActorServer")} - on_old)
         ledger.open("go")
 
         outputs = [(await turn.wait()).output for turn in turns]

@@ -17,7 +17,7 @@ class Pool:
         usual = {"spare_actors": 0} | ({} if elastic else {"sessions_per_actor": 1})
         self.state, self.now = PoolState(Scaling(**usual | scaling), "x", 0), 0
         for name in [f"old{number}" for number in range(ready)]:
-            self(p.Found(name), p.Reported(name, "all", ()))
+            self(p.Discovered(name), p.Reported(name, "all", ()))
 
     def __call__(self, *events, after=0):
         self.now += after
@@ -119,21 +119,21 @@ def test_a_place_whose_report_was_lost_is_asked_about_again():
 
 def test_a_new_directory_learns_who_is_where_and_recovers_them_after_a_crash():
     pool = Pool(ready=1)
-    pool(p.Wanted(A), p.Found("found"), p.Reported("found", "all", (B,)))
+    pool(p.Wanted(A), p.Discovered("found"), p.Reported("found", "all", (B,)))
     assert pool.want(B) == [p.Grant(B, "found")]
     assert p.Recover(B) in pool(p.Lost("found", "killed"))
 
 
 def test_a_new_directory_that_finds_too_many_actors_stops_none_that_it_has_not_heard():
     pool = Pool(max_actors=1)
-    assert pool(p.Found("slow"), p.Found("quick"), p.Reported("quick", "all", (A,))) == []
+    assert pool(p.Discovered("slow"), p.Discovered("quick"), p.Reported("quick", "all", (A,))) == []
     assert pool(p.Reported("slow", "all", (B, C))) == [p.Stop("quick", gently=True)]
 
 
 def test_a_session_that_turns_up_while_it_is_queued_gets_no_second_place():
     pool = Pool(sessions_per_actor=2)
     pool.want(A)
-    pool(p.Found("found"))
+    pool(p.Discovered("found"))
     assert pool(p.Reported("found", "all", (A, B))) == [p.Grant(A, "found")]
 
 
@@ -312,7 +312,7 @@ def on_nodes(*nodes, **scaling):
     pool = Pool(**scaling)
     pool.state.home = "home"
     for number, node in enumerate(nodes):
-        pool(p.Found(f"old{number}"))
+        pool(p.Discovered(f"old{number}"))
         pool(p.Reported(f"old{number}", "all", (), node))
     return pool
 

@@ -6,7 +6,7 @@ import sys
 import tempfile
 
 from rayagent import Document, Runtime
-from rayagent.session import forking
+from rayagent.session.service import forking
 from rayagent.testing import ScriptedModel, call, http_error
 from tests.release.stored import OPEN_AGENT_STORE, triage
 

@@ -13,7 +13,7 @@ from rayagent.execution.registry import AgentRegistry
 from rayagent.serve.access import Access
 from rayagent.serve.local import LocalServer, listen
 from rayagent.session.in_process import Local
-from rayagent.session.service import Service
+from rayagent.session.service.commands import Service
 from rayagent.storage.opening import open_store
 from rayagent.telemetry.observer import Telemetry
 from rayagent.testing import ScriptedModel

@@ -10,7 +10,7 @@ from rayagent import Unavailable
 from rayagent.serve.access import Access
 from rayagent.serve.api import create_api
 from rayagent.serve.closing import Closing
-from rayagent.serve.routes import paging
+from rayagent.serve.routes import many_sessions
 from rayagent.testing import call
 from tests.serve.support import SESSIONS, S, refusal, serving
 
@@ -101,7 +101,7 @@ async def test_trusted_metadata_overrides_the_callers(tmp_path):
 
 
 async def test_listings_and_their_cursors_show_only_ones_own(tmp_path, monkeypatch):
-    monkeypatch.setattr(paging, "_CHECKED_AT_ONCE", 2)
+    monkeypatch.setattr(many_sessions, "_CHECKED_AT_ONCE", 2)
     mine = {"a1", "a2", "a3", "m1", "z1"}
     theirs = {f"{letter}-secret{number}" for letter in "bn" for number in range(7)}
 

@@ -5,7 +5,7 @@ import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
 
 from rayagent import Limits
-from rayagent.serve.gate import MAX_BODY_BYTES, MAX_VALUES
+from rayagent.serve.middleware import MAX_BODY_BYTES, MAX_VALUES
 from rayagent.testing import call, say
 from tests.serve.support import SESSIONS, S, refusal, serving
 

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from rayagent.serve.access import Access
-from rayagent.serve.gate import MAX_BODY_BYTES
+from rayagent.serve.middleware import MAX_BODY_BYTES
 from rayagent.testing import call
 from tests.serve.support import (
     SESSIONS,

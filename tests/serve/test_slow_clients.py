@@ -5,9 +5,9 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from rayagent.serve import gate, slow_clients, sse
+from rayagent.serve import middleware, slow_clients, sse
 from rayagent.serve.access import Access
-from rayagent.serve.slow_clients import Allowance
+from rayagent.serve.slow_clients import TokenBucket
 from tests.serve.support import S, serving
 from tests.support.waiting import until
 
@@ -17,7 +17,7 @@ ADA = {"x-user": "ada"}
 
 @pytest.fixture
 async def guarded(tmp_path, monkeypatch):
-    monkeypatch.setattr(gate, "MAX_BODY_BYTES", 8 * MIB)
+    monkeypatch.setattr(middleware, "MAX_BODY_BYTES", 8 * MIB)
     access = Access(lambda request, *_: "x-user" in request.headers)
     async with serving(tmp_path, access=access) as api, AsyncExitStack() as stack:
 
@@ -77,7 +77,7 @@ async def test_long_streams_share_an_allowance_and_each_still_gets_on(api, monke
         await api.turn("x" * 2000)
     monkeypatch.setattr(sse, "_ASSURED_BYTES", 1000)
     state = api.server.config.app.state.app_state
-    vars(state.long_streams).update(vars(Allowance(12_000, a_second=0)))
+    vars(state.long_streams).update(vars(TokenBucket(12_000, a_second=0)))
     first, _, third = [await api.history() for _ in range(3)]
     assert first[-1]["type"] == "turn.finished"
     assert (third[0], third[-1]["error"]["code"]) == (first[0], "stream_full")

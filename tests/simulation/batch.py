@@ -7,7 +7,7 @@ from rayagent.batches.rows import RowChecker
 from rayagent.batches.running import Batch, Settings
 from rayagent.batches.scoring import Scorer, in_this_process
 from rayagent.batches.sources import checked
-from rayagent.session import trajectories
+from rayagent.session.service import trajectories
 from rayagent.storage.journal import Journal
 from tests.simulation.agent import AGENT
 from tests.simulation.loop import Gone

@@ -7,7 +7,7 @@ from functools import partial
 
 from rayagent import Conflict, Document, Image, Model, NotFound, Session, Unavailable
 from rayagent.core.commands import Address
-from rayagent.session import forking
+from rayagent.session.service import forking
 from rayagent.storage.layout import folder_name
 from tests.simulation.loop import Gone
 from tests.simulation.model import PATHS

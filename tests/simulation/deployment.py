@@ -22,7 +22,7 @@ from rayagent.placement.supervisors import (
 )
 from rayagent.rpc import Died, Disconnected, Server
 from rayagent.session.dependencies import Executor
-from rayagent.session.service import Service
+from rayagent.session.service.commands import Service
 from tests.simulation.loop import Gone, Process
 from tests.simulation.sites import Calls, Clock, Site, dependencies
 

@@ -9,7 +9,7 @@ from zlib import crc32
 
 from rayagent.core.messages import ToolCall, Usage
 from rayagent.core.replies import Delta, Failure, Reply, Suspicion
-from rayagent.core.tokens import Tokens
+from rayagent.core.token_ids import Tokens
 from tests.simulation.agent import AGENT, WRITES
 
 PATHS = ("a.txt", "b.txt")

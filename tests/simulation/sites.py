@@ -14,8 +14,8 @@ from rayagent.execution.work import ModelWork, WorkerLost, perform
 from rayagent.index.pending import PendingUpdates
 from rayagent.session.dependencies import Dependencies, Executor
 from rayagent.session.in_process import InProcess
-from rayagent.session.posting import store_for
-from rayagent.session.service import Service
+from rayagent.session.service.commands import Service
+from rayagent.session.store_only import store_for
 from tests.simulation.loop import Gone, Process
 
 EPOCH = 1_800_000_055

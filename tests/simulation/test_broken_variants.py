@@ -10,7 +10,7 @@ import pytest
 
 from rayagent.batches.rows import Row
 from rayagent.core import milestones as m
-from rayagent.core import tokens
+from rayagent.core import token_ids
 from rayagent.core.fold import conversation
 from rayagent.core.fold import turns as turn_fold
 from rayagent.core.rules import (
@@ -466,7 +466,7 @@ def take_every_prompt_to_extend_the_last(patch):
     def shortened(whole, last):
         return replace(whole, prompt=whole.prompt[len(last) // 8 :], shared=len(last) // 8)
 
-    patch(tokens, "shortened", shortened)
+    patch(token_ids, "shortened", shortened)
 
 
 @breaks("history", "history")

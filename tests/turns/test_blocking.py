@@ -20,7 +20,7 @@ from rayagent import (
     tool,
 )
 from rayagent.batches import Export
-from rayagent.sync import BlockingExport, BlockingSession, BlockingTurn
+from rayagent.blocking import BlockingExport, BlockingSession, BlockingTurn
 from rayagent.testing import ScriptedModel, call, stall
 
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field, RootModel, field_validator
 
 from rayagent import Agent, ConfigError, Conflict, Limits, tool
 from rayagent.testing import cut, http_error, stall
-from rayagent.tools import answers
+from rayagent.tools import structured_output
 
 
 class Verdict(BaseModel):
@@ -50,14 +50,14 @@ async def test_reasoning_and_prose_around_the_json_are_left_out(start, reply):
     ],
 )
 def test_a_draft_or_a_fragment_is_not_taken_for_the_answer(reply):
-    output, flaw = answers.check(Verdict, reply)
+    output, flaw = structured_output.check(Verdict, reply)
     assert output is None and "Invalid JSON" in flaw
 
 
 def test_tags_and_fences_within_the_json_are_its_own():
     text = '["</think>", "```[]```"]'
-    assert answers.check(RootModel[list[str]], text) == (text, "")
-    assert answers.check(RootModel[list[str]], f"<think></think>Here: {text}")[0] == text
+    assert structured_output.check(RootModel[list[str]], text) == (text, "")
+    assert structured_output.check(RootModel[list[str]], f"<think></think>Here: {text}")[0] == text
 
 
 async def test_an_answer_that_broke_off_is_judged_whole(start):

@@ -73,9 +73,9 @@ class Report:
             note(f"To retry the rows that failed, run this again with --attempts {again}.")
         if counts["waiting"]:
             note(f"Answer the rows that wait, then run this again. `{show}` says how.")
-        if results.uncertain:
+        if count := results.with_unknown_effects:
             note(
-                f"Rows with a write that may or may not have taken effect: {results.uncertain:,}. "
+                f"Rows with a write that may or may not have taken effect: {count:,}. "
                 f"They are not retried until it is settled. `{show}` says how.",
                 "yellow",
             )

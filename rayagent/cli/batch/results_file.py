@@ -13,12 +13,12 @@ from typing import NamedTuple, TextIO
 
 from pydantic import ValidationError
 
-from rayagent.batches.files import numbered_lines, parse
+from rayagent.batches.disk_dict import DiskDict
+from rayagent.batches.input_formats import numbered_lines, parse
 from rayagent.batches.results import RowResult
 from rayagent.batches.rows import Row, group_of
 from rayagent.batches.running import batch_name
 from rayagent.batches.summary import Summary
-from rayagent.batches.table import Table
 from rayagent.cli.batch.rows_file import RowsFile
 from rayagent.cli.terminal import as_json
 from rayagent.errors import ConfigError, Conflict, InvalidInput
@@ -40,9 +40,9 @@ class ResultsFile:
         self.path, self.batch, self._samples = path, batch, samples
         self.summary = Summary(samples)
         self.most_attempts = 0
-        """That a row in the file has failed after."""
-        self.uncertain = 0
-        self._sessions = Table()
+        """The most that any failed row in the file has used."""
+        self.with_unknown_effects = 0
+        self._sessions = DiskDict()
 
     def has(self, session: str) -> bool:
         return self._sessions.get(session) is not None
@@ -58,7 +58,7 @@ class ResultsFile:
     def count(self, result: RowResult) -> None:
         self._sessions[result.session] = result.status
         self.summary.add(result)
-        self.uncertain += bool(result.unknown_effects)
+        self.with_unknown_effects += bool(result.unknown_effects)
         if result.status == "failed":
             self.most_attempts = max(self.most_attempts, result.attempts)
 
@@ -107,7 +107,7 @@ def _settle_name(path: Path, label: TextIO, given: str | None) -> str:
 
 
 def _keep_what_stands(results: ResultsFile, rows: RowsFile, wanted: Wanted) -> None:
-    path, groups = results.path.resolve(), Table()
+    path, groups = results.path.resolve(), DiskDict()
     for row in rows:
         groups[row.id] = row.session_in(results.batch)
     draft = Path(f"{path}.new")

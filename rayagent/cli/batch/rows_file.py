@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
 
-from rayagent.batches import files
+from rayagent.batches import input_formats
 from rayagent.batches.columns import Columns
 from rayagent.batches.rows import Row, RowChecker
 from rayagent.errors import InvalidInput
@@ -19,7 +19,7 @@ _MISTAKES_SHOWN = 5
 
 @contextmanager
 def open_rows(
-    source: str, format: files.Format | None = None, columns: Columns | None = None
+    source: str, format: input_formats.Format | None = None, columns: Columns | None = None
 ) -> Iterator["RowsFile"]:
     """Reads from a copy, so that a pipe can be read again and an edit cannot reach a run."""
     name = "Standard input" if source == "-" else source
@@ -35,9 +35,9 @@ def open_rows(
 
 class RowsFile:
     def __init__(
-        self, file: IO[bytes], name: str, format: files.Format | None, columns: Columns
+        self, file: IO[bytes], name: str, format: input_formats.Format | None, columns: Columns
     ) -> None:
-        self.name, self._records = name, partial(files.records, file, name, format, columns)
+        self.name, self._records = name, partial(input_formats.records, file, name, format, columns)
         self.count = self._check()
 
     def __iter__(self) -> Iterator[Row]:

@@ -123,7 +123,7 @@ class _Delivery:
     local: bool
 
     def deliver(self, answer: Answer) -> None:
-        from rayagent.cli.sessions.stored import sessions_at
+        from rayagent.cli.sessions.backends import sessions_at
 
         stored = sessions_at(self.store, self.url, self.tenant)
         address = stored.find(self.session_id, self.agent)
@@ -142,8 +142,8 @@ class _Delivery:
 
     def _carry_on(self, target: str, address: "Address", answer: Answer) -> int:
         from rayagent.cli import endings
-        from rayagent.cli.background import running
         from rayagent.cli.conversation import Conversation
+        from rayagent.cli.runtime_thread import running
         from rayagent.cli.target import load_agent, with_model
         from rayagent.runtime import Runtime
 

@@ -26,7 +26,7 @@ def upload(
     url: options.Url = None,
 ) -> None:
     """Store a folder's files in a session. With --agent, that creates the session if need be."""
-    from rayagent.cli.sessions.stored import sessions_at
+    from rayagent.cli.sessions.backends import sessions_at
     from rayagent.core.commands import Address
 
     stored = sessions_at(store, url, tenant)
@@ -45,7 +45,7 @@ def download(
     url: options.Url = None,
 ) -> None:
     """Write a session's files into a folder, in place of any with the same paths."""
-    from rayagent.cli.sessions.stored import sessions_at
+    from rayagent.cli.sessions.backends import sessions_at
 
     stored = sessions_at(store, url, tenant)
     stored.ask(stored.find(session_id, agent), lambda each: each.download_folder(target, folder))
@@ -62,7 +62,7 @@ def diff(
     json: options.Json = False,
 ) -> None:
     """Show what a turn changed in a session's files. Redirected to a file, it is a patch."""
-    from rayagent.cli.sessions.stored import sessions_at
+    from rayagent.cli.sessions.backends import sessions_at
 
     stored = sessions_at(store, url, tenant)
     address = stored.find(session_id, agent)

@@ -61,7 +61,7 @@ class Filter:
     failure: str | None = None
     active_since: float | None = None
     active_until: float | None = None
-    """In one of the hours between these it worked or, with `failure`, had a turn fail so."""
+    """It worked in some hour of this range or, with `failure`, had a turn fail so in one."""
 
 
 def checked(agent: str | None, tenant: str | None, given: Conditions, now: float) -> Filter:

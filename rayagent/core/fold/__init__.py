@@ -4,7 +4,7 @@ from dataclasses import fields, replace
 
 from rayagent.core import milestones as m
 from rayagent.core.commands import ForkSnapshot
-from rayagent.core.fold import calls, conversation, files, secrets, sub_agents, summary, turns
+from rayagent.core.fold import calls, conversation, files, listing, secrets, sub_agents, turns
 from rayagent.core.repairs import Repair
 from rayagent.core.state import Delegation, Dropped, Input, State
 from rayagent.core.workspace import ShellState
@@ -19,7 +19,7 @@ def apply(state: State, record: m.Record) -> None:
         turn.worked += max(0, at - turn.working_since)
     _apply_to_session(state, record)
     files.apply(state, record.milestone)
-    summary.apply(state, record, turn.worked if turn else 0)
+    listing.apply(state, record, turn.worked if turn else 0)
     if state.session:
         state.updated_at = at
     if turn := state.turn:

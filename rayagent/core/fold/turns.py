@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import assert_never
 
 from rayagent.core import milestones as m
-from rayagent.core import tokens
+from rayagent.core import token_ids
 from rayagent.core.digests import digest
 from rayagent.core.fold import calls, conversation, secrets, sub_agents
 from rayagent.core.messages import AssistantMessage, Usage, UserMessage
@@ -169,7 +169,7 @@ def _begin_step(state: State, turn: Turn, reply: m.ModelReplied) -> None:
         conversation.keep_repair(state, trials.repair, reply.repair_for or reply.author)
     if kept := reply.for_training:
         if kept.tokens:
-            state.last_tokens = tokens.following(state.last_tokens, kept.tokens)
+            state.last_tokens = token_ids.following(state.last_tokens, kept.tokens)
         if kept.offered:
             state.last_offered = digest(asdict(kept.offered))
     message = AssistantMessage(reply.text, reply.calls, reply.native, reply.author)

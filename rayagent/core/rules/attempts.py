@@ -211,6 +211,7 @@ def _delay(ctx: RuleContext, failure: Failure, made: int) -> float:
 
 
 def _why_not_again(ctx: RuleContext, failure: Failure, made: int, delay: float) -> str | None:
+    """None to try again. Otherwise advice for the error, which may be empty."""
     if failure.reason == "fatal":
         return ""
     if failure.reason == "context_overflow":

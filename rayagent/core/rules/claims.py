@@ -1,7 +1,7 @@
 """What a call does about the claim that it finds, and what may be added to one."""
 
 from dataclasses import replace
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from rayagent.core import milestones as m
 from rayagent.core.api.schemas import UnknownEffect
@@ -14,7 +14,8 @@ from rayagent.core.state import CallState, State
 from rayagent.core.unknown_writes import UnknownWrite
 from rayagent.errors import Conflict
 
-_CERTAINTY = get_args(ClaimStatus)
+_CERTAINTY: tuple[ClaimStatus, ...] = ("held", "unknown", "free", "applied")
+"""From the least that can be known of a claim to the most."""
 
 REFUSED = ToolResult(
     "Refused, and not run: this is done only once, and an earlier call for it has an unknown "

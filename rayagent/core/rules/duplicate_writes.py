@@ -85,7 +85,8 @@ def merge(
 def _confirmed(state: State, write: UnknownWrite) -> bool:
     """Whether a person started this turn after the warning. A timer, tool or retry does not count.
 
-    The first two do for a write that was only unseen, or a daily job would be barred for good.
+    A timer or a tool's result may repeat a write that succeeded without the model seeing it.
+    Otherwise a daily job would be barred for good.
     """
     asked = state.turn.input if state.turn else None
     if asked is None or write.warned_after is None or asked.accepted.purpose == "retry":

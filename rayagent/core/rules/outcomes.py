@@ -59,7 +59,7 @@ def end_call(
     repeat_of: str = "",
 ) -> list[m.Milestone]:
     text = output.text
-    # A script takes the text for a value, and the user sees that of a final tool.
+    # No note is added to a result that a script parses, or that is the turn's final answer.
     is_for_the_model = not (call.check.final or call.script)
     if repeat_of and is_for_the_model:
         text = f"{text}\n[{_REPEAT}]"

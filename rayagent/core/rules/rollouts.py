@@ -3,7 +3,7 @@
 from dataclasses import asdict, replace
 
 from rayagent.core import milestones as m
-from rayagent.core import tokens
+from rayagent.core import token_ids
 from rayagent.core.commands import BatchSettings, Score
 from rayagent.core.digests import digest
 from rayagent.core.replies import Prompt, Reply
@@ -13,7 +13,7 @@ from rayagent.errors import NotFound
 
 
 def adjust(state: State, settings: BatchSettings | None, is_new: bool) -> list[m.Milestone]:
-    """A row that has ended is left as it is, but never paused."""
+    """New settings are stored only for a row that has work left, or to unpause one."""
     # A later run of the batch knows nothing of the weights that an earlier one moved on to.
     if settings and not settings.model:
         settings = replace(state.batch_settings, paused=settings.paused)
@@ -54,6 +54,6 @@ def for_training(
     return m.ForTraining(
         version or reply.version or ctx.policy.version,
         reply.reasoning,
-        reply.tokens and tokens.shortened(reply.tokens, state.last_tokens),
+        reply.tokens and token_ids.shortened(reply.tokens, state.last_tokens),
         None if digest(asdict(offered)) == state.last_offered else offered,
     )

@@ -35,7 +35,7 @@ class _Job:
 @dataclass(frozen=True, slots=True)
 class LookUp(_Job):
     turn: str
-    """It can end its turn, and the next one then needs a job of its own."""
+    """Part of its identity: a look-up can fail its turn, and the next turn must start its own."""
     model: str
 
 

@@ -6,10 +6,17 @@ from typing import Any
 from rayagent.core.messages import Usage
 from rayagent.core.replies import Delta, Reply
 from rayagent.models.chat.token_ids import Collector
-from rayagent.models.events import DONE
 from rayagent.models.faults import ProviderError
+from rayagent.models.lenient_json import (
+    Json,
+    as_arguments,
+    as_count,
+    as_object,
+    as_text,
+    is_json_object,
+)
 from rayagent.models.reader import BLOCK_PROGRESS, CallDraft, Finish, Reader
-from rayagent.models.values import Json, as_arguments, as_count, as_object, as_text, is_json_object
+from rayagent.models.sse import DONE
 
 _FINISHES: dict[str, Finish] = {
     "length": "length",

@@ -7,9 +7,9 @@ from rayagent.core.replies import Prompt
 from rayagent.models import names
 from rayagent.models.chat import token_ids
 from rayagent.models.history import effort, image_url, sendable
+from rayagent.models.lenient_json import Json
 from rayagent.models.model import Model, streams
 from rayagent.models.providers import provider_at
-from rayagent.models.values import Json
 
 _VALID_ID = re.compile(r"[!-~]{1,40}")
 _MISTRAL_MODEL = re.compile(r"(mi[sx]|minis|magis|codes|devs|pix)tral", re.IGNORECASE)

@@ -10,9 +10,9 @@ from typing import Any
 import orjson
 
 from rayagent.core.messages import Usage
-from rayagent.core.tokens import Tokens
+from rayagent.core.token_ids import Tokens
 from rayagent.models.faults import Fault
-from rayagent.models.values import Json, as_object, as_text
+from rayagent.models.lenient_json import Json, as_object, as_text
 
 VLLM_FLAG = "return_token_ids"
 """SGLang refuses it in a request for a stream."""

@@ -7,10 +7,17 @@ import orjson
 
 from rayagent.core.messages import Usage
 from rayagent.core.replies import Delta, Reply
+from rayagent.models.block_order import CALL, TEXT, is_opaque
 from rayagent.models.faults import ProviderError
-from rayagent.models.layout import CALL, TEXT, is_opaque
+from rayagent.models.lenient_json import (
+    Json,
+    as_arguments,
+    as_count,
+    as_object,
+    as_text,
+    is_json_object,
+)
 from rayagent.models.reader import BLOCK_PROGRESS, CallDraft, Finish, Reader
-from rayagent.models.values import Json, as_arguments, as_count, as_object, as_text, is_json_object
 
 _FINISHES: dict[str, Finish] = {
     "max_tokens": "length",

@@ -8,11 +8,11 @@ import orjson
 from rayagent.core.messages import AssistantMessage, DocumentRef, ImageRef, ToolCall, ToolMessage
 from rayagent.core.replies import Prompt
 from rayagent.models import names
+from rayagent.models.block_order import fill
 from rayagent.models.history import effort, image_data, sendable
-from rayagent.models.layout import fill
+from rayagent.models.lenient_json import Json
 from rayagent.models.model import Effort, Model, provider_of
 from rayagent.models.providers import VERTEX_CLAUDE_PATH
-from rayagent.models.values import Json
 
 _VALID_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _THINKING = ("thinking", "redacted_thinking")

@@ -4,11 +4,11 @@ import re
 
 from rayagent.core.messages import AssistantMessage, DocumentRef, ImageRef, ToolCall, ToolMessage
 from rayagent.core.replies import Prompt
+from rayagent.models.block_order import fill, is_opaque
 from rayagent.models.history import effort, image_url, sendable
-from rayagent.models.layout import fill, is_opaque
+from rayagent.models.lenient_json import Json
 from rayagent.models.model import Model
 from rayagent.models.providers import provider_at
-from rayagent.models.values import Json
 
 _VALID_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _MIN_OUTPUT_TOKENS = 16

@@ -75,7 +75,7 @@ def _can_wait_for_a_tick(pool: PoolState, event: e.Event) -> bool:
         actor = pool.actors.get(event.actor)
         return bool(actor and len(actor.sessions) > 1 and not (pool.queue or pool.moves_left))
     # A burst is balanced by the tick that follows it, so that its requests are seen together.
-    return isinstance(event, e.Wanted | e.Unwanted | e.Found)
+    return isinstance(event, e.Wanted | e.Unwanted | e.Discovered)
 
 
 def _apply(pool: PoolState, event: e.Event, now: float) -> list[e.Action]:
@@ -86,7 +86,7 @@ def _apply(pool: PoolState, event: e.Event, now: float) -> list[e.Action]:
             pool.queue.discard(event.address)
         case e.NeedsOne():
             pool.needs_one, pool.problem = event.needed, None if event.needed else pool.problem
-        case e.Found(name):
+        case e.Discovered(name):
             pool.actors[name] = Actor(name, now, now, now, optional=name.endswith(sizing.OPTIONAL))
         case e.Reported():
             actor = pool.actors.get(event.actor)

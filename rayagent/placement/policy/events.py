@@ -31,7 +31,7 @@ class NeedsOne:
 
 
 @dataclass(frozen=True, slots=True)
-class Found:
+class Discovered:
     """An actor that an earlier directory started."""
 
     actor: str
@@ -99,7 +99,7 @@ Event = (
     Wanted
     | Unwanted
     | NeedsOne
-    | Found
+    | Discovered
     | Reported
     | EvictionEnded
     | Lost

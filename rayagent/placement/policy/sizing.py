@@ -144,8 +144,10 @@ def move_sessions(pool: PoolState) -> list[Action]:
 
 
 def _plan_own_actors(pool: PoolState) -> None:
-    """A session that is put to sleep takes an empty actor if it wakes. If it was done, the actor
-    stays empty, and no more are started."""
+    """Put idle sessions that share to sleep, but only as many as there are empty actors.
+
+    One that wakes again takes such an actor. One that does not leaves it empty, so no more start.
+    """
     shared = [each for each in pool.actors.values() if len(each.sessions) > 1]
     if pool.is_elastic and shared:
         idle = sum(len(pool.bound[each].sessions) > 1 for each in pool.idle)

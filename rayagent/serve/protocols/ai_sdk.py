@@ -25,7 +25,7 @@ from rayagent.serve.protocols.intake import Answer, Message
 from rayagent.serve.protocols.segments import Segment
 from rayagent.serve.protocols.streaming import RETRACTION, Chunk, Dialect, as_json
 from rayagent.serve.protocols.translator import translate
-from rayagent.session import forking
+from rayagent.session.service import forking
 
 router = APIRouter(prefix="/v1/agents/{agent}/ai-sdk", route_class=Route)
 

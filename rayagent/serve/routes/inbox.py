@@ -11,7 +11,7 @@ from rayagent.core.commands import Address
 from rayagent.serve.caller import Caller
 from rayagent.serve.context import AppStateDep, Route
 from rayagent.serve.grants import Action
-from rayagent.serve.routes.paging import page_for, unless_left, within_reach
+from rayagent.serve.routes.many_sessions import page_for, unless_left, within_reach
 from rayagent.serve.routes.parameters import Limit, OneAgent, Tenant
 
 router = APIRouter(prefix="/v1", tags=["listings"], route_class=Route)

@@ -15,10 +15,10 @@ from rayagent.core.api.schemas import FinalStatus, Status
 from rayagent.errors import InvalidInput
 from rayagent.execution.registry import AgentRegistry
 from rayagent.fleet.fleet import Fleet
-from rayagent.index.database import Position
+from rayagent.index.database import SortKey
 from rayagent.serve.bodies import AgentInfo, AgentPage, SessionCount, SessionPage, TotalsList
 from rayagent.serve.context import AppState, AppStateDep, Name, Route
-from rayagent.serve.routes.paging import page_for, unless_left, within_reach
+from rayagent.serve.routes.many_sessions import page_for, unless_left, within_reach
 from rayagent.serve.routes.parameters import After, Limit, OneAgent, Tenant
 from rayagent.storage.layout import agent_prefix
 
@@ -183,12 +183,12 @@ async def _for_an_operator(
     return await within_reach(request, app_state, asked, as_an_operator=True)
 
 
-def _cursor(position: Position, order: Order) -> str:
+def _cursor(position: SortKey, order: Order) -> str:
     folder = position[1].split("/")[-2]
     return folder if order == "id" else f"{position[0]:.3f}~{folder}"
 
 
-def _position(cursor: str, order: str, prefix: str) -> Position:
+def _position(cursor: str, order: str, prefix: str) -> SortKey:
     if not (parts := re.fullmatch(_CURSORS[order], cursor)):
         raise InvalidInput(
             f"{cursor[:80]!r} is no cursor. Pass the `next` of a page as it is, in its order."

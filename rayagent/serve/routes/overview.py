@@ -12,13 +12,13 @@ from rayagent.core.api import filters
 from rayagent.core.api.filters import Conditions, Filter
 from rayagent.core.api.overviews import Activity, BatchProgress, BatchReport, PoolUse, QuotaUse
 from rayagent.core.commands import Address
-from rayagent.core.fold.summary import HOUR
+from rayagent.core.fold.listing import HOUR
 from rayagent.errors import NotFound
 from rayagent.fleet.fleet import Fleet
 from rayagent.index import batch_reports, sums
 from rayagent.index.batch_reports import RowOrder
 from rayagent.serve.context import AppStateDep, Name, Route
-from rayagent.serve.routes.paging import unless_left, within_reach
+from rayagent.serve.routes.many_sessions import unless_left, within_reach
 from rayagent.serve.routes.parameters import Limit, OneAgent, Tenant
 
 router = APIRouter(prefix="/v1", tags=["listings"], route_class=Route)
@@ -90,7 +90,7 @@ async def get_batch(
     report: BatchReport | None = await unless_left(request, asking)
     if report is None:
         raise NotFound(f"The agent {agent!r} has no batch {batch[:80]!r}. See GET /v1/batches.")
-    # The sums are an operator's due, but a row says what its session was asked.
+    # An operator may see the sums, but a row's title quotes its input, so each row needs `read`.
     may = app_state.caller(request).may
     rows = [
         e for e in report.rows if await may(Address(agent, e.session, wanted.tenant or ""), "read")

@@ -15,7 +15,7 @@ from rayagent.execution.work import Emit, ModelWork, Signal
 from rayagent.models.model import Model, credentials_of, for_tools, served_as, with_credentials
 from rayagent.session.jobs import guards, steps
 from rayagent.session.jobs.context import JobContext
-from rayagent.tools import answers
+from rayagent.tools import structured_output
 
 
 async def look_up(session: JobContext, identity: str) -> None:
@@ -138,5 +138,7 @@ def _typed(session: JobContext, reply: Reply, replied: ModelReplied) -> ModelRep
     output_type = session.resolved.output_type
     if output_type is None or reply.calls or reply.finish in ("pause", "refusal"):
         return replied
-    output, flaw = answers.check(output_type, attempts.whole_answer(session.rule_context, reply))
+    output, flaw = structured_output.check(
+        output_type, attempts.whole_answer(session.rule_context, reply)
+    )
     return replace(replied, output=output, flaw=flaw)

@@ -113,8 +113,8 @@ def _needs(tool: Tool[..., Any], suspect: bool) -> Needs:
     # Only a process can be killed, and a call that lost one worker may have taken it down itself.
     alone = suspect or bool(options) or (not tool.is_async and tool.effect != "read")
     takes_turns = bool(tool.setup and not (tool.is_async or tool.thread_safe))
-    is_harmless = tool.effect == "read" and not (alone or takes_turns)
-    return Needs(options, replicas, alone, is_harmless, sync=not tool.is_async)
+    may_share_worker = tool.effect == "read" and not (alone or takes_turns)
+    return Needs(options, replicas, alone, may_share_worker, sync=not tool.is_async)
 
 
 def _relay(session: JobContext, call: CallState, signal: Signal) -> None:

@@ -36,7 +36,7 @@ class CodeTool(Tool[..., Any]):
         super().__init__(run_code, effect="read", parallel=False, approval=approval)
 
     async def interpret(self, script: Script) -> ToolResult:
-        from rayagent.tools.builtin.sandbox import interpret
+        from rayagent.tools.builtin.monty import interpret
 
         return await interpret(script, self.seconds, self.memory)
 

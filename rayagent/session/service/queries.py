@@ -18,10 +18,10 @@ from rayagent.core.images import Image
 from rayagent.core.state import State
 from rayagent.core.workspace import NewFile
 from rayagent.errors import InvalidInput, NotFound, Unavailable
-from rayagent.session import trajectories
 from rayagent.session.feed import PAGE_TEXT, Cursor, Live, Page, text_size
-from rayagent.session.history import find_input, read_messages, since_opening
-from rayagent.session.hosting import Hosting
+from rayagent.session.interfaces import Hosting
+from rayagent.session.service import trajectories
+from rayagent.session.service.history import find_input, read_messages, since_opening
 from rayagent.storage.journal import Journal
 from rayagent.storage.layout import session_prefix
 from rayagent.storage.store import Store

@@ -22,8 +22,8 @@ def show(
 ) -> None:
     """Show a session's history, and what it waits for."""
     from rayagent.cli.endings import explain_questions
+    from rayagent.cli.sessions.backends import sessions_at
     from rayagent.cli.sessions.reports import print_session
-    from rayagent.cli.sessions.stored import sessions_at
 
     stored = sessions_at(store, url, tenant)
     address = stored.find(session_id, agent)
@@ -57,7 +57,7 @@ def export(
     ] = None,
 ) -> None:
     """Print transcripts as JSON Lines: a session a line, with Chat Completions messages."""
-    from rayagent.cli.sessions.stored import sessions_at
+    from rayagent.cli.sessions.backends import sessions_at
     from rayagent.core.commands import Address
 
     if (batch and session_ids) or (not batch and (format or output)):
@@ -96,7 +96,7 @@ def delete(
     by: options.By = None,
 ) -> None:
     """Stop a session and erase its contents."""
-    from rayagent.cli.sessions.stored import sessions_at
+    from rayagent.cli.sessions.backends import sessions_at
     from rayagent.core.commands import Address
 
     stored = sessions_at(store, url, tenant)

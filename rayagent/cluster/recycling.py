@@ -1,4 +1,4 @@
-"""When a worker has taken too much from tools to be given further calls."""
+"""When a worker must be replaced, because its tools have made it grow or left a thread running."""
 
 import asyncio
 from collections.abc import Iterator
@@ -11,9 +11,9 @@ from rayagent.execution.work import ToolWork, Work
 _MOST_GROWTH = 200 << 20
 
 
-class Wear:
+class Recycling:
     def __init__(self) -> None:
-        self.is_spent = False
+        self.is_due = False
         self._process = psutil.Process()
         self._memory = self._grown = self._first_calls = 0
         self._tools: set[tuple[str, str]] = set()
@@ -31,11 +31,11 @@ class Wear:
             yield
         except asyncio.CancelledError:
             # No thread can be stopped, and even an async tool may have left one running.
-            self.is_spent = True
+            self.is_due = True
             raise
         finally:
             before, self._memory = self._memory, self._process.memory_info().rss
             self._grown += 0 if self._first_calls else self._memory - before
             self._first_calls -= is_first
         self._tools.add(tool)
-        self.is_spent |= self._grown > _MOST_GROWTH
+        self.is_due |= self._grown > _MOST_GROWTH

@@ -9,7 +9,13 @@ from rayagent.core.commands import Address, Fork, ForkSnapshot, Rewind
 from rayagent.core.output import blob_name
 from rayagent.core.rules import forks
 from rayagent.core.workspace import for_another_session
-from rayagent.session.history import INHERITED, History, as_model_messages, as_pages, since_opening
+from rayagent.session.service.history import (
+    INHERITED,
+    History,
+    as_model_messages,
+    as_pages,
+    since_opening,
+)
 from rayagent.storage.journal import Journal
 from rayagent.storage.layout import session_prefix
 from rayagent.storage.store import Store

@@ -12,10 +12,10 @@ from rayagent.concurrency import first_of
 from rayagent.core.api.filters import Filter, IndexOrder
 from rayagent.core.api.schemas import SessionStatus
 from rayagent.errors import Unavailable
-from rayagent.index.database import Found, Position
+from rayagent.index.database import Found, SortKey
 from rayagent.serve.caller import Caller
 from rayagent.serve.context import AppState
-from rayagent.session import listing
+from rayagent.session.service import listing
 
 T = TypeVar("T")
 
@@ -44,12 +44,12 @@ async def within_reach(
 
 
 async def page_for(
-    caller: Caller, wanted: Filter, order: IndexOrder, after: Position | None, limit: int
-) -> tuple[list[SessionStatus], Position | None]:
+    caller: Caller, wanted: Filter, order: IndexOrder, after: SortKey | None, limit: int
+) -> tuple[list[SessionStatus], SortKey | None]:
     """With the position after which the next page begins, if there is one."""
     # A page is filled however many hidden sessions that takes. A cursor that stopped among them
     # would name one, and one that counted them could be used to search for their names.
-    shown: list[tuple[Position, SessionStatus]] = []
+    shown: list[tuple[SortKey, SessionStatus]] = []
     async with aclosing(listing.pages(caller.hosting, wanted, order, after, limit + 1)) as pages:
         async for page in pages:
             while page and len(shown) <= limit:

@@ -7,7 +7,7 @@ with one JSON document.
 from collections.abc import Iterator
 
 from rayagent.models.faults import malformed, not_a_reply, too_large
-from rayagent.models.values import Json, parse
+from rayagent.models.lenient_json import Json, parse
 
 MAX_EVENT_BYTES = 16 << 20
 DONE: Json = {"type": "[DONE]"}

@@ -34,10 +34,10 @@ from rayagent.fleet.fleet import Fleet
 from rayagent.fleet.settings import Quotas
 from rayagent.index.database import Found
 from rayagent.models.model import Model, credentials_of
-from rayagent.session import admitting, audit, forking, listing
 from rayagent.session.dependencies import random_token
-from rayagent.session.hosting import Hosting, NotHere
-from rayagent.session.queries import Queries
+from rayagent.session.interfaces import Hosting, NotHere
+from rayagent.session.service import admission, audit, forking, listing
+from rayagent.session.service.queries import Queries
 from rayagent.storage.layout import CLAIMS, REQUESTS, session_prefix, tenant_prefix
 from rayagent.storage.store import Store
 
@@ -89,7 +89,7 @@ class Service(Queries):
         if self._quotas and isinstance(command, Opening) and not isinstance(command, Fork):
             allowed = await self._allowance(address, command)
             submit = partial(self._submit, address, command)
-            receipt = await admitting.submit_within(
+            receipt = await admission.submit_within(
                 self.store, self.hosting, allowed, address, command, submit
             )
         else:
@@ -126,20 +126,20 @@ class Service(Queries):
     ) -> None:
         self.registry.check_is_public(target.agent)
         if self._quotas:  # Before its blobs are copied.
-            allowed = await admitting.allowance_of(self._quotas, target.tenant)
-            await admitting.check_room_for_a_fork(self.store, self.hosting, allowed, target)
+            allowed = await admission.allowance_of(self._quotas, target.tenant)
+            await admission.check_room_for_a_fork(self.store, self.hosting, allowed, target)
         if command := await forking.prepare(self.store, source, turn_id, target, metadata, before):
             await self.submit(target, command)
 
     async def quota_use(self, tenants: Iterable[str]) -> list[QuotaUse]:
         if not (quotas := self._quotas):
             return []
-        allowances = {each: await admitting.allowance_of(quotas, each) for each in tenants}
+        allowances = {each: await admission.allowance_of(quotas, each) for each in tenants}
         return await self.hosting.fleet(Fleet.quota_use, allowances)
 
     async def _allowance(self, address: Address, command: Opening) -> Allowance:
         assert self._quotas
-        allowed = await admitting.allowance_of(self._quotas, address.tenant)
+        allowed = await admission.allowance_of(self._quotas, address.tenant)
         if isinstance(command, Send) and allowed.cost_per_day is not None:
             settings = InputAccepted(model=command.model)
             self.registry.check_prices(address.agent, settings, has_a_quota=True)

@@ -4,7 +4,7 @@ import sqlite3
 import weakref
 
 
-class Table:
+class DiskDict:
     def __init__(self) -> None:
         self._database = sqlite3.connect("", check_same_thread=False)
         self._database.execute("CREATE TABLE pairs (key PRIMARY KEY, value) WITHOUT ROWID")

@@ -71,6 +71,6 @@ def is_thread_safe(state: object) -> bool:
     return any(f"{each.__module__}.{each.__qualname__}" in _THREAD_SAFE for each in kinds)
 
 
-def line_for(setup_id: str) -> asyncio.Lock:
+def lock_for(setup_id: str) -> asyncio.Lock:
     """Held while a call uses the setup's thread. A lock serves one event loop, so each has one."""
     return _lines.setdefault((setup_id, asyncio.get_running_loop()), asyncio.Lock())

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from rayagent.batches.export import Export
 from rayagent.batches.export import Format as ExportFormat
-from rayagent.cli.background import served_agents
+from rayagent.cli.runtime_thread import served_agents
 from rayagent.cli.sessions.transcripts import transcript
 from rayagent.cli.terminal import as_json, note
 from rayagent.client import Client
@@ -21,7 +21,7 @@ from rayagent.errors import InvalidInput, NotFound, RayAgentError
 from rayagent.fleet.fleet import Fleet
 from rayagent.handles import Session
 from rayagent.runtime import Runtime
-from rayagent.session.service import Service
+from rayagent.session.service.commands import Service
 from rayagent.storage.folder import FolderStore
 from rayagent.storage.journal import Journal
 from rayagent.storage.layout import SESSIONS, folder_name, session_prefix, tenant_prefix

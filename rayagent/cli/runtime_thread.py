@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 from rayagent.agent import Agent
-from rayagent.blocking import ONE_SHOT
 from rayagent.cli.terminal import progress
 from rayagent.client import Client
 from rayagent.errors import NotFound
 from rayagent.loop_thread import LoopThread
+from rayagent.one_turn import ONE_SHOT
 from rayagent.runtime import Runtime
 
 
-class Background(LoopThread):
+class RuntimeThread(LoopThread):
     def __init__(self, runtime: Runtime | Client) -> None:
         super().__init__("rayagent.cli")
         self.runtime = runtime
@@ -24,10 +24,10 @@ class Background(LoopThread):
 
 
 @contextmanager
-def running(agent: Agent, store: str, local: bool) -> Iterator[Background]:
+def running(agent: Agent, store: str, local: bool) -> Iterator[RuntimeThread]:
     """A runtime that touches only the sessions that it is asked about."""
     runtime = Runtime(agent, store=store, scaling=ONE_SHOT, local=local, sweep=False)
-    background = Background(runtime)
+    background = RuntimeThread(runtime)
     try:
         with nullcontext() if local else progress("Starting Ray…"):
             background.wait(runtime.start())
@@ -37,14 +37,14 @@ def running(agent: Agent, store: str, local: bool) -> Iterator[Background]:
 
 
 @contextmanager
-def connected(url: str, agent: str) -> Iterator[Background]:
+def connected(url: str, agent: str) -> Iterator[RuntimeThread]:
     """A client of a server that is known to be up, and to have this agent."""
     if agent not in (names := served_agents(url)):
         raise NotFound(
             f"With --url or RAYAGENT_URL, TARGET is the name of a served agent. The server has no "
             f"{agent!r}. It has {', '.join(names)}."
         )
-    background = Background(Client(url))
+    background = RuntimeThread(Client(url))
     try:
         yield background
     finally:

@@ -13,7 +13,7 @@ from rayagent.errors import ConfigError, Conflict, InvalidInput, NotFound, Unava
 from rayagent.fleet.fleet import Fleet
 from rayagent.fleet.settings import Quotas
 from rayagent.session.dependencies import random_token
-from rayagent.session.hosting import Hosting
+from rayagent.session.interfaces import Hosting
 from rayagent.storage.journal import Journal
 from rayagent.storage.layout import session_prefix
 from rayagent.storage.store import Store

@@ -17,7 +17,7 @@ from rayagent.core.messages import (
     ToolMessage,
 )
 from rayagent.core.state import Dropped
-from rayagent.models.values import is_json_object
+from rayagent.models.lenient_json import is_json_object
 from rayagent.storage import codec
 from rayagent.storage.journal import Journal
 

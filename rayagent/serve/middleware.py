@@ -15,7 +15,7 @@ from rayagent.serve.console import is_console_path
 from rayagent.serve.context import CALLER
 from rayagent.serve.failures import failure
 from rayagent.serve.slow_clients import Downloads, Uploads
-from rayagent.session import audit
+from rayagent.session.service import audit
 
 MAX_BODY_BYTES = 32 << 20
 MAX_NESTING = 64

@@ -7,7 +7,7 @@ already, are only marked: `{"_text": length}` and `{"_call": true}`, beside any 
 from collections.abc import Iterator
 
 from rayagent.core.messages import AssistantMessage, ToolCall
-from rayagent.models.values import Json
+from rayagent.models.lenient_json import Json
 
 TEXT = "_text"
 CALL = "_call"

@@ -60,8 +60,8 @@ def list_sessions(
     json: options.Json = False,
 ) -> None:
     """List sessions, the latest first."""
+    from rayagent.cli.sessions.backends import sessions_at
     from rayagent.cli.sessions.reports import print_table
-    from rayagent.cli.sessions.stored import sessions_at
 
     stored = sessions_at(store, url, tenant)
     conditions: Conditions = {
@@ -98,8 +98,8 @@ def totals(
     json: options.Json = False,
 ) -> None:
     """Sum up turns, failures, tokens, dollars and waiting approvals, by agent, tenant and hour."""
+    from rayagent.cli.sessions.backends import sessions_at
     from rayagent.cli.sessions.reports import print_totals
-    from rayagent.cli.sessions.stored import sessions_at
 
     stored = sessions_at(store, url, tenant)
     found = stored.totals(agent, times.moment(since), times.moment(until))
@@ -122,7 +122,7 @@ def erase(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
 ) -> None:
     """Delete all of a tenant's or a user's sessions. If it is interrupted, run it again."""
-    from rayagent.cli.sessions.stored import InStore
+    from rayagent.cli.sessions.backends import InStore
     from rayagent.core.api import inputs
 
     # A RAYAGENT_TENANT that was exported for other commands must not be enough.
@@ -147,7 +147,7 @@ def index(
     ] = False,
 ) -> None:
     """Add the sessions that are older than the index to it. A server does that by itself."""
-    from rayagent.cli.sessions.stored import InStore
+    from rayagent.cli.sessions.backends import InStore
 
     stored = InStore(store, "")
     with counter("Indexing", None) as advance:

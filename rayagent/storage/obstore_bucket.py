@@ -32,7 +32,7 @@ atexit.register(lambda: time.sleep(0.1 if "obstore" in sys.modules else 0))
 
 
 @dataclass(frozen=True)
-class AnyBucket:
+class ObstoreBucket:
     """One object for each key, under `prefix`, which is empty or ends in a slash."""
 
     scheme: str
@@ -43,7 +43,7 @@ class AnyBucket:
     connection: Connection | None = None
 
     @classmethod
-    def from_environment(cls, scheme: str, bucket: str, prefix: str) -> "AnyBucket":
+    def from_environment(cls, scheme: str, bucket: str, prefix: str) -> "ObstoreBucket":
         if find_spec("obstore") is None:
             raise ConfigError(
                 f"This {scheme}:// store needs obstore: pip install 'rayagent[obstore]'"
@@ -53,7 +53,7 @@ class AnyBucket:
         connection = Connection.from_environment() if scheme == "s3" else None
         return cls(scheme, bucket, prefix, settings, connection)
 
-    def __reduce__(self) -> tuple[Callable[[str], "AnyBucket"], tuple[str]]:
+    def __reduce__(self) -> tuple[Callable[[str], "ObstoreBucket"], tuple[str]]:
         return _restore, (json.dumps(astuple(self)),)
 
     @property
@@ -149,10 +149,12 @@ class AnyBucket:
             raise kind(message) from None
 
 
-def _restore(fields: str) -> AnyBucket:
+def _restore(fields: str) -> ObstoreBucket:
     scheme, bucket, prefix, settings, connection = json.loads(fields)
     pairs = tuple((name, value) for name, value in settings)
-    return AnyBucket(scheme, bucket, prefix, pairs, connection and Connection.from_json(connection))
+    return ObstoreBucket(
+        scheme, bucket, prefix, pairs, connection and Connection.from_json(connection)
+    )
 
 
 def _is_a_setting(scheme: str, name: str, value: str) -> bool:

@@ -52,6 +52,7 @@ def storable(value: Any) -> Any:
     """The JSON value, mended. Raises ValueError or TypeError if it cannot be serialized."""
     if not value:
         return None
+    # json lets lone surrogates through, to be replaced. orjson checks that the rest can be stored.
     return orjson.loads(
         orjson.dumps(orjson.loads(valid_utf8(json.dumps(value, ensure_ascii=False))))
     )

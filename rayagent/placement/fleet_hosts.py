@@ -15,7 +15,7 @@ from rayagent.session.dependencies import Dependencies
 _ANSWER_WITHIN = 2.0
 
 
-class Collector:
+class PoolHosts:
     """The `Hosts` of a `Fleet` on a cluster."""
 
     def __init__(
@@ -36,7 +36,7 @@ class Collector:
                 host.tell(SessionActor.stored, part.receipt)
         return any(map(any, parts))
 
-    async def leave_with(self, address: Address, command: Command) -> None:
+    async def submit_without_waking(self, address: Address, command: Command) -> None:
         await self._post(address, command)
 
     def pool_use(self) -> PoolUse:

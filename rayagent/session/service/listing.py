@@ -10,8 +10,8 @@ from rayagent.core.api.schemas import SessionStatus
 from rayagent.errors import JournalError
 from rayagent.fleet.fleet import Fleet
 from rayagent.index import scan
-from rayagent.index.database import Found, Position
-from rayagent.session.hosting import Hosting
+from rayagent.index.database import Found, SortKey
+from rayagent.session.interfaces import Hosting
 from rayagent.storage.journal import Journal
 from rayagent.storage.store import Store
 
@@ -24,7 +24,7 @@ async def pages(
     hosting: Hosting,
     wanted: Filter,
     order: IndexOrder,
-    after: Position | None,
+    after: SortKey | None,
     size: int,
     catch_up: bool = True,
 ) -> AsyncGenerator[list[Found]]:

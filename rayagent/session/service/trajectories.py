@@ -12,11 +12,11 @@ from rayagent.core.messages import AssistantMessage, ModelMessage
 from rayagent.core.replies import Prompt
 from rayagent.core.rules import forks, prompts
 from rayagent.core.state import State
-from rayagent.core.tokens import Tokens
+from rayagent.core.token_ids import Tokens
 from rayagent.models.chat.request import chat_request
 from rayagent.models.history import GO_ON
 from rayagent.models.model import Model
-from rayagent.session.history import since_opening
+from rayagent.session.service.history import since_opening
 from rayagent.storage.journal import Journal
 
 _ANY_SERVER = Model("any", base_url="http://any.invalid", protocol="chat")
