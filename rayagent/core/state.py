@@ -330,6 +330,8 @@ class State:
     context: dict[str, str] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     """Notes that the model will be given before its next step."""
+    writes_in_notices: dict[str, str] = field(default_factory=dict)
+    """For each of those that tells of a background write's success, that write's digest."""
 
     requests: dict[str, str] = field(default_factory=dict)
     """Request id digest -> input digest and turn or timer id, oldest first."""
@@ -378,14 +380,15 @@ class State:
     def writes_under_way(self) -> tuple[str, ...]:
         """The digests of background writes, which the model may not start a second time.
 
-        One that has ended still counts while its result is queued, since the model has not seen it.
-        A sub-agent also counts those that its parent had when it began.
+        One that has succeeded still counts while its result is queued or in a note, since the model
+        has not seen it. A sub-agent also counts those that its parent had when it began.
         """
-        unheard = (each.applied_write for each in self.queue if each.applied_write)
+        queued = (each.applied_write for each in self.queue if each.applied_write)
         own = (call.digest for call in self.background.values() if call.check.effect != "read")
         return (
             *own,
-            *unheard,
+            *queued,
+            *self.writes_in_notices.values(),
             *(self.delegation.began.writes_under_way if self.delegation else ()),
         )
 

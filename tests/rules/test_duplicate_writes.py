@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from rayagent.core import commands
 from rayagent.core.results import Interruption, ToolResult
 from rayagent.core.rules import duplicate_writes, outcomes
 from tests.rules.support import Session
@@ -105,3 +106,21 @@ def test_a_call_that_keeps_killing_its_worker_is_given_up():
         session.record(again)
         reruns += 1
     assert (reruns, bool(outcomes.rerun(call, Interruption("void", False, "")))) == (2, True)
+
+
+@pytest.mark.parametrize("cancelled", ["its result", "the call, too late"])
+def test_a_background_write_that_succeeded_is_refused_until_the_model_has_its_note(cancelled):
+    session = Session().send()
+    pay = session.start(*session.reply("pay"))
+    session.submit(commands.MoveToBackground(pay))
+    if cancelled == "its result":
+        session.end(pay)
+        session.submit(commands.Cancel(session.state.queue[0].id))
+    else:
+        session.submit(commands.CancelCall(pay))
+        session.end(pay)
+    [unaware] = session.reply("pay")  # The model was asked before the write ended.
+    assert session.outcome(unaware) is not None and session.running() == []
+
+    [told] = session.reply("pay")
+    assert session.running() == [told]

@@ -66,6 +66,8 @@ def apply(state: State, milestone: m.CallMilestone, at: float) -> None:
             elif milestone.outcome == "ok" and call.check.effect != "read":
                 for queued in (each for each in state.queue if each.accepted.call == call.id):
                     queued.applied_write = call.digest
+                if milestone.notice:
+                    state.writes_in_notices[milestone.notice] = call.digest
             if milestone.notice:
                 state.notices.append(milestone.notice)
         case m.UnknownWriteShared():

@@ -62,6 +62,8 @@ def drop(state: State, input_id: str) -> None:
     dropped = dequeue(state, input_id)
     if dropped.accepted.call:
         state.notices.append(dropped.accepted.text)
+    if dropped.applied_write:
+        state.writes_in_notices[dropped.accepted.text] = dropped.applied_write
 
 
 def append(state: State, message: ModelMessage) -> None:

@@ -47,6 +47,7 @@ def apply(state: State, turn: Turn, milestone: m.TurnMilestone, at: float) -> No
         case m.Noted():
             conversation.append(state, UserMessage(f"[{milestone.text}]"))
             state.notices = [notice for notice in state.notices if notice != milestone.text]
+            state.writes_in_notices.pop(milestone.text, None)
             turn.noted_at_step, turn.flaw = turn.steps, ""
         case m.WrapUpBegan():
             turn.wrap_up = milestone.reason
@@ -116,9 +117,9 @@ def end(state: State, ended: m.TurnEnded) -> None:
     # Only the model's own answer can have told the user of an unknown effect, and only of one
     # that it had heard of.
     if ended.status == "completed" and turn.answered not in ("", "final_tool"):
-        unheard = {each.accepted.call for each in state.queue}
+        queued_results = {each.accepted.call for each in state.queue}
         for call_id, write in state.unknown_writes.items():
-            if call_id not in unheard and not state.notices:
+            if call_id not in queued_results and not state.notices:
                 calls.warn(state, write)
 
 

@@ -88,13 +88,13 @@ def fork_snapshot(
         file_kinds={path: each.kind for path, each in state.files.items() if each.kind != "file"},
         shell=None if state.shell == ShellState() else state.shell,
     )
-    unheard = [call for call in state.background.values() if call.check.effect != "read"]
+    background_writes = [call for call in state.background.values() if call.check.effect != "read"]
     known = {key: (each.status, each.warned_after) for key, each in state.unknown_writes.items()}
     # A write that the source made after the fork point may have changed the outside world too, so
     # the fork inherits later unknown writes as well.
     for record in records[count:]:
         apply(state, record)
-    for call in unheard:
+    for call in background_writes:
         if call.id not in state.unknown_writes:
             mark_unknown(state, call, records[count - 1].at)
     unknown_writes, notices = [], list(then.notices)
