@@ -7,6 +7,7 @@ from pathlib import Path
 
 import typer.main
 import yaml
+from fastapi import FastAPI
 
 from rayagent import Event
 from rayagent.cli.app import app
@@ -14,6 +15,7 @@ from rayagent.core.api.events import AnyEvent
 from rayagent.serve.access import Access
 from rayagent.serve.api import create_api
 from rayagent.serve.closing import Closing
+from rayagent.serve.protocols import ROUTERS
 from rayagent.tools.options import ToolOptions
 from tests.release.describing import class_text, classes_within, function_text, type_name
 
@@ -46,17 +48,33 @@ def python():
 
 
 def openapi():
-    """Without the version and the prose, which may change freely."""
-    document = create_api(None, Access(), Closing()).openapi()
-    contract = _without_prose({key: part for key, part in document.items() if key != "info"})
-    return yaml.safe_dump(contract, default_flow_style=None, width=200)
+    return _contract(create_api(None, Access(), Closing()))
+
+
+def protocols():
+    """The routes of other people's protocols, which the server's own OpenAPI leaves out."""
+    api = FastAPI(generate_unique_id_function=lambda route: route.name)
+    for router in ROUTERS:
+        api.include_router(router)
+    return _contract(api)
 
 
 def command_line():
     return "\n\n".join(_commands("rayagent", typer.main.get_command(app))) + "\n"
 
 
-FILES = {"python.txt": python, "openapi.yaml": openapi, "command-line.txt": command_line}
+FILES = {
+    "python.txt": python,
+    "openapi.yaml": openapi,
+    "protocols.yaml": protocols,
+    "command-line.txt": command_line,
+}
+
+
+def _contract(api):
+    """Without the version and the prose, which may change freely."""
+    contract = _without_prose({key: part for key, part in api.openapi().items() if key != "info"})
+    return yaml.safe_dump(contract, default_flow_style=None, width=200)
 
 
 def _export(name, thing):

@@ -11,9 +11,9 @@ from fastapi import APIRouter
 from rayagent.serve.protocols import ag_ui, ai_sdk
 from rayagent.serve.protocols.openai import chat, models, responses
 
+ROUTERS = (ag_ui.router, ai_sdk.router, chat.router, models.router, responses.router)
+
 # Each has a specification of its own, which a copy in ours would only lag behind.
 router = APIRouter(include_in_schema=False)
-for _protocol in (ag_ui, ai_sdk, chat, models, responses):
-    router.include_router(_protocol.router)
-
-__all__ = ["router"]
+for _each in ROUTERS:
+    router.include_router(_each)
