@@ -9,6 +9,7 @@ import io
 import multiprocessing
 import os
 import pickle
+import re
 import signal
 import sys
 import time
@@ -25,7 +26,7 @@ from tests.simulation.__main__ import attempt
 
 SOURCES = ["rayagent/execution/supervisor.py", "rayagent/core/rules", "rayagent/placement"]
 TESTS = ["tests/rules", "tests/turns", "tests/placement", "tests/simulation"]
-NOT_THESE = "not test_seeds and not test_broken_variants and not llama"
+NOT_THESE = "not test_seeds and not test_broken_variants"
 _SPINS_AFTER, _HANGS_AFTER = 10, 60
 """Seconds of CPU, and of the clock. A busy machine must not make a mutant look caught."""
 
@@ -46,13 +47,18 @@ class Run:
         self._seconds, self._reaching = _in_a_fork(self._measure)
         mutants = [mutant for file in self._files for mutant in mutants_of(file)]
         verdicts = Counter()
-        for mutant in (each for each in mutants if self._options.only in str(each)):
+        for mutant in filter(self._is_wanted, mutants):
             verdict = _in_a_fork(partial(self._judge, mutant)) or "caught"  # Or it hung.
             verdicts[verdict] += 1
             if verdict != "caught":
                 print(f"{verdict}: {mutant}", flush=True)
         print(f"{verdicts.total():,} mutants: {dict(verdicts)}")
         return True
+
+    def _is_wanted(self, mutant):
+        listed = re.compile(rf"{re.escape(mutant.path)}:\d+: {re.escape(mutant.change)}$", re.M)
+        earlier = self._options.again
+        return self._options.only in str(mutant) and (not earlier or listed.search(earlier))
 
     def _measure(self):
         """The CPU time of each check, and for each line, which reach it and take each branch."""
@@ -149,9 +155,16 @@ def main():
     parser.add_argument("--seeds", type=int, default=600, help="how many to choose among")
     parser.add_argument("--budget", type=float, default=2, help="CPU seconds for a kind of check")
     parser.add_argument("--only", default="", help="the mutants with this in their description")
+    parser.add_argument(
+        "--again",
+        type=lambda path: Path(path).read_text(),
+        metavar="FILE",
+        help="only the mutants that an earlier run listed in this output",
+    )
     parser.add_argument("--tests", nargs="+", default=TESTS, help="those that run without Ray")
     options = parser.parse_args()
     arguments = ["-q", "-p", "no:timeout", "--capture=no", "-k", NOT_THESE, *options.tests]
+    arguments += ["--ignore-glob", "*llama*"]
     return pytest.main(arguments, plugins=[Run(options)])
 
 

@@ -33,6 +33,7 @@ TOOLS = {
     "pay": _tool("pay"),
     "mail": _tool("mail", parallel=True),
     "refund": _tool("refund", approval=True),
+    "peek": _tool("peek", effect="read", approval=True),
     "ask": _tool("ask", client=True),
     "finish": _tool("finish", final=True),
     "run_code": code_tool(),
@@ -47,11 +48,11 @@ class Session:
         self._numbers = count(1)
         self.deploy(**definition)
 
-    def deploy(self, without=(), tool_calls="native", on_unknown="tell", **limits):
+    def deploy(self, without=(), tool_calls="native", server_tools=(), on_unknown="tell", **limits):
         tools = [each for name, each in TOOLS.items() if name not in without]
         agent = Agent(
             self.address.agent,
-            model=_model(tool_calls=tool_calls),
+            model=_model(tool_calls=tool_calls, server_tools=server_tools),
             tools=tools,
             on_unknown=on_unknown,
             limits=Limits(**limits),

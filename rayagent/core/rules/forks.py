@@ -131,9 +131,13 @@ def rewind_to_input(records: Sequence[m.Record], message_id: str) -> Rewind | No
     # It may never have started, so the first to start of it and all later inputs is looked for.
     later = {at.turn_id for at, _ in inputs if at >= found[-1]}
     starts = (n for n, each in enumerate(records) if _input_taken_by(each.milestone) in later)
-    command = rewind_to(records, next(starts, len(records)))
+    command = rewind_to(records, count := next(starts, len(records)))
     if any(each.covers(m.Position(*command.since)) for each in dropped_in(records)):
         return None
+    # These records may end in mid-step. The turn could end before the command arrives, and the
+    # session would then go back to calls that have no results.
+    if count == len(records) and _ends_in_a_turn(records):
+        raise _busy_for_an_edit()
     return replace(command, request_id=message_id if requested else "")
 
 
@@ -149,10 +153,7 @@ def rewind(state: State, command: Rewind) -> list[m.Milestone]:
     if command.seen != (state.inputs, len(state.dropped)):
         return []
     if state.turn or state.queue:
-        raise Conflict(
-            f"The {state.address} is busy. Cancel its turn before editing a message.",
-            code="session_busy",
-        )
+        raise _busy_for_an_edit()
     then = command.fork_snapshot
     heard = {each.effect.call_id for each in then.unknown_writes if each.warned_after is not None}
     return [
@@ -190,6 +191,16 @@ def no_such_turn(source: Address) -> NotFound:
 
 def taken(address: Address) -> Conflict:
     return Conflict(f"The {address} exists already. Give the fork a new id.", code="session_exists")
+
+
+def _busy_for_an_edit() -> Conflict:
+    message = "The session is busy. Cancel its turn before editing a message."
+    return Conflict(message, code="session_busy")
+
+
+def _ends_in_a_turn(records: Sequence[m.Record]) -> bool:
+    started = {fact.turn for _, _, fact in records if isinstance(fact, m.TurnStarted)}
+    return bool(started - {fact.turn for _, _, fact in records if isinstance(fact, m.TurnEnded)})
 
 
 def _with_images_renamed(message: ModelMessage, rename: Rename) -> ModelMessage:
