@@ -1,6 +1,7 @@
 """rayagent as users get it: built as a wheel, and installed away from the checkout."""
 
 import os
+import re
 import site
 import subprocess
 import sys
@@ -23,6 +24,7 @@ def run(*command, cwd):
     }
     done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+    assert "raylet" not in done.stdout + done.stderr
     return done.stdout
 
 
@@ -59,12 +61,16 @@ def test_the_wheel_has_the_whole_package_and_nothing_else(prefix):
     assert others == {"rayagent", "dependencies.pth"}
 
 
-def test_the_demo_runs_from_another_folder(prefix, tmp_path):
+def test_the_demo_pays_once_through_a_kill_from_another_folder(prefix, tmp_path):
     where = "import rayagent, sys; print(rayagent.__file__, *sys.path, sep='\\n')"
     source, *paths = map(Path, run(prefix / "bin/python", "-c", where, cwd=tmp_path).splitlines())
     assert source.is_relative_to(prefix)
     assert CHECKOUT not in paths
 
     output = run(prefix / "bin/rayagent", "demo", cwd=tmp_path)
+    assert "The model is scripted" in output
+    killed = re.search(r"SIGKILL to the session's actor, process (\d+)", output)[1]
+    assert killed != re.search(r"Process (\d+) has the session now", output)[1]
+    assert "Sorry about the teapot. Refunded 4200 cents, receipt R-" in output
     assert "ledger: 1 (4200 cents for order 7)" in output
     assert list(tmp_path.iterdir()) == []

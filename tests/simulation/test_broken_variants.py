@@ -62,8 +62,12 @@ from tests.simulation.verdicts import Broken
 VARIANTS = []
 
 
-def breaks(promise, *features):
-    return lambda each: VARIANTS.append(pytest.param(promise, features, each, id=each.__name__))
+def breaks(promise, *features, from_seed=0):
+    """For a defect that few seeds meet, `from_seed` saves the search for the first of them."""
+    seeds = range(from_seed, from_seed + 200)
+    return lambda each: VARIANTS.append(
+        pytest.param(promise, features, seeds, each, id=each.__name__)
+    )
 
 
 async def do_nothing(*_):
@@ -186,7 +190,7 @@ def keep_no_snapshots(patch):
     patch(Journal, "put_snapshot", do_nothing)
 
 
-@breaks("workspace", "workspace")
+@breaks("workspace", "workspace", from_seed=84)
 def edit_a_file_that_has_changed_since_it_was_read(patch):
     patch(SessionToolContext, "is_out_of_date", False)
 
@@ -204,7 +208,7 @@ def delete_a_parent_alone(patch):
     patch(requests, "delete", forget_the_children)
 
 
-@breaks(2, "agents")
+@breaks(2, "agents", from_seed=195)
 def keep_unknown_writes_from_a_child(patch):
     def only_the_closed(state, for_a_child=duplicate_writes.for_a_child):
         return tuple(each for each in for_a_child(state) if each.status != "unknown")
@@ -247,7 +251,7 @@ def run_an_interrupted_script_afresh(patch):
     patch(scripts._Caller, "__init__", forget_the_calls)
 
 
-@breaks(2, "forks")
+@breaks(2, "forks", from_seed=62)
 def fork_without_the_unknown_writes(patch):
     def sure_of_all(*arguments, fork_snapshot=forks.fork_snapshot):
         return replace(fork_snapshot(*arguments), unknown_writes=())
@@ -280,7 +284,7 @@ def forget_a_repair_that_helped(patch):
     patch(conversation, "keep_repair", lambda state, repair, model: None)
 
 
-@breaks("refusals", "refusals")
+@breaks("refusals", "refusals", from_seed=53)
 def put_nothing_back(patch):
     patch(refusals, "_smaller", lambda ctx, repair: ())
 
@@ -469,7 +473,7 @@ def take_every_prompt_to_extend_the_last(patch):
     patch(token_ids, "shortened", shortened)
 
 
-@breaks("history", "history")
+@breaks("history", "history", from_seed=52)
 def keep_the_messages_after_an_edit(patch):
     def rewind_to_now(state, command, rewind=forks.rewind):
         return [replace(each, messages=tuple(state.messages)) for each in rewind(state, command)]
@@ -509,10 +513,10 @@ def tell_nothing_of_what_a_lost_owner_did(patch):
     patch(Committer, "notify_of", only_of_own_commits)
 
 
-@pytest.mark.parametrize(("promise", "features", "variant"), VARIANTS)
-def test_the_simulation_catches(promise, features, variant, monkeypatch):
+@pytest.mark.parametrize(("promise", "features", "seeds", "variant"), VARIANTS)
+def test_the_simulation_catches(promise, features, seeds, variant, monkeypatch):
     variant(monkeypatch.setattr)
-    for seed in range(200):
+    for seed in seeds:
         try:
             Simulation(seed, features).run()
         except Broken as broken:
