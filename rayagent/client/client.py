@@ -20,6 +20,8 @@ from rayagent.handles import Session
 if TYPE_CHECKING:
     from rayagent.agent import Agent
 
+_ALL_TENANTS = {"all_tenants": True}
+
 
 class Client:
     """The sessions of `rayagent serve`. Use it with `async with`, or `close()` it.
@@ -81,11 +83,8 @@ class Client:
         order: Order = "id",
         **conditions: Unpack[Conditions],
     ) -> AsyncIterator[SessionStatus]:
-        """As `Runtime.sessions`, for one agent or all in `agents()`.
-
-        With no `tenant`, they are those of the caller's tenant, or of none.
-        """
-        params = routes.listing_parameters(tenant, conditions) | {"order": order}
+        """As `Runtime.sessions`, among the agents and tenants that the caller may see."""
+        params = routes.listing_parameters(tenant, conditions) | {"order": order} | _ALL_TENANTS
         listings = [self._remote.sessions(name, params) for name in await self._names(agent)]
         next_of = {each: status for each in listings if (status := await anext(each, None))}
         while next_of:
@@ -109,7 +108,7 @@ class Client:
             batch,
             format,
             lambda: self.sessions(agent, batch=batch),
-            lambda e: self.session(e.agent, e.id),
+            lambda each: self.session(each.agent, each.id, tenant=each.tenant),
         )
 
     async def count(
@@ -120,7 +119,7 @@ class Client:
         **conditions: Unpack[Conditions],
     ) -> int:
         """How many `sessions()` would give."""
-        params = routes.listing_parameters(tenant, conditions)
+        params = routes.listing_parameters(tenant, conditions) | _ALL_TENANTS
         names = await self._names(agent)
         count = sum([await self._remote.count(name, params) for name in names])
         if conditions.get("needs_input") is False:
@@ -136,7 +135,7 @@ class Client:
         since: Moment | None = None,
         until: Moment | None = None,
     ) -> list[Totals]:
-        """As `Runtime.totals`. With no `tenant`, they cover all that the caller may see."""
+        """As `Runtime.totals`."""
         params = routes.listing_parameters(tenant, {"since": since, "until": until})
         parts = [await self._remote.totals(name, params) for name in await self._names(agent)]
         return sorted(chain(*parts), key=lambda each: each.hour, reverse=True)

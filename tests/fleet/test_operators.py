@@ -201,3 +201,20 @@ async def test_a_client_names_a_tenant_if_it_is_staffs(api):
     async with Client(api.url, headers=of("acme")) as client:
         with pytest.raises(RayAgentError, match="not that tenant's"):
             await client.session("shop", "a", tenant="é/1").status()
+
+
+@pytest.mark.parametrize("order", ["id", "recent"])
+async def test_a_client_lists_and_counts_every_tenant_that_it_may_see(api, order):
+    for tenant in (None, "acme", "globex"):
+        await ask(api, "a", tenant=tenant)
+    for headers, seen in [(STAFF, {None, "acme", "globex"}), (of("acme"), {"acme"})]:
+        async with Client(api.url, headers=headers) as client:
+            assert {each.tenant async for each in client.sessions(order=order)} == seen
+            assert await client.count() == len(seen)
+
+    found, params = [], {"all_tenants": True, "limit": 1, "order": order}
+    for _ in range(3):
+        page = await got(api, SESSIONS, **params)
+        found, params["after"] = found + page["sessions"], page["next"]
+    assert ({each["tenant"] for each in found}, page["next"]) == ({None, "acme", "globex"}, None)
+    assert [each["tenant"] for each in (await got(api, SESSIONS))["sessions"]] == [None]

@@ -25,16 +25,16 @@ from rayagent.storage.layout import agent_prefix
 router = APIRouter(prefix="/v1", tags=["listings"], route_class=Route)
 
 _ACTIVE = "It worked in one of the hours between these, or had that `failure` then."
-_CURSORS = {
-    "id": r"()([a-z0-9_=-]{1,64})",
-    "recent": r"([0-9]{1,12}\.[0-9]{1,9})~([a-z0-9_=-]{1,64})",
-    "across agents": r"([0-9]{1,12}\.[0-9]{1,9})~([a-z0-9_=/-]{1,300})",
-}
+_TIMES = {"id": "()", "recent": r"([0-9]{1,12}\.[0-9]{1,9})~"}
+_FOLDER, _FOLDERS = "([a-z0-9_=-]{1,64})", "([a-z0-9_=/-]{1,300})"
 
 Since = Annotated[AwareDatetime | None, Query(description="Changed at or after this time.")]
 Until = Annotated[AwareDatetime | None, Query(description="Last changed before this time.")]
 IncludeSubAgents = Annotated[
     bool, Query(description="Also those that are served only as another's sub-agent.")
+]
+AllTenants = Annotated[
+    bool, Query(description="With no `tenant`, those of every tenant that the caller may see.")
 ]
 
 
@@ -103,14 +103,15 @@ async def list_sessions(
     limit: Limit = 100,
     tenant: Tenant = None,
     order: Annotated[Order, Query(description="`recent` is by the last change.")] = "id",
+    all_tenants: AllTenants = False,
 ) -> SessionPage:
     """From the index, so no session is woken."""
-    caller = app_state.caller(request)
-    tenant = caller.tenant_to_list(await app_state.permit(request, agent), tenant) or ""
-    wanted = filters.checked(agent, tenant, conditions, time.time())
-    start = _position(after, order, agent_prefix(agent, tenant)) if after else None
-    shown, onward = await unless_left(request, page_for(caller, wanted, order, start, limit))
-    return SessionPage(sessions=shown, next=onward and _cursor(onward, order))
+    asked = filters.checked(agent, tenant, conditions, time.time())
+    wanted, prefix = await within_reach(request, app_state, asked), ""
+    if not all_tenants:
+        wanted = replace(wanted, tenant=wanted.tenant or "")
+        prefix = agent_prefix(agent, wanted.tenant or "")
+    return await _page(request, app_state, wanted, order, prefix, after, limit)
 
 
 @router.get("/sessions")
@@ -138,10 +139,7 @@ async def list_all_sessions(
         active_since=filters.timestamp(active_since, now),
         active_until=filters.timestamp(active_until, now),
     )
-    start = _position(after, "across agents", "") if after else None
-    paging = page_for(app_state.caller(request), wanted, "recent", start, limit)
-    shown, onward = await unless_left(request, paging)
-    return SessionPage(sessions=shown, next=onward and f"{onward[0]:.3f}~{onward[1][:-1]}")
+    return await _page(request, app_state, wanted, "recent", "", after, limit)
 
 
 @router.get("/agents/{agent}/session-count")
@@ -151,12 +149,13 @@ async def count_sessions(
     agent: Name,
     conditions: GivenConditions,
     tenant: Tenant = None,
+    all_tenants: AllTenants = False,
 ) -> SessionCount:
     """How many the listing has."""
     wanted = await _for_an_operator(request, app_state, agent, tenant, conditions)
-    counting = app_state.service.hosting.fleet(
-        Fleet.count, replace(wanted, tenant=wanted.tenant or "")
-    )
+    if not all_tenants:
+        wanted = replace(wanted, tenant=wanted.tenant or "")
+    counting = app_state.service.hosting.fleet(Fleet.count, wanted)
     return SessionCount(count=await unless_left(request, counting))
 
 
@@ -183,13 +182,29 @@ async def _for_an_operator(
     return await within_reach(request, app_state, asked, as_an_operator=True)
 
 
-def _cursor(position: SortKey, order: Order) -> str:
-    folder = position[1].split("/")[-2]
-    return folder if order == "id" else f"{position[0]:.3f}~{folder}"
+async def _page(
+    request: Request,
+    app_state: AppState,
+    wanted: Filter,
+    order: Order,
+    prefix: str,
+    after: str | None,
+    limit: int,
+) -> SessionPage:
+    """`prefix` is what the keys of all its sessions begin with, which a cursor leaves out."""
+    start = _sort_key(after, order, prefix) if after else None
+    paging = page_for(app_state.caller(request), wanted, order, start, limit)
+    shown, onward = await unless_left(request, paging)
+    return SessionPage(sessions=shown, next=onward and _cursor(onward, order, prefix))
 
 
-def _position(cursor: str, order: str, prefix: str) -> SortKey:
-    if not (parts := re.fullmatch(_CURSORS[order], cursor)):
+def _cursor(key: SortKey, order: Order, prefix: str) -> str:
+    rest = key[1].removeprefix(prefix).removesuffix("/")
+    return rest if order == "id" else f"{key[0]:.3f}~{rest}"
+
+
+def _sort_key(cursor: str, order: Order, prefix: str) -> SortKey:
+    if not (parts := re.fullmatch(_TIMES[order] + (_FOLDER if prefix else _FOLDERS), cursor)):
         raise InvalidInput(
             f"{cursor[:80]!r} is no cursor. Pass the `next` of a page as it is, in its order."
         )

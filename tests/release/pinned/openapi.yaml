@@ -1753,6 +1753,10 @@ paths:
           - {type: string}
           - {type: 'null'}
       - in: query
+        name: all_tenants
+        required: false
+        schema: {default: false, type: boolean}
+      - in: query
         name: status
         required: false
         schema:
@@ -1854,6 +1858,10 @@ paths:
           default: id
           enum: [id, recent]
           type: string
+      - in: query
+        name: all_tenants
+        required: false
+        schema: {default: false, type: boolean}
       - in: query
         name: status
         required: false
