@@ -19,8 +19,8 @@ def system_config() -> dict[str, Any]:
     return dict(state.get_system_config())
 
 
-def running_cluster_address() -> str | None:
-    """The one that `ray.init()` would join."""
+def last_cluster_address() -> str | None:
+    """The one that `ray.init()` would join. It may have gone."""
     return services.canonicalize_bootstrap_address(None)  # type: ignore[arg-type]
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import socket
 import sys
 import threading
 import warnings
@@ -27,6 +28,8 @@ _PRIVATE_RAY = {
     "RAY_event_stats": "0",
     "RAY_task_events_report_interval_ms": "0",
 }
+
+_ANSWERS_WITHIN = 10.0
 
 _lock = threading.Lock()
 _private_session = ""
@@ -60,7 +63,7 @@ def connect() -> None:
             return
         logging.getLogger("ray").setLevel(logging.ERROR)
         ray_internals.silence_the_raylet()
-        address = os.environ.get("RAY_ADDRESS") or ray_internals.running_cluster_address()
+        address = os.environ.get("RAY_ADDRESS") or running_cluster()
         try:
             if address and address != "local":
                 ray.init(logging_level=logging.ERROR, log_to_driver=False)
@@ -79,10 +82,30 @@ def connect() -> None:
                 "RAY_AUTH_TOKEN as the cluster has them."
             ) from error
         except ConnectionError as error:
-            raise ConfigError(
-                f"The Ray cluster at {address} does not answer. Start it, or set RAY_ADDRESS=local "
-                "to run a private Ray."
-            ) from error
+            raise ConfigError(_no_answer(address)) from error
+
+
+def running_cluster() -> str | None:
+    """The address of the last `ray start`, if its head still listens.
+
+    Only `ray stop` removes Ray's note of it, and Ray would try a dead one for over ten minutes.
+    """
+    if address := ray_internals.last_cluster_address():
+        host, _, port = address.rpartition(":")
+        try:
+            socket.create_connection((host.strip("[]"), int(port)), _ANSWERS_WITHIN).close()
+        except ConnectionRefusedError:
+            return None
+        except OSError as error:
+            raise ConfigError(_no_answer(address)) from error
+    return address
+
+
+def _no_answer(address: str | None) -> str:
+    return (
+        f"The Ray cluster at {address} does not answer. Start it, or set RAY_ADDRESS=local to run "
+        "a private Ray."
+    )
 
 
 def _show(output: dict[str, Any]) -> None:
