@@ -18,7 +18,7 @@ plugins:
       handlers:
         python:
           options:
-            filters: ["!^_"]
+            filters: ["!^(_|model_config$|model_post_init$)"]
             heading_level: 3
             members_order: source
             merge_init_into_class: true

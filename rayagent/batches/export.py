@@ -145,7 +145,7 @@ class Export:
         if self._format == "tokens":
             own = dict.fromkeys(("prompt_ids", "response_ids", "loss_mask"), many(arrow.int32()))
             own |= dict.fromkeys(("segment", "segments", "steps"), whole)
-            own |= dict.fromkeys(("segment_reason", "stop_reason"), text)
+            own |= dict.fromkeys(("segment_reason", "finish"), text)
             own |= dict.fromkeys(("models", "versions"), many(text))
             own |= {"logprobs": many(real), "reward": real}
         else:

@@ -31,6 +31,8 @@ _SETTING_NAME = re.compile(
 )
 _BARE_ADDRESS = re.compile(r"(?:https?://)?([\w.-]+)(?::\d{1,5})?(?:/api)?(?:/v\d)?/?")
 _PLAIN_WORD = re.compile(r"[A-Z]?[a-z]{0,13}|[A-Z]{1,14}|[0-9]{1,5}|[a-z][0-9]")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_SHORTEST_TOKEN = 16
 
 
 class Unreachable(Exception):
@@ -62,7 +64,8 @@ class Server:
     def redact_with_address(self, text: str) -> str:
         """Logs and errors need only the host, so they lose the URL's short and plain parts too."""
         url = urlsplit(self.url)
-        parts = (url.netloc.rpartition("@")[0], url.password or "", url.path.strip("/"), url.query)
+        parts = [url.netloc.rpartition("@")[0], url.password or "", url.path.strip("/"), url.query]
+        parts += _unusual_parts(self.url)
         secrets = (*self._secrets(settings_too=False), *parts, *map(unquote, parts))
         return redaction.redact(text, secrets, MARK)
 
@@ -130,9 +133,17 @@ def _credentials_in_url(address: str) -> Iterator[str]:
     items = url.query.split("&")
     for _, _, value in (item.partition("=") for item in items):
         yield from (value, value.replace("+", " "))
-    # Hosted servers often have a token in the path. But words such as "payments" are common there
-    # too, and must stay readable in results.
-    for part in (user, *url.path.split("/"), *(item for item in items if "=" not in item)):
+    # Hosted servers often have a token in the path. But names and ids are common there too, and
+    # the model may need to read those in a result.
+    for part in _unusual_parts(address):
+        if len(part) >= _SHORTEST_TOKEN and not _UUID.fullmatch(part):
+            yield part
+
+
+def _unusual_parts(address: str) -> Iterator[str]:
+    url = urlsplit(address)
+    flags = (item for item in url.query.split("&") if "=" not in item)
+    for part in (url.username or "", *url.path.split("/"), *flags):
         yield from (each for each in (part, part.partition("=")[2]) if not _is_plain(each))
 
 

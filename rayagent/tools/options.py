@@ -95,13 +95,16 @@ def _are_resources(value: Any) -> bool:
 
 
 def takes(count: int, function: Any) -> bool:
-    try:
-        inspect.signature(function).bind(*[None] * count)
-    except TypeError:
-        return False
-    except ValueError:  # A builtin such as `dict` does not tell.
+    """A decorator may pass on what it is given, or supply some of the arguments itself."""
+    for follow_wrapped in (True, False):
+        try:
+            inspect.signature(function, follow_wrapped=follow_wrapped).bind(*[None] * count)
+        except TypeError:
+            continue
+        except ValueError:  # A builtin such as `dict` does not tell.
+            pass
         return True
-    return True
+    return False
 
 
 _Rule = tuple[Callable[[Any], bool], str]

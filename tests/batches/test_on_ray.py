@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 from rayagent import Agent, Image, Runtime, Scaling
 from rayagent.testing import call, say, silence
 from tests.batches.support import COMMAND, RESULTS, asked, column, write_rows
+from tests.release.stored import ROLLOUTS_STORE
 from tests.support.docs import examples
 from tests.support.waiting import until
 
@@ -111,7 +113,13 @@ with rayagent.Blocking(rayagent.Runtime(desk.agent, local=True)) as runtime:
     [record] = pyarrow.parquet.read_table("chats.parquet").to_pylist()
     assert record["messages"][-1]["content"] == "Re: Why?" and json.loads(record["tools"])
     assert runtime.export("n").dataset().take_all() == [record]
+with rayagent.Blocking(rayagent.Runtime(store="{ROLLOUTS_STORE.name}")) as runtime:
+    tokens = runtime.export("run", format="tokens")
+    tokens.write("tokens.parquet")
+    columns = pyarrow.parquet.read_table("tokens.parquet").column_names
+    assert sorted(columns) == sorted(next(iter(tokens)))
 """
+    shutil.copytree(ROLLOUTS_STORE, shell.folder / ROLLOUTS_STORE.name)
     private = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     run_script(shell, script, PYTHONPATH=DATA_PACKAGES, **private)
 

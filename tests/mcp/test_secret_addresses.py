@@ -16,6 +16,7 @@ from tests.mcp.support import results_of
 pytestmark = pytest.mark.parametrize("odd", ["events"], indirect=True)
 
 USER, PASSWORD, IN_PATH, IN_QUERY = TOKENS = [f"{each}Xq7Zk29vLw4Rt81mB" for each in "upaq"]
+PROJECT = "0b5e1f0c-7a34-4d6b-9c11-3f2a8e4d5c67"
 TARGET = f"/s/{IN_PATH}/mcp?key={IN_QUERY}"
 
 
@@ -60,8 +61,9 @@ async def test_a_server_that_quotes_its_address_gives_nothing_away(odd, start, c
     [
         (USER, TARGET, TOKENS),
         ("ann:otter", "/purple-heron/mcp?k=zq7", ["otter", "heron", "zq7"]),
+        (USER, f"/projects/{PROJECT}/mcp", [PROJECT]),
     ],
-    ids=["tokens", "short words"],
+    ids=["tokens", "short words", "an id"],
 )
 def test_errors_and_logs_show_only_the_host(odd, caplog, userinfo, target, secrets):
     caplog.set_level(logging.DEBUG)
@@ -92,8 +94,8 @@ def test_the_id_of_a_session_stays_out_of_the_logs(odd, caplog):
     assert odd.ledger.lines("DELETE")[0]["session"] not in caplog.text
 
 
-async def test_plain_words_of_an_address_stay_readable_in_results(odd, start):
-    words = "postgres has /payments/invoices/v2"
-    url = url_of(odd, f"postgres:{PASSWORD}", "/payments/invoices/v2")
+async def test_names_and_ids_of_an_address_stay_readable_in_results(odd, start):
+    path = f"/payments/customerPortal/{PROJECT}/2025-06-18/v2"
+    words, url = f"postgres has {path}", url_of(odd, f"postgres:{PASSWORD}", path)
     _, told = await results_of(start, odd.tools({"pay": worded(words)}, url=url), call("pay"))
     assert told == [words]

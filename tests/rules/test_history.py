@@ -6,6 +6,8 @@ from rayagent import Conflict, InvalidInput, Unavailable
 from rayagent.core import commands
 from rayagent.core.commands import Address
 from rayagent.core.messages import ToolMessage
+from rayagent.core.repairs import Repair
+from rayagent.core.replies import Suspicion
 from rayagent.core.rules import compaction, forks, refusals
 from tests.rules.support import Session
 
@@ -142,3 +144,11 @@ def test_a_summary_never_parts_a_call_from_its_result():
 def test_what_a_provider_refuses_is_searched_for_last_among_writes_and_scripts():
     session = with_steps("look", "pay", "run_code", "look")
     assert refusals._records_of_writes(session.ctx) == {3, 4, 5, 6}
+
+
+def test_a_message_stays_suspected_when_a_later_error_names_another_fault():
+    session = after_two_turns().send()
+    trials, no_hint = session.turn.step.trials, Suspicion("unknown")
+    assert refusals._message_groups(session.ctx, no_hint) == []
+    trials.refused.append(Repair(messages=(4,)))
+    assert refusals._message_groups(session.ctx, no_hint)[-1] == (0, 1, 2, 3, 4)

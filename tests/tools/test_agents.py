@@ -1,5 +1,7 @@
 """What is worked out from an agent's definition."""
 
+from functools import wraps
+
 import pytest
 
 from rayagent import Agent, Model, tool
@@ -54,3 +56,11 @@ def test_a_reduced_schema_follows_a_reference_to_any_part():
     schema = {"type": "object", "properties": {"from": place, "to": {"$ref": "#/properties/from"}}}
     simple = reduced(ToolSchema("travel", "", schema), SIMPLIFIED)
     assert simple.parameters["properties"] == {"from": place, "to": place}
+
+
+def test_a_decorator_may_supply_a_hooks_argument():
+    def check(ctx, call, database):
+        return None
+
+    hook = wraps(check)(lambda ctx, call: check(ctx, call, "the database"))
+    assert Agent("desk", model=MODEL, before_tool=hook).before_tool is hook

@@ -138,14 +138,18 @@ def _images(ctx: RuleContext) -> dict[tuple[int, int], str]:
 
 def _message_groups(ctx: RuleContext, suspicion: Suspicion) -> list[tuple[int, ...]]:
     """The last group has them all."""
-    messages, turn = ctx.state.messages, ctx.turn
-    end = turn.step.trials.cut or len(messages)
+    messages, turn, trials = ctx.state.messages, ctx.turn, ctx.turn.step.trials
+    end = trials.cut or len(messages)
     unanswered = _unanswered(ctx)
-    if suspicion.kind != "message" and not turn.step.trials.cut:
+    # A request can have several faults, and an error names only one. So a message that was
+    # suspected stays so, whatever the latest error points to.
+    tried = {index for each in (*trials.refused, trials.repair) for index in each.messages}
+    has_a_hint = suspicion.kind == "message" or any(i >= turn.earlier_messages for i in tried)
+    if not (has_a_hint or trials.cut):
         # With nothing to go by, the turn's own input is the likeliest cause, and an error serves
         # its sender best. Messages are suspected once an earlier turn has gone unanswered too.
         end = min(end, turn.earlier_messages)
-        if not any(index < turn.earlier_messages for index in unanswered):
+        if not (tried or any(index < turn.earlier_messages for index in unanswered)):
             return []
     every = [i for i in range(end) if ctx.policy.model.identity not in messages[i].refused_by]
     new = [index for index in every if index in unanswered]
