@@ -103,7 +103,7 @@ async def test_a_late_call_from_a_dead_directory_does_not_take_an_actors_reports
     await until(lambda: not sim.deployment.actors[DIRECTORY].target._pool.state.bound)
 
 
-@pytest.mark.parametrize("event", [events.Found, events.Tick])
+@pytest.mark.parametrize("event", [events.Discovered, events.Tick])
 def test_the_directory_logs_an_exception_and_carries_on(monkeypatch, event):
     handle, failed, logged = policy.handle, [], []
 
