@@ -88,6 +88,8 @@ class SharedCalls(Generic[T]):
             if not self._waiters[task]:
                 del self._waiters[task]
                 task.cancel()
+                # It may fail just as it is cancelled, which asyncio would log as an unseen error.
+                task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
                 if self._calls.get(key) is task:
                     del self._calls[key]
 
