@@ -42,9 +42,8 @@ def test_the_examples_share_one_conversation_across_a_restart_of_ray(hosted, tmp
     assert run(tmp_path, "application.py", APPLICATION) == "It did.\ncompleted\n"
 
     assert provider.refused == []
-    assert (
-        provider.requests[-1].messages[4]["content"].startswith("Refunded 1200 cents, reference ")
-    )
+    results = [each["content"] for each in provider.requests[-1].messages if each["role"] == "tool"]
+    assert results[1].startswith("Refunded 1200 cents, reference ")
     assert not any(KEY.encode() in path.read_bytes() for path in stored(tmp_path))
     assert {path.parent.name for path in stored(tmp_path)}.isdisjoint({"markers", "leases"})
 
