@@ -48,10 +48,12 @@ def test_the_examples_share_one_conversation_across_a_restart_of_ray(hosted, tmp
     assert {path.parent.name for path in stored(tmp_path)}.isdisjoint({"markers", "leases"})
 
 
-@pytest.mark.parametrize("kind", [Anthropic, Bedrock, Vertex])
-def test_the_agent_on_another_provider(hosted, kind, tmp_path):
+@pytest.mark.parametrize(("kind", "local"), [(Anthropic, True), (Bedrock, False), (Vertex, False)])
+def test_the_agent_on_another_provider(hosted, kind, local, tmp_path):
+    """A cloud's credentials have a way of their own to the workers. A key's is tested above."""
     provider = hosted(kind, *STEPS)
     source = AGENT.replace(OpenAI.prefix + OpenAI.name, kind.prefix + kind.name)
+    source = source.replace('session="c42"', f'session="c42", local={local}')
     assert (run(tmp_path, "support.py", source), provider.refused) == ("Done.\n", [])
     assert not any(KEY.encode() in path.read_bytes() for path in stored(tmp_path))
 

@@ -33,7 +33,8 @@ rayagent.serve.Grant(tenant="acme")
 @pytest.mark.heavy
 def test_mistakes_are_errors_and_the_rest_passes(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
-    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", tmp_path / "program.py"]
+    # With no option of its own, it can use the cache that `make lint` has left.
+    command = [sys.executable, "-m", "mypy", tmp_path / "program.py"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     found = {int(line) for line in re.findall(r"program.py:(\d+): error", done.stdout)}
     marked = {n for n, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# error")}
