@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from rayagent.core.images import Image
 from rayagent.core.results import ToolResult
+from rayagent.core.text import compact_json
 from rayagent.errors import InvalidInput
 from rayagent.mcp.server import Server
 from rayagent.tools.options import Failures
@@ -52,7 +53,7 @@ def convert(server: Server, answer: dict[str, Any], trim: bool, failures: Failur
 def as_text(value: Any) -> str:
     if isinstance(value, str):
         return value
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return compact_json(value)
 
 
 def is_true(flag: Any) -> bool:

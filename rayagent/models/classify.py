@@ -88,7 +88,7 @@ def classify(error: ProviderError, model: Model, prompt: Prompt) -> Fault:
         for key in ("error_type", "type", "code", "status")
     )
     status = error.status or _status_within(details, kinds)
-    body = error.body if isinstance(error.body, str) else _compact(error.body)
+    body = error.body if isinstance(error.body, str) else compact_json(error.body)
     quote = _wording(envelope, details, metadata) or body
     answered = f"answered {status}" if error.status else "reported an error in its reply"
 
@@ -145,10 +145,6 @@ def _envelope(body: Any) -> Json:
     return as_object(body[0] if isinstance(body, list) and body else body)
 
 
-def _compact(body: Any) -> str:
-    return compact_json(body)
-
-
 def _status_within(details: Json, kinds: str) -> int:
     for key in ("code", "status", "status_code"):
         if re.fullmatch(r"[45]\d\d", str(details.get(key))):
@@ -160,7 +156,7 @@ def _wording(envelope: Json, details: Json, metadata: Json) -> str:
     message = details.get("message") or envelope.get("error") or envelope.get("detail")
     # OpenRouter keeps the upstream provider's own words apart.
     upstream = metadata.get("raw")
-    parts = [part if isinstance(part, str) else _compact(part) for part in (message, upstream)]
+    parts = [part if isinstance(part, str) else compact_json(part) for part in (message, upstream)]
     return " ".join(part for part in parts if part not in ("", "null"))
 
 
