@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from secrets import token_hex
-from typing import Any, Protocol, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
+from rayagent.backend import Backend
 from rayagent.core import commands
 from rayagent.core.api import inputs
 from rayagent.core.api.events import AnyEvent
@@ -25,7 +25,7 @@ from rayagent.core.images import Image
 from rayagent.core.limits import Limits
 from rayagent.core.rules import imported_messages, timers
 from rayagent.core.workspace import NewFile, canonical_path, file_content, folder_prefix
-from rayagent.errors import Conflict, InvalidInput
+from rayagent.errors import InvalidInput
 from rayagent.models.model import Model
 from rayagent.tools.output import to_result
 from rayagent.workspace import transfers
@@ -33,53 +33,6 @@ from rayagent.workspace.transfers import LocalPath
 
 Secrets = Mapping[str, str] | None
 _WithSecrets = TypeVar("_WithSecrets", bound=commands.WithSecrets)
-
-
-class Backend(Protocol):
-    """What handles ask: a runtime's own `Service`, or a server over HTTP."""
-
-    async def submit(self, address: Address, command: commands.Command) -> str:
-        """Returns once it is stored, with the id of the turn or timer that it made, if any."""
-
-    async def fork(
-        self,
-        source: Address,
-        turn_id: str | None,
-        target: Address,
-        metadata: dict[str, Any],
-        before: str | None,
-    ) -> None: ...
-
-    def with_model(self, agent: str, command: commands.Send, model: Model | str) -> commands.Send:
-        """The command, for a turn that has a model of its own."""
-
-    async def status(self, address: Address) -> SessionStatus: ...
-
-    async def turn(self, address: Address, turn_id: str, wait: float = 0) -> TurnState:
-        """The turn's state once it is at rest, or as it is after `wait` seconds."""
-
-    def events(
-        self, address: Address, after: str | None, follow: bool
-    ) -> AsyncIterator[AnyEvent]: ...
-
-    def turn_events(
-        self, address: Address, turn_id: str, after: str | None
-    ) -> AsyncIterator[AnyEvent]: ...
-
-    async def messages(self, address: Address) -> tuple[list[Message], str | None]: ...
-
-    async def image(self, address: Address, blob: str) -> Image: ...
-
-    async def files(self, address: Address) -> list[File]: ...
-
-    async def file(self, address: Address, path: str) -> bytes: ...
-
-    def folder(self, address: Address, prefix: str) -> AsyncIterator[tuple[str, NewFile]]:
-        """The files whose paths begin with the prefix, under the rest of their paths."""
-
-    async def diff(self, address: Address, turn_id: str) -> list[FileChange]: ...
-
-    async def trajectory(self, address: Address) -> Trajectory: ...
 
 
 class Turn:
@@ -428,30 +381,6 @@ class Session:
 
     async def _submit(self, command: commands.Command) -> str:
         return await self._backend.submit(self._address, command)
-
-
-async def wait_or_turn_ahead(session: Session, turn: Turn, timeout: float) -> TurnState:
-    """As `Turn.wait`, but it gives the turn ahead if that waits for a person."""
-    try:
-        return await turn.wait(timeout)
-    except TimeoutError:
-        ahead = (await session.status()).turn
-        if ahead is None or ahead.status != "waiting":
-            raise
-        return ahead
-
-
-async def wait_unless_held_up(session: Session, turn: Turn) -> TurnState:
-    """For a caller that cannot answer an earlier turn's question, and so would wait for ever."""
-    while True:
-        with suppress(TimeoutError):
-            if (state := await wait_or_turn_ahead(session, turn, 0.5)).id == turn.id:
-                return state
-            raise Conflict(
-                f"The input is queued as turn {turn.id}, behind turn {state.id}, which waits for "
-                f"an answer to call {state.pending[0].call_id}. Answer that first.",
-                code="session_waiting",
-            )
 
 
 def settlement(

@@ -12,10 +12,10 @@ from rayagent.agent import Agent
 from rayagent.core.api.inputs import Input
 from rayagent.core.api.schemas import TurnState
 from rayagent.core.limits import Limits
-from rayagent.handles import wait_unless_held_up
 from rayagent.models.model import Model
 from rayagent.runtime import Runtime
 from rayagent.session.scaling import Scaling
+from rayagent.waiting import wait_unless_held_up
 
 ONE_SHOT = Scaling(spare_actors=0)
 

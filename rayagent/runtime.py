@@ -239,7 +239,7 @@ class Runtime:
     def _scorer(self, score: ScoreFunction, name: str | None, timeout: float) -> Scorer:
         if not isinstance(timeout, int | float) or not timeout > 0:
             raise InvalidInput("score_timeout is a number of seconds, above zero.")
-        name = scoring.name_of(score) if name is None else inputs.identifier(name, "score_name")
+        name = scoring.checked_name(score, name)
         if self._local:
             return Scorer(name, score, timeout, self._store, scoring.in_this_process)
         from rayagent.cluster.functions import Functions

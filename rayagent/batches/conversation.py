@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from rayagent.backend import Backend
 from rayagent.batches.results import RowResult
 from rayagent.batches.rows import Row
 from rayagent.batches.scoring import Scorer
@@ -21,8 +22,9 @@ from rayagent.core.api import inputs
 from rayagent.core.api.schemas import SessionStatus, TurnError, TurnState
 from rayagent.core.digests import digest
 from rayagent.errors import ConfigError, Conflict, NotFound, RayAgentError, Unavailable
-from rayagent.handles import Backend, Session, Turn, wait_or_turn_ahead
+from rayagent.handles import Session, Turn
 from rayagent.models.model import Model
+from rayagent.waiting import wait_or_turn_ahead
 from rayagent.workspace import transfers
 
 T = TypeVar("T")

@@ -13,6 +13,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from rayagent.batches.results import Rollout, RowResult
+from rayagent.core.api.inputs import identifier
 from rayagent.core.api.schemas import TurnError
 from rayagent.core.commands import Address
 from rayagent.core.digests import digest
@@ -64,14 +65,18 @@ async def in_this_process(work: Callable[[], Awaitable[Verdict]]) -> Verdict:
     return await work()
 
 
+def checked_name(function: object, given: str | None) -> str:
+    if not takes(1, function):
+        raise ConfigError("score is a function of one parameter, the row's result.")
+    return name_of(function) if given is None else identifier(given, "score_name")
+
+
 def name_of(function: object) -> str:
     """Changes with its code and with the plain data that it uses, but not with its helpers.
 
     Data that the function itself changes also changes the name. That scores rows again needlessly,
     which is safer than keeping stale scores.
     """
-    if not takes(1, function):
-        raise ConfigError("score is a function of one parameter, the row's result.")
     bound: list[Any] = []
     while isinstance(function, partial):
         bound += [function.args, function.keywords]

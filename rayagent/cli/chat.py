@@ -27,16 +27,16 @@ def chat(
     from rayagent.cli.questions import ask_about, read_line
 
     agent = choose(target, url, store, model, local, tenant)
-    with agent.reach() as background:
+    with agent.reach() as thread:
         chosen_id = secrets.token_hex(4) if session_id is None else session_id
-        session = background.runtime.session(agent.name, chosen_id, tenant=tenant)
-        answer = partial(ask_about, background=background, session=session, by=by)
-        conversation = Conversation(background, session, answer=answer)
+        session = thread.runtime.session(agent.name, chosen_id, tenant=tenant)
+        answer = partial(ask_about, thread=thread, session=session, by=by)
+        conversation = Conversation(thread, session, answer=answer)
         note(f"{agent.name} {agent.location}, session {session.id}", "bold")
         note("Ctrl-C cancels a turn, and Ctrl-D leaves.")
         with suppress(EOFError):
             while True:
-                for turn in conversation.catch_up(background.wait(session.status())):
+                for turn in conversation.catch_up(thread.wait(session.status())):
                     endings.report(turn)
                 try:
                     print()
@@ -47,5 +47,5 @@ def chat(
                     endings.report(conversation.send(line, agent.turn_model))
                 except (Conflict, InvalidInput, Unavailable) as refusal:
                     complain(refusal.message)
-        endings.explain_questions(background.wait(session.status()), agent.flags)
+        endings.explain_questions(thread.wait(session.status()), agent.flags)
         note(f"Continue with --session {shlex.quote(session.id)}")

@@ -10,7 +10,8 @@ from rayagent.cli.runtime_thread import RuntimeThread
 from rayagent.core.api.inputs import Input
 from rayagent.core.api.schemas import Pending, SessionStatus, TurnState
 from rayagent.errors import Unavailable
-from rayagent.handles import Session, Turn, wait_unless_held_up
+from rayagent.handles import Session, Turn
+from rayagent.waiting import wait_unless_held_up
 
 Answer = Callable[[Pending], None]
 """Answers a waiting call, or raises KeyboardInterrupt to have its turn cancelled."""
@@ -21,13 +22,13 @@ class Conversation:
 
     def __init__(
         self,
-        background: RuntimeThread,
+        thread: RuntimeThread,
         session: Session,
         *,
         answer: Answer | None = None,
         quiet: bool = False,
     ) -> None:
-        self._background, self._session = background, session
+        self._thread, self._session = thread, session
         self._answer, self._quiet = answer, quiet
 
     def send(self, input: Input, model: str | None = None) -> TurnState:
@@ -36,7 +37,7 @@ class Conversation:
     def catch_up(self, status: SessionStatus) -> Iterator[TurnState]:
         """Show the turns that were unfinished, and take them over if whoever ran them has gone."""
         for unfinished in filter(None, [status.turn, *status.queue]):
-            waking = self._background.start(self._wake())
+            waking = self._thread.start(self._wake())
             try:
                 state = self._follow(self._turn(unfinished.id))
             finally:
@@ -55,18 +56,18 @@ class Conversation:
             await asyncio.sleep(1)
 
     def _follow(self, beginning: Coroutine[Any, Any, Turn]) -> TurnState:
-        background, viewer = self._background, _Viewer(self._session, self._quiet)
-        begun = background.start(beginning)
+        thread, viewer = self._thread, _Viewer(self._session, self._quiet)
+        begun = thread.start(beginning)
         try:
             while True:
-                state = viewer.watch(background, begun.result())
+                state = viewer.watch(thread, begun.result())
                 if state.status != "waiting" or self._answer is None:
                     return state
                 self._answer(state.pending[0])
         except KeyboardInterrupt:
             # An input that was on its way may be stored by now, so wait to learn its turn.
-            background.wait(begun.result().cancel())
-            return viewer.watch(background, begun.result())
+            thread.wait(begun.result().cancel())
+            return viewer.watch(thread, begun.result())
 
 
 class _Viewer:
@@ -77,10 +78,10 @@ class _Viewer:
         self._display = None if quiet else Display()
         self._cursor: str | None = None
 
-    def watch(self, background: RuntimeThread, turn: Turn) -> TurnState:
-        showing = background.start(self._show(turn))
+    def watch(self, thread: RuntimeThread, turn: Turn) -> TurnState:
+        showing = thread.start(self._show(turn))
         try:
-            state = background.wait(wait_unless_held_up(self._session, turn))
+            state = thread.wait(wait_unless_held_up(self._session, turn))
             showing.result()
             return state
         finally:

@@ -23,9 +23,7 @@ def read_line(prompt: str) -> str:
     return line
 
 
-def ask_about(
-    call: Pending, *, background: RuntimeThread, session: Session, by: str | None
-) -> None:
+def ask_about(call: Pending, *, thread: RuntimeThread, session: Session, by: str | None) -> None:
     if sys.stdin.isatty():
         # What was typed or pasted before the question was shown is no answer to it.
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
@@ -43,7 +41,7 @@ def ask_about(
         case "secrets":
             raise Conflict("They cannot be typed here. Cancel the turn to go on without them.")
     try:
-        background.wait(answer)
+        thread.wait(answer)
     except (Conflict, NotFound, InvalidInput) as refusal:  # It expired, or someone else was first.
         complain(refusal.message)
 

@@ -56,19 +56,19 @@ def run(
     content(parts)
     chosen_id = secrets.token_hex(4) if session_id is None else identifier(session_id, "session id")
 
-    with agent.reach() as background:
-        session = background.runtime.session(agent.name, chosen_id, tenant=tenant)
+    with agent.reach() as thread:
+        session = thread.runtime.session(agent.name, chosen_id, tenant=tenant)
         if upload:
-            background.wait(session.upload_folder(upload, exclude=exclude or ()))
+            thread.wait(session.upload_folder(upload, exclude=exclude or ()))
         try:
-            turn = Conversation(background, session, quiet=json).send(parts, agent.turn_model)
+            turn = Conversation(thread, session, quiet=json).send(parts, agent.turn_model)
         except Conflict:
-            endings.explain_questions(background.wait(session.status()), agent.flags)
+            endings.explain_questions(thread.wait(session.status()), agent.flags)
             raise
         if json_output:
             print(as_json(turn.model_dump(mode="json")), file=json_output, flush=True)
         endings.report(turn)
-        endings.explain_questions(background.wait(session.status()), agent.flags)
+        endings.explain_questions(thread.wait(session.status()), agent.flags)
         if session_id is None:
             note(f"Continue with --session {session.id}")
     raise typer.Exit(endings.EXIT_STATUS[turn.status])

@@ -27,13 +27,13 @@ class RuntimeThread(LoopThread):
 def running(agent: Agent, store: str, local: bool) -> Iterator[RuntimeThread]:
     """A runtime that touches only the sessions that it is asked about."""
     runtime = Runtime(agent, store=store, scaling=ONE_SHOT, local=local, sweep=False)
-    background = RuntimeThread(runtime)
+    thread = RuntimeThread(runtime)
     try:
         with nullcontext() if local else progress("Starting Ray…"):
-            background.wait(runtime.start())
-        yield background
+            thread.wait(runtime.start())
+        yield thread
     finally:
-        background.stop()
+        thread.stop()
 
 
 @contextmanager
@@ -44,11 +44,11 @@ def connected(url: str, agent: str) -> Iterator[RuntimeThread]:
             f"With --url or RAYAGENT_URL, TARGET is the name of a served agent. The server has no "
             f"{agent!r}. It has {', '.join(names)}."
         )
-    background = RuntimeThread(Client(url))
+    thread = RuntimeThread(Client(url))
     try:
-        yield background
+        yield thread
     finally:
-        background.stop()
+        thread.stop()
 
 
 def served_agents(url: str) -> list[str]:

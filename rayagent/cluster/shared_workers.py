@@ -53,8 +53,8 @@ class NodeWorker:
     async def run(self, work: Work, emit: Emit) -> Any:
         self.keep_warm()
         client = self._client
-        outcome, is_due = await _perform(client, work, emit, self._tasks)
-        if is_due and client is self._client:
+        outcome, needs_recycling = await _perform(client, work, emit, self._tasks)
+        if needs_recycling and client is self._client:
             self._needs_recycling.set()
         return outcome
 
@@ -107,16 +107,16 @@ class OwnWorkers:
         await self._with_room().client.call(SharedWorker.keep_warm)
 
     async def run(self, work: Work, emit: Emit) -> Any:
-        worker, is_due = self._with_room(), False
+        worker, needs_recycling = self._with_room(), False
         worker.calls += 1
         try:
-            outcome, is_due = await _perform(worker.client, work, emit, self._tasks)
+            outcome, needs_recycling = await _perform(worker.client, work, emit, self._tasks)
         except Disconnected:
-            is_due = True
+            needs_recycling = True
             raise
         finally:
             worker.calls -= 1
-            if is_due and worker in self._workers:
+            if needs_recycling and worker in self._workers:
                 self._workers.remove(worker)
             if not worker.calls and worker not in self._workers[:1]:
                 after = _KEEP_SPARE_WORKER if worker in self._workers else 0

@@ -216,11 +216,11 @@ def call(deployment: str, caller: str, number: int, pickled_work: bytes) -> byte
     A streaming generator would do the same at several times the cost of a whole task.
     """
     process, work, signals = _process(deployment), pickle.loads(pickled_work), deque[Signal]()
-    pace, urgent, over = batching.Urgency(), threading.Event(), threading.Event()
+    urgency, urgent, over = batching.Urgency(), threading.Event(), threading.Event()
 
     def emit(signal: Signal) -> None:
         signals.append(signal)
-        if pace.is_urgent(signal):
+        if urgency.is_urgent(signal):
             urgent.set()
 
     async def run() -> Any:

@@ -12,7 +12,7 @@ from rayagent.core.rules.quotas import Allowance, Request
 from rayagent.fleet.admission import Admission
 from rayagent.fleet.hosts import Hosts
 from rayagent.fleet.settings import FleetSettings
-from rayagent.fleet.upkeep import MOST_STRANDED, Upkeep
+from rayagent.fleet.upkeep import Upkeep
 from rayagent.fleet.webhook import Deliverer
 from rayagent.index import sums
 from rayagent.index.database import Database, Found, SortKey
@@ -81,10 +81,7 @@ class Fleet:
         ]
 
     async def unfinished(self, but_for: Collection[str]) -> list[Found]:
-        """The sessions of other agents that have work to do, or wait for something."""
-        await self._catch_up(None)
-        await self._index.scan_missing(Filter())
-        return await self._index.use(Database.unfinished, but_for, MOST_STRANDED)
+        return await self.upkeep.unfinished(but_for)
 
     async def admit(self, tenant: str, allowed: Allowance, request: Request) -> None:
         await self._admission.admit(tenant, allowed, request)

@@ -16,7 +16,7 @@ from rayagent.errors import Conflict, RayAgentError
 from rayagent.fleet.hosts import Hosts
 from rayagent.fleet.settings import FleetSettings
 from rayagent.index import merging, scan
-from rayagent.index.database import Database, WaitingCount
+from rayagent.index.database import Database, Found, WaitingCount
 from rayagent.index.pending import Updates
 from rayagent.index.reader import Index
 from rayagent.storage.layout import INDEX
@@ -56,6 +56,12 @@ class Upkeep:
     def build_if_incomplete(self) -> None:
         if not self._index.progress.done:
             self._may_be_incomplete.set()
+
+    async def unfinished(self, but_for: Collection[str]) -> list[Found]:
+        """The sessions of other agents that have work to do, or wait for something."""
+        await self._index.catch_up((await self._hosts.unstored(None)).rows)
+        await self._index.scan_missing(Filter())
+        return await self._index.use(Database.unfinished, but_for, MOST_STRANDED)
 
     async def purge(self) -> None:
         """Remove from the stored index what it has of sessions that have been deleted."""
@@ -159,9 +165,7 @@ class Upkeep:
         store = self._index.store
         marked = await scan.marked_rows(store, None, self._now(), but_for=self._agents)
         await Updates(marked, []).put(store, self._index.token)
-        await self._index.catch_up((await self._hosts.unstored(None)).rows)
-        await self._index.scan_missing(Filter())
-        found = await self._index.use(Database.unfinished, self._agents, MOST_STRANDED)
+        found = await self.unfinished(but_for=self._agents)
         for agent, count in Counter(each.address.agent for each in found).items():
             logger.warning(
                 "%d session(s) of the agent %r have unfinished turns, timers or unknown effects, "

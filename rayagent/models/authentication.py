@@ -104,8 +104,8 @@ class Authenticator:
 class _Watched(httpx.Auth):
     """The user's `auth`. What it adds to a request is secret too, and so are its exceptions."""
 
-    def __init__(self, auth: httpx.Auth, caller: Authenticator) -> None:
-        self._auth, self._caller = auth, caller
+    def __init__(self, auth: httpx.Auth, authenticator: Authenticator) -> None:
+        self._auth, self._authenticator = auth, authenticator
 
     async def async_auth_flow(
         self, request: httpx.Request
@@ -118,7 +118,7 @@ class _Watched(httpx.Auth):
                         request = await (anext(flow) if response is None else flow.asend(response))
                     except StopAsyncIteration:
                         return
-                self._caller.note(request)
+                self._authenticator.note(request)
                 response = yield request
 
 

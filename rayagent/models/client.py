@@ -72,7 +72,9 @@ async def _attempt(model: Model, prompt: Prompt, emit: Callable[[Delta], None]) 
     except Exception as error:
         fault = Fault("fatal", "model_call_failed", "could not be called", _describe(error))
     reader = attempt.reader
-    return Reply(str(reader.text), usage=reader.usage, failure=_report(fault, attempt.caller))
+    return Reply(
+        str(reader.text), usage=reader.usage, failure=_report(fault, attempt.authenticator)
+    )
 
 
 def request_body(model: Model, prompt: Prompt) -> bytes:
@@ -85,7 +87,7 @@ class _Attempt:
     def __init__(self, model: Model, prompt: Prompt, emit: Callable[[Delta], None]) -> None:
         protocol = _PROTOCOLS[model.protocol or "chat"]
         self.reader = protocol.reader(prompt.max_output_tokens, emit)
-        self.caller = Authenticator(model)
+        self.authenticator = Authenticator(model)
         self._model = model
         self._token_ids = token_ids.Collector() if model.record_tokens else None
         if isinstance(self.reader, ChatReader):
@@ -127,7 +129,7 @@ class _Attempt:
             if refusal.status == 400 and token_ids.VLLM_FLAG in str(refusal.body):
                 without = {**self._model.extra_body, token_ids.VLLM_FLAG: None}
                 self._model = replace(self._model, extra_body=without)
-            elif not (refusal.status and self.caller.prepare_retry(refusal)):
+            elif not (refusal.status and self.authenticator.prepare_retry(refusal)):
                 raise
             await self._exchange()
 
@@ -147,7 +149,7 @@ class _Attempt:
         try:
             async with (
                 asyncio.timeout(self._prompt.stall_timeout),
-                connections.request(self.caller, "POST", url, headers, body) as response,
+                connections.request(self.authenticator, "POST", url, headers, body) as response,
             ):
                 return as_object(parse(await response.aread())) if response.is_success else {}
         except (TimeoutError, httpx.RequestError, OSError) as error:
@@ -164,7 +166,7 @@ class _Attempt:
         body = request_body(self._model, self._prompt)
         async with (
             asyncio.timeout(self._timeout or None) as deadline,
-            connections.request(self.caller, "POST", self._url, headers, body) as response,
+            connections.request(self.authenticator, "POST", self._url, headers, body) as response,
         ):
             if not response.is_success:
                 deadline.reschedule(None)
@@ -229,9 +231,9 @@ def _describe(error: Exception) -> str:
     return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
-def _report(fault: Fault, caller: Authenticator) -> Failure:
+def _report(fault: Fault, authenticator: Authenticator) -> Failure:
     # Redacted first, so that no cut leaves a part of a key.
-    quote, model = _one_short_line(caller.redact(fault.quote)), caller.model
+    quote, model = _one_short_line(authenticator.redact(fault.quote)), authenticator.model
     what = f"The model {model.name!r} at {model.base_url} {fault.what}"
     message = f"{what}: {quote}" if quote else what
     message = f"{message.removesuffix('.')}. {fault.advice}".rstrip()

@@ -38,21 +38,25 @@ _PROXY_VARIABLES = [
 
 @asynccontextmanager
 async def request(
-    caller: Authenticator, method: str, url: str, headers: dict[str, str], body: bytes | None = None
+    authenticator: Authenticator,
+    method: str,
+    url: str,
+    headers: dict[str, str],
+    body: bytes | None = None,
 ) -> AsyncIterator[httpx.Response]:
     """Send an authenticated request to the model's server. The response's body is yet unread."""
-    model = caller.model
+    model = authenticator.model
     # Built apart from the client, whose cookies could otherwise pin a session to a stuck route.
-    message = await caller.request(method, url, headers, body)
+    message = await authenticator.request(method, url, headers, body)
     route = model.base_url, _ssl_context_for(credentials_of(model).client_cert)
     pool = _pools.get(asyncio.get_running_loop()) or await _Pool.open()
-    if not (caller.auth or _has_proxy(*map(os.environ.get, _PROXY_VARIABLES))):
+    if not (authenticator.auth or _has_proxy(*map(os.environ.get, _PROXY_VARIABLES))):
         async with aclosing(await pool.direct.send(message, route[1])) as response:
             yield response
         return
     client = await pool.take(route)
     try:
-        async with aclosing(await _send(client, message, caller)) as response:
+        async with aclosing(await _send(client, message, authenticator)) as response:
             yield response
     finally:
         pool.put_back(route, client)
@@ -83,11 +87,11 @@ def _has_proxy(*variables: str | None) -> bool:
 
 
 async def _send(
-    client: httpx.AsyncClient, message: httpx.Request, caller: Authenticator
+    client: httpx.AsyncClient, message: httpx.Request, authenticator: Authenticator
 ) -> httpx.Response:
-    before = _sending.set(caller)
+    before = _sending.set(authenticator)
     try:
-        return await client.send(message, stream=True, auth=caller.auth)
+        return await client.send(message, stream=True, auth=authenticator.auth)
     finally:
         _sending.reset(before)
 
@@ -97,13 +101,13 @@ def _without_secrets(record: logging.LogRecord) -> bool:
 
     httpcore logs each response's headers, in which a redirect repeats that query.
     """
-    if caller := _sending.get():
+    if authenticator := _sending.get():
         if isinstance(record.args, tuple):
             record.args = tuple(
                 each.copy_with(query=None) if isinstance(each, httpx.URL) else each
                 for each in record.args
             )
-        record.msg, record.args = caller.redact(record.getMessage()), ()
+        record.msg, record.args = authenticator.redact(record.getMessage()), ()
     return True
 
 

@@ -101,9 +101,9 @@ class Server:
 
     async def _answer(self, channel: _Channel, request: Request) -> None:
         def emit(signal: object) -> None:
-            channel.add((request.call, "signal", signal), pace.is_urgent(signal))
+            channel.add((request.call, "signal", signal), urgency.is_urgent(signal))
 
-        pace = batching.Urgency()
+        urgency = batching.Urgency()
         response: Response
         try:
             method = getattr(self._target, str(request.method))

@@ -143,3 +143,11 @@ def test_a_table_is_sampled_scored_summed_up_and_exported(shell, model):
     exported = shell.run("sessions", "export", "--batch", "n", "--format", "chat")
     assert [json.loads(each)["score"] for each in exported.stdout.splitlines()] == [0.25] * 4
     assert "Left out: 2 failed" in exported.stderr
+
+
+def test_a_bad_score_name_is_refused_before_any_file_is_made(shell):
+    (shell.folder / "rows.jsonl").write_text('"a"\n')
+    (shell.folder / "grader.py").write_text("def grade(result):\n    return 1")
+    scoring = "--score", "grader.py:grade", "--score-name", "x" * 1000
+    assert "score_name" in shell.run("batch", "desk.py", "rows.jsonl", *scoring, status=1).stderr
+    assert not (shell.folder / "rows.results.jsonl").exists()

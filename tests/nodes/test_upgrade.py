@@ -50,7 +50,7 @@ async def nothing_is_lost(cluster, client):
     assert (await waiting.turn(status.turn.id).wait()).output == "refunded return"
     async for event in paying.events():
         if event.type == "turn.finished":
-            assert event.output == "receipt for order|receipt for tip"
+            assert event.output == "receipt for order|receipt for tip", event
             break
     assert sorted(line["key"] for line in cluster.ledger.lines("pay")) == ["order", "return", "tip"]
 

@@ -5,9 +5,11 @@ import pytest
 from rayagent import Conflict
 from rayagent.core import commands
 from rayagent.core import milestones as m
+from rayagent.core.fold import apply
 from rayagent.core.output import Output
 from rayagent.core.results import Interruption, ToolResult
 from rayagent.core.rules import outcomes, requests
+from rayagent.core.rules.endings import fail
 from tests.rules.support import Session
 
 
@@ -37,6 +39,19 @@ def test_a_denial_is_no_expiry_whatever_its_reason():
     session = Session().send()
     answered, _ = session.submit(commands.Decide(*session.reply("refund"), False, reason="expired"))
     assert not answered.is_an_expiry
+
+
+@pytest.mark.parametrize("has_started", [True, False])
+def test_a_retry_is_not_queued_behind_another(has_started):
+    session = Session().send()
+    session.record(m.AttemptFailed(session.turn.id, "fatal"), fail(session.turn, "error", "No."))
+    if has_started:
+        session.send("", purpose="retry")
+    else:  # As a runtime with no agents stores it.
+        accepted = m.InputAccepted("first:try", "", purpose="retry")
+        apply(session.state, m.Record(m.Position(99, 1), session.now, accepted))
+    with pytest.raises(Conflict, match="has gone on to turn"):
+        session.send("", purpose="retry")
 
 
 def test_a_variant_of_a_request_repeats_only_itself():

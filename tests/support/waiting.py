@@ -2,8 +2,13 @@
 
 import asyncio
 import inspect
+import secrets
 import socket
 import time
+
+# Above the ports of Ray's workers, and below those that the system gives to connections.
+_PORTS = range(20_000, 32_768)
+_reservations = []
 
 
 async def until(condition, timeout=150):
@@ -21,6 +26,15 @@ async def until(condition, timeout=150):
 
 
 def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
+    """A port that nothing takes between now and when a server binds it, or while it restarts."""
+    while True:
+        port, reservation = secrets.choice(_PORTS), socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            # Holding the UDP port of that number keeps other test processes from choosing it.
+            reservation.bind(("127.0.0.1", port))
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            reservation.close()
+        else:
+            _reservations.append(reservation)
+            return port

@@ -99,12 +99,12 @@ def batch(
     named |= {k: v for k, v in {"input": input_column, "id": id_column}.items() if v is not None}
     agent = with_model(load_agent(target), model)
     function = load_function(score) if score else None
+    scorer = function and scoring.checked_name(function, score_name)
 
     with open_rows(file, input_format, columns.checked(named)) as rows:
         scaling = Scaling(idle_timeout=1)  # A row that has finished soon gives up its place.
         # No sweep, since the store may hold sessions that are none of this batch's business.
         runtime = Runtime(agent, store=store, scaling=scaling, local=local, sweep=False)
-        scorer = function and (score_name or scoring.name_of(function))
         with open_results(
             path, rows, name, Wanted(agent.name, attempts, samples, scorer)
         ) as results:

@@ -148,15 +148,15 @@ class _Delivery:
         from rayagent.runtime import Runtime
 
         agent = with_model(load_agent(target, address.agent), self.model)
-        with running(agent, self.store, self.local) as background:
-            assert isinstance(background.runtime, Runtime)
-            session = background.runtime.session(agent, address.session, tenant=self.tenant)
+        with running(agent, self.store, self.local) as thread:
+            assert isinstance(thread.runtime, Runtime)
+            session = thread.runtime.session(agent, address.session, tenant=self.tenant)
             # Read before the answer, after which the turn may end at any moment.
-            before = background.wait(session.status())
-            background.wait(answer(session))
+            before = thread.wait(session.status())
+            thread.wait(answer(session))
             note("Recorded.")
             exit_status = 0
-            for turn in Conversation(background, session).catch_up(before):
+            for turn in Conversation(thread, session).catch_up(before):
                 endings.report(turn)
                 exit_status = endings.EXIT_STATUS[turn.status]
             flags = options.flags(
@@ -167,5 +167,5 @@ class _Delivery:
                 model=self.model,
                 local=self.local,
             )
-            endings.explain_questions(background.wait(session.status()), flags)
+            endings.explain_questions(thread.wait(session.status()), flags)
         return exit_status

@@ -31,12 +31,12 @@ T = TypeVar("T")
 Report = Callable[[int], None]
 
 
-def sessions_at(store: str, url: str | None, tenant: str | None) -> "Stored":
+def sessions_at(store: str, url: str | None, tenant: str | None) -> "Sessions":
     named = inputs.tenant(tenant)
     return _OnServer(url, named) if url else InStore(store, named)
 
 
-class Stored(ABC):
+class Sessions(ABC):
     place: str
     tenant = ""
 
@@ -119,7 +119,7 @@ class Stored(ABC):
     async def _agents_with(self, session_id: str, agent: str | None) -> list[str]: ...
 
 
-class InStore(Stored):
+class InStore(Sessions):
     def __init__(self, url: str, tenant: str) -> None:
         self._url, self._store, self.tenant = url, open_store(url), tenant
         self.place = f"in {self._store.url}"
@@ -159,7 +159,7 @@ def _service_of(runtime: Runtime | Client) -> Service:
     return runtime._service
 
 
-class _OnServer(Stored):
+class _OnServer(Sessions):
     def __init__(self, url: str, tenant: str) -> None:
         self._client, self._agents, self.tenant = Client(url), served_agents(url), tenant
         self.place = f"at {self._client.url}"

@@ -69,6 +69,13 @@ def send(
         )
     metadata = command.metadata
     if command.purpose == "retry":
+        # It could only start after that turn, which may answer the input that failed.
+        if ahead := turn or next(iter(state.queue), None):
+            raise Conflict(
+                f"The {address} has gone on to turn {ahead.id}. Wait for it, and try that one "
+                "again if it fails.",
+                code="session_busy",
+            )
         if state.failed is None:
             raise Conflict(
                 f"The last turn of the {address} did not fail while it answered an input, so there "
