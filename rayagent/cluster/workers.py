@@ -1,6 +1,7 @@
 """What runs inside a worker process: a task for one call, or an actor for many."""
 
 import asyncio
+import logging
 import math
 import os
 import pickle
@@ -26,11 +27,13 @@ from rayagent.execution.work import Emit, ModelWork, Signal, ToolWork, Work, per
 from rayagent.placement.interfaces import DIRECTORY
 from rayagent.placement.supervisors import Ticket
 from rayagent.rpc import Server, batching
+from rayagent.session.work import is_old_model_call
 
 if TYPE_CHECKING:
     from rayagent.execution.registry import AgentRegistry
     from rayagent.storage.store import Store
 
+logger = logging.getLogger(__name__)
 
 _LOOK_EVERY = 1.0
 _ENDED_WITHIN = 5.0
@@ -215,6 +218,8 @@ def call(deployment: str, caller: str, number: int, pickled_work: bytes) -> byte
 
     A streaming generator would do the same at several times the cost of a whole task.
     """
+    if is_old_model_call(pickled_work):
+        _wait_to_be_cancelled()
     process, work, signals = _process(deployment), pickle.loads(pickled_work), deque[Signal]()
     urgency, urgent, over = batching.Urgency(), threading.Event(), threading.Event()
 
@@ -252,6 +257,16 @@ def call(deployment: str, caller: str, number: int, pickled_work: bytes) -> byte
             asyncio.run_coroutine_threadsafe(process.closer.close(), _loop()).result()
         if process.recycling.is_due:
             _end_after_this_task()
+
+
+def _wait_to_be_cancelled() -> None:
+    """The caller's release has been replaced on disk, and its deployment is about to be.
+
+    Failing would use up the turn's attempts. The hand-over cancels this, and makes the call again.
+    """
+    logger.warning("A model call of rayagent 0.1.0 waits for the new release to be deployed.")
+    while True:
+        time.sleep(batching.INTERVAL)
 
 
 def _end_after_this_task() -> None:

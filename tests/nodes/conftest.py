@@ -38,7 +38,7 @@ class Cluster:
     def __init__(self, folder, model):
         self.site, self.store, self.ledger = folder / "site", folder / "store", Ledger(folder)
         self.address, self.port = f"127.0.0.1:{free_port()}", free_port()
-        self._folder, self._model, self._started = folder, model, []
+        self._folder, self.model, self._started = folder, model, []
         self._scratch = tempfile.mkdtemp()  # A socket's path has to be short.
         self._watcher = None
         self.site.mkdir()
@@ -76,7 +76,7 @@ class Cluster:
         return set((await until(lambda: listings()[stale:]))[-1].split())
 
     def run_application(self, scaling, **options):
-        options |= {"model": self._model.url, "store": str(self.store), "scaling": scaling}
+        options |= {"model": self.model.url, "store": str(self.store), "scaling": scaling}
         program = [sys.executable, "-m", "tests.nodes.application", json.dumps(options)]
         return self._start(program, RAY_ADDRESS=self.address)
 
@@ -96,6 +96,10 @@ class Cluster:
     def titled(self, title):
         everyone = [each for node in self._started for each in processes.family(node.pid)]
         return [each for each in everyone if processes.title(each).startswith(title)]
+
+    def worker_output(self):
+        logs = Path(self._scratch).glob("ray/session_latest/logs/worker-*.err")
+        return "".join(each.read_text() for each in logs)
 
     def close(self):
         for process in self._started:

@@ -10,7 +10,7 @@ import pytest
 from rayagent import Runtime
 from tests.chaos import processes
 from tests.nodes.conftest import ROOT
-from tests.support.bank import script, use
+from tests.support.bank import script, speak, use
 from tests.support.waiting import until
 
 pytestmark = [pytest.mark.own_ray, pytest.mark.timeout(400)]
@@ -20,6 +20,7 @@ INPUTS = {
     "paying": script(use("pay", key="order", gate="go"), use("pay", key="tip")),
     "waiting": script(use("refund", key="return")),
 }
+TALKING = script(speak("Hello.", hold="hello"))
 
 
 @pytest.fixture
@@ -43,6 +44,15 @@ async def upgrade_on_disk(cluster):
     shutil.rmtree(cluster.site / "rayagent")
 
 
+async def move_model_calls_to_new_code(cluster):
+    """Workers that Ray starts from now on have it, even those for the release's own actors."""
+    [paying] = cluster.ledger.lines("pay")
+    workers = cluster.titled(("ray::IDLE", "ray::call"))
+    processes.send(signal.SIGKILL, [each for each in workers if each.pid != paying["pid"]])
+    await until(lambda: "waits for the new release" in cluster.worker_output())
+    cluster.model.holds["hello"].set()
+
+
 async def nothing_is_lost(cluster, client):
     paying, waiting = (client.session("teller", id) for id in INPUTS)
     [pending] = (status := await waiting.status()).pending
@@ -60,7 +70,10 @@ async def test_a_redeploy_loses_nothing(cluster):
     async with cluster.client() as client:
         for id, text in INPUTS.items():
             await client.session("teller", id).send(text, metadata=cluster.ledger.metadata)
+        talking = await client.session("teller", "talking").send(TALKING)
+        await until(lambda: cluster.model.requests_for(TALKING))
         await upgrade_on_disk(cluster)
+        await move_model_calls_to_new_code(cluster)
 
         deploying = asyncio.create_task(cluster.deploy(spare_actors=0))
         await until(lambda: cluster.titled("ray::SupervisorActor"), timeout=120)
@@ -68,6 +81,7 @@ async def test_a_redeploy_loses_nothing(cluster):
         await deploying
         await until(lambda: not cluster.titled("ray::KeeperActor"))
         await nothing_is_lost(cluster, client)
+        assert (await talking.wait()).status == "completed"
 
 
 async def test_a_new_actor_collects_a_result_from_the_releases_supervisor(cluster):
