@@ -28,14 +28,14 @@ PEERS = {
     "rayagent": ("on_rayagent", servers.folder),
 }
 VARIANTS = (
-    "rayagent takes +dense, +minio, +obstore, +http and +write, and in a flood +unlimited and "
-    "+replicas. langgraph takes +delta."
+    "rayagent takes +dense, +minio, +obstore, +http, +haproxy and +write, and in a flood "
+    "+unlimited and +replicas. langgraph takes +delta."
 )
 RIVALS = ["dbos", "langgraph"]
 OURS = ["rayagent", "rayagent+http", "rayagent+minio", "rayagent+http+minio+write"]
 PLAN = {
     "users": ["rayagent+http", OURS[-1]],
-    "throughput": [*RIVALS, *OURS],
+    "throughput": [*RIVALS, *OURS, "rayagent+http+haproxy", "rayagent+minio+obstore"],
     "fanout": [*RIVALS, OURS[0], OURS[-1]],
     "awake": [*RIVALS, OURS[0], OURS[-1]],
     "latency": [*RIVALS, OURS[0], OURS[-1]],
@@ -76,6 +76,7 @@ def measure(peer: str, scenario: str) -> Result:
         env |= {"BENCH_MODEL_URL": model_url, "RAY_ADDRESS": "local"}
         env |= {"BENCH_LARGE_RESULTS": "1"} if scenario in ("long", "commit") else {}
         env |= {"RAYAGENT_S3_CLIENT": "obstore"} if "obstore" in variants else {}
+        env |= {"RAY_SERVE_ENABLE_HA_PROXY": "1"} if "haproxy" in variants else {}
         program = (
             ("benchmarks.scenarios", module) if scenario in SCENARIOS else ("benchmarks.probes",)
         )

@@ -323,6 +323,7 @@ def _client(connection: Connection) -> "S3Client":
         endpoint_url=connection.endpoint,
         config=Config(  # type: ignore[call-arg]  # The stubs lack the first option.
             ignore_configured_endpoint_urls=True,
+            parameter_validation=False,  # It costs CPU on each request, and all of them are ours.
             max_pool_connections=_CONCURRENT_REQUESTS,
             connect_timeout=3,
             read_timeout=4,
