@@ -59,6 +59,7 @@ head_start_ray_commands:
   - >-
     set -a; . /home/ray/.rayagent.env; set +a; ulimit -n 65536;
     RAY_idle_worker_killing_time_threshold_ms=60000
+    RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD=0 RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP=0
     ray start --head --port=6379 --object-manager-port=8076 --metrics-export-port=8080
     --autoscaling-config=~/ray_bootstrap_config.yaml --disable-usage-stats
   - serve deploy /home/ray/app/deploy/serve.yaml
@@ -68,4 +69,5 @@ worker_start_ray_commands:
   - >-
     set -a; . /home/ray/.rayagent.env; set +a; ulimit -n 65536;
     RAY_idle_worker_killing_time_threshold_ms=60000
+    RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD=0 RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP=0
     ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076 --metrics-export-port=8080

@@ -195,8 +195,11 @@ async def recovery() -> Result:
 
 async def ready() -> Result:
     """From starting `rayagent serve` until it answers, against a bare Ray Serve application."""
-    port, start = free_port(), time.perf_counter()
-    with child(sys.executable, "-m", "benchmarks.hello", port):
+    from rayagent.cluster.starting import PRIVATE_RAY
+    from rayagent.serve.launch import ONE_LOOP
+
+    port, start, alike = free_port(), time.perf_counter(), os.environ | PRIVATE_RAY | ONE_LOOP
+    with child(sys.executable, "-m", "benchmarks.hello", port, env=alike):
         wait_until(lambda: answers(f"http://127.0.0.1:{port}/"))
         bare = time.perf_counter() - start
     start = time.perf_counter()

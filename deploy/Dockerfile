@@ -15,3 +15,5 @@ COPY --chown=ray actors actors
 
 # Keeps Ray from ending the workers that the next burst of calls would have to start again.
 ENV RAY_idle_worker_killing_time_threshold_ms=60000
+# Nothing in a replica blocks, so Serve need not hand each request between threads.
+ENV RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD=0 RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP=0

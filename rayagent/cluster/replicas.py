@@ -17,7 +17,7 @@ from rayagent.cluster.transport import RayTransport
 from rayagent.cluster.workers import WorkerProcess
 from rayagent.concurrency import Tasks
 from rayagent.execution.work import Emit, ToolWork
-from rayagent.placement.interfaces import DirectoryCalls, DirectoryClient, Slots
+from rayagent.placement.interfaces import REPLICA, DirectoryCalls, DirectoryClient, Slots
 from rayagent.rpc import Client, Died
 
 _LOOK_FOR_ANOTHER = 1.0
@@ -36,7 +36,7 @@ class Replicas:
         self._tasks = Tasks()
 
     async def run(self, work: ToolWork, emit: Emit) -> Any:
-        tool = f"replica-{work.agent}-{work.tool}"
+        tool = f"{REPLICA}{work.agent}-{work.tool}"
         slots = Slots(tool, work.needs.replicas, tuple(demand(work.needs.options)))
         asking: Tasks | None = None
         index, deaths = -1, 0

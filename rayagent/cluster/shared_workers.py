@@ -17,6 +17,7 @@ from rayagent.cluster.transport import RayTransport
 from rayagent.cluster.workers import SharedWorker
 from rayagent.concurrency import Tasks
 from rayagent.execution.work import Emit, ToolWork, Work
+from rayagent.placement.policy.state import MAX_START_TIMEOUT
 from rayagent.placement.supervisors import node_suffix
 from rayagent.rpc import Client, Disconnected
 
@@ -85,7 +86,8 @@ class NodeWorker:
             options = named_actor(_Worker, self._deployment, name, **_on_this_node())
             return options.remote(self._deployment, _END_AFTER_SILENCE)
 
-        return _Client(RayTransport(start, by_name=True), kill_if_silent=True)
+        transport = RayTransport(start, by_name=True)
+        return _Client(transport, kill_if_silent=True, start_timeout=MAX_START_TIMEOUT)
 
 
 @dataclass(slots=True, eq=False)

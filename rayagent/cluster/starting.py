@@ -18,7 +18,7 @@ from rayagent.core.text import inert
 from rayagent.errors import ConfigError
 
 IDLE_WORKER_VARIABLE = "RAY_idle_worker_killing_time_threshold_ms"
-_PRIVATE_RAY = {
+PRIVATE_RAY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name: stay on loopback.
     # By default Ray ends a worker that is idle for a second, and each burst starts them anew.
@@ -68,7 +68,7 @@ def connect() -> None:
             if address and address != "local":
                 ray.init(logging_level=logging.ERROR, log_to_driver=False)
                 return
-            for name, value in _PRIVATE_RAY.items():
+            for name, value in PRIVATE_RAY.items():
                 os.environ.setdefault(name, value)
             ray_internals.stay_on_this_machine()
             ray.init(

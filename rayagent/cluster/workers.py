@@ -168,7 +168,7 @@ class Replica(WorkerProcess):
     def __init__(self, deployment: str, idle_timeout: float) -> None:
         super().__init__(deployment)
         self._idle_timeout, self._used_at, self._calls = idle_timeout, time.monotonic(), 0
-        self._is_drained = False
+        self._is_leaving = False
         self._tasks = Tasks()
         self._tasks.keep_running(self._watch)
 
@@ -181,17 +181,22 @@ class Replica(WorkerProcess):
 
     async def ping(self) -> None:
         """A caller asks before each call, and looks for another replica if this one is gone."""
-        if self._is_drained:
+        if self._is_leaving:
             await self._end_if_unused_for(0)
         self._used_at = time.monotonic()
+
+    async def retire_when_done(self) -> None:
+        """The deployment is leaving. A write runs on, for the next version to collect."""
+        self._is_leaving = True
 
     async def _watch(self) -> None:
         node = ray.get_runtime_context().get_node_id()
         while True:
             await asyncio.sleep(_LOOK_EVERY)
-            self._is_drained = node in await asyncio.to_thread(ray_internals.draining_nodes)
-            # Even on a drained node, the last result needs a moment to reach its caller.
-            wait = max(0 if self._is_drained else self._idle_timeout, 2 * _LOOK_EVERY)
+            is_drained = node in await asyncio.to_thread(ray_internals.draining_nodes)
+            self._is_leaving |= is_drained
+            # Even then, the last result needs a moment to reach its caller.
+            wait = max(0 if self._is_leaving else self._idle_timeout, 2 * _LOOK_EVERY)
             await self._end_if_unused_for(wait)
 
     async def _end_if_unused_for(self, seconds: float) -> None:

@@ -28,6 +28,7 @@ from rayagent.models.model import Model
 from rayagent.placement.fleet_hosts import PoolHosts
 from rayagent.placement.interfaces import (
     DIRECTORY,
+    REPLICA,
     RETRY_PAUSE,
     Cluster,
     DirectoryCalls,
@@ -271,12 +272,12 @@ class Directory(DirectoryCalls):
             # Cut off, we heard from no client. The names now belong to a successor that has them.
             if await self._cluster.node_is_lost():
                 return
-            if not (name.startswith(SUPERVISOR) and await self._agrees_to_retire(name)):
+            if not (name.startswith((SUPERVISOR, REPLICA)) and await self._agrees_to_retire(name)):
                 await self._cluster.remove(name)
 
-    async def _agrees_to_retire(self, supervisor: str) -> bool:
-        """It may have a write that outlasted the hand-over, or whose session's actor has died."""
-        client = Client[SupervisorCalls](self._cluster.find(supervisor))
+    async def _agrees_to_retire(self, name: str) -> bool:
+        """A supervisor or a replica may have a write that outlasted its session's actor."""
+        client = Client[SupervisorCalls](self._cluster.find(name))
         with suppress(Disconnected, TimeoutError):
             async with asyncio.timeout(_ASK_SUPERVISOR_WITHIN):
                 await client.call(SupervisorCalls.retire_when_done)

@@ -28,6 +28,10 @@ KeyChange = tuple[Address, Mapping[str, bytes | None]]
 """None releases the key."""
 
 
+REPLICA = "replica-"
+"""Begins the name of each actor that is a tool's replica."""
+
+
 class Load(NamedTuple):
     cpu: float
     """The share of a node's CPUs that Ray's processes use."""

@@ -19,6 +19,8 @@ from rayagent.session.interfaces import NotHere
 from rayagent.session.scaling import Scaling, wait_for_a_place
 
 _NAME_PREFIX = "sessions-"
+_LONGEST_STEP = 3.0
+"""The directory ticks every second, so a longer gap means that it was stalled."""
 
 ActorClient = Client[SessionActor]
 
@@ -28,7 +30,7 @@ class Pool:
         self, cluster: Cluster, scaling: Scaling, token: str, recover: Callable[[Address], None]
     ) -> None:
         self._cluster, self._recover = cluster, recover
-        self._now = asyncio.get_running_loop().time
+        self._clock = self._read_at = asyncio.get_running_loop().time()
         self.state = PoolState(scaling, f"{_NAME_PREFIX}{token[:6]}-", self._now(), cluster.node)
         self.stopped = 0
         """How many actors it has stopped or lost."""
@@ -136,6 +138,12 @@ class Pool:
                 del self._waiters[address]
                 self._grants.pop(address, None)
                 self.handle(events.Unwanted(address))
+
+    def _now(self) -> float:
+        """A stall hardly counts, or actors whose reports have yet to be read would look overdue."""
+        before, self._read_at = self._read_at, asyncio.get_running_loop().time()
+        self._clock += min(self._read_at - before, _LONGEST_STEP)
+        return self._clock
 
     def _tick(self) -> None:
         self._tick_is_due = False

@@ -76,10 +76,8 @@ class Server:
             self._channels[name] = _Channel()
             self._expect_more(name)
         channel = self._channels[name]
-        while channel.expected < number:  # An async Ray actor may start its calls in any order.
-            await channel.changed.wait()
-            if self._channels.get(name) is not channel:
-                return None
+        if channel.expected < number and not await self._is_next(name, number):
+            return None
         channel.expected += 1
         channel.changed.notify()
         if channel.expiry:
@@ -92,6 +90,19 @@ class Server:
             return pickle.dumps([])
         self._expect_more(name)
         return pickle.dumps(channel.take())
+
+    async def _is_next(self, name: str, number: int) -> bool:
+        """Wait for the earlier message, since an async Ray actor may start calls in any order.
+
+        It never comes if it went to a channel that has since expired. The client must hear that
+        before it takes this process for frozen.
+        """
+        channel, overdue = self._channels[name], asyncio.Event()
+        timer = SilenceTimer(POLL, overdue.set)
+        while channel.expected < number and not overdue.is_set():
+            await channel.changed.wait(1)
+        timer.cancel()
+        return channel.expected >= number and self._channels.get(name) is channel
 
     def _take(self, channel: _Channel, request: Request) -> None:
         if request.method:

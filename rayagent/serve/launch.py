@@ -26,7 +26,7 @@ from rayagent.storage.store import Store
 from rayagent.telemetry.observer import Telemetry
 
 APPLICATION = "rayagent"
-_ONE_LOOP = {
+ONE_LOOP = {
     # Nothing in a replica blocks, so handing each request between threads would only cost CPU.
     "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
     "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
@@ -80,7 +80,7 @@ class Launch:
         config = DeploymentConfig.of(
             self.agents, self.access, self.store.url, self.scaling, self.fleet
         )
-        os.environ.update(_ONE_LOOP | dict(os.environ))  # For a Ray that this starts.
+        os.environ.update(ONE_LOOP | dict(os.environ))  # For a Ray that this starts.
         starting.connect()
         if starting.ray_is_private():
             # Its replicas will have our environment, and would take a while to say the same.

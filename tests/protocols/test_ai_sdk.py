@@ -218,6 +218,17 @@ async def test_regenerating_a_blocked_message_checks_it_again_and_retries_no_oth
     assert "not allowed" in again.text and len(api.script.requests) == 1
 
 
+async def test_a_retry_that_is_sent_twice_is_one_turn(api, hold):
+    api.script.add(http_error(401), say("Two", hold=hold))
+    await posted(api, "m1", "One")
+    clicks = [posted(api, "m1", "One", trigger="regenerate-message") for _ in range(2)]
+    both = asyncio.gather(*clicks)
+    await until_text(session_of(api))
+    hold.set()
+    assert all("Two" in each.text for each in await both)
+    assert len(api.script.requests) == 2
+
+
 async def test_an_edit_that_is_sent_twice_is_one_turn(api):
     await posted(api, "m1", "One")
     await asyncio.gather(*(posted(api, "m1", "Uno", messageId="m1") for _ in range(2)))

@@ -162,6 +162,8 @@ class TestRayagentServe:
             ("ray_rayagent_oldest_wait_seconds{", 'agent="shop"'),
             ("ray_rayagent_commit_seconds_count", 'agent="shop"'),
             ("ray_rayagent_wake_seconds_count", 'agent="shop"'),
+            ("ray_rayagent_sessions_sharing{", 'agent="shop"'),
+            ("ray_rayagent_calls_total{", 'process="own"'),
         ]
 
         async def all_are_exported():

@@ -5,13 +5,16 @@ import logging
 
 import pytest
 
+from rayagent import Scaling
 from rayagent.core.replies import Delta
 from rayagent.placement import policy
 from rayagent.placement.interfaces import DIRECTORY
 from rayagent.placement.policy import events
 from rayagent.placement.session_actor import Closing
-from rayagent.rpc import Client
+from rayagent.rpc import SILENCE, Client, Server
+from rayagent.rpc.messages import encode_requests
 from tests.simulation.deployment import Actor, Cluster, Deployment, Member
+from tests.simulation.placement import sessions_in
 from tests.simulation.stories import facts, hosting, outcomes, play, start_a_write, story, until
 
 
@@ -34,6 +37,34 @@ async def test_a_directory_that_stalls_kills_nobody(sim, client):
     sim.deployment.actors[DIRECTORY].pause(30)
     await until(lambda: facts(sim, client, "TurnEnded"))
     assert (len(facts(sim, client, "Claimed")), outcomes(sim, client)) == (1, ["ok"])
+
+
+@story
+async def test_a_new_directory_that_stalls_before_its_actors_report_kills_none(sim, client):
+    sim.scaling = Scaling(spare_actors=0, sessions_per_actor=1, idle_timeout=100)
+    site, _ = await start_a_write(sim, client, seconds=1)
+    sim.model.fixed_seconds = 45
+    await sim.add_client().send()
+    await asyncio.sleep(3)
+    await site.process.call(site.hosting.close())
+    busy = [each for each in sim.deployment.session_actors if sessions_in(each)]
+    sim.deployment.actors[DIRECTORY].crash()
+    directory = sim.deployment.actors[DIRECTORY]
+    while not directory.target._pool.state.actors:
+        await asyncio.sleep(0.00001)
+    directory.pause(30)
+    await asyncio.sleep(33)
+    assert [each.process.dead for each in busy] == [False, False]
+
+
+@story
+async def test_a_message_that_outlives_its_channel_is_answered_in_time(sim, client):
+    server, nothing = Server(object()), encode_requests([])
+    await server.exchange("channel", 0, False, nothing)
+    await asyncio.sleep(2 * SILENCE)
+    async with asyncio.timeout(SILENCE / 2):
+        assert await server.exchange("channel", 1, False, nothing) is None
+    sim.add_site()
 
 
 @story

@@ -5,8 +5,9 @@ import asyncio
 import pytest
 
 from rayagent import Scaling, Session
+from rayagent.session import scaling
 from rayagent.storage import markers
-from tests.simulation import crowd
+from tests.simulation import agent, crowd
 from tests.simulation.placement import sessions_in
 from tests.simulation.stories import facts, outcomes, play, start_a_write, story, until
 
@@ -128,6 +129,19 @@ async def test_a_refusal_names_the_limit(sim, client):
     assert "max_actors is 1, and an actor takes 1" in late.log[0].error.message
 
 
+def test_a_full_elastic_pool_refuses_within_seconds(monkeypatch):
+    async def script(sim, client):
+        sim.scaling = Scaling(max_actors=1)
+        await start_a_write(sim, client, seconds=9)
+        await (late := sim.add_client()).send()
+        [refusal] = late.log
+        assert "max_actors is 1, and an actor takes 1" in refusal.error.message
+        return refusal.answered_at - refusal.asked_at
+
+    monkeypatch.setattr(scaling, "_MOST_SESSIONS_PER_ACTOR", 1)
+    assert play(script) < 3
+
+
 @pytest.mark.parametrize("is_awake", [True, False])
 def test_idle_streams_cost_what_one_does(is_awake):
     def requests_with(streams):
@@ -156,6 +170,28 @@ def test_idle_streams_cost_what_one_does(is_awake):
         return play(script)
 
     assert 0 < requests_with(50) <= requests_with(1) + 1
+
+
+def test_waiters_on_a_sleeping_session_cost_what_one_does():
+    def requests_with(waiters):
+        async def script(sim, client):
+            sim.scaling, sim.registry = Scaling(idle_timeout=1), agent.registry(approval_timeout=99)
+            sim.model.follow("refund")
+            site = sim.add_deployment_site()
+            await client.send()
+            await until(lambda: facts(sim, client, "CallHeld"))
+            queued = client._session(site).turn(await client.send(when_busy="queue"))
+            for _ in range(waiters):
+                site.process.spawn(queued.wait())
+                await asyncio.sleep(0.07)
+            await asyncio.sleep(20)
+            since = len(sim.bucket.sent)
+            await asyncio.sleep(30)
+            return sum("/journal/" in each.key for each in sim.bucket.sent[since:])
+
+        return play(script)
+
+    assert 0 < requests_with(30) <= 1.5 * requests_with(1)
 
 
 def test_a_sweep_costs_the_same_however_many_sessions_are_awake(monkeypatch):

@@ -143,6 +143,8 @@ async def _regenerate(authorized: AuthorizedRequest, messages: list[Message]) ->
     try:
         again = await authorized.session.retry(metadata=messages[-1].metadata)
     except Conflict as refusal:
+        if refusal.code == "session_busy" and (ahead := (await authorized.session.status()).turn):
+            return Segment(authorized, ahead.id)  # The other request of a double click.
         if refusal.code != "nothing_to_retry":
             raise
         again = await authorized.session.regenerate(metadata=messages[-1].metadata)

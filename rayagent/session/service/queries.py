@@ -39,6 +39,7 @@ class Queries:
     def __init__(self, store: Store, hosting: Hosting) -> None:
         self.store, self.hosting = store, hosting
         self._watches = SharedCalls[Page]()
+        self._pauses, self._turn_reads = SharedCalls[object](), SharedCalls[TurnState]()
 
     async def status(self, address: Address) -> SessionStatus:
         if status := await self._ask_host(self.hosting.status(address)):
@@ -48,13 +49,15 @@ class Queries:
     async def turn(self, address: Address, turn_id: str, wait: float = 0) -> TurnState:
         """The turn's state once it is at rest, or as it is after `wait` seconds."""
         loop = asyncio.get_running_loop()
-        give_up_at = loop.time() + wait
+        give_up_at, pause = loop.time() + wait, None
         while True:
             left = max(0, give_up_at - loop.time())
             try:
                 asked = self.hosting.turn(address, turn_id, min(left, _LONG_POLL))
                 live = await self._ask_host(asked)
-                turn = live or await self._stored_turn(address, turn_id)
+                # Those who sat out the same pause share a read, since it begins after they asked.
+                read = partial(self._stored_turn, address, turn_id)
+                turn = live or await self._turn_reads.call((turn_id, pause or object()), read)
             except Unavailable:
                 if loop.time() >= give_up_at:
                     raise
@@ -62,8 +65,7 @@ class Queries:
                 continue
             if turn.at_rest or loop.time() >= give_up_at:
                 return turn
-            if not live:
-                await self._until_change(address, min(left, _STORE_POLL))
+            pause = None if live else await self._pause(address, left)
 
     async def events(
         self, address: Address, after: str | None, follow: bool
@@ -209,6 +211,18 @@ class Queries:
         if wait:
             await self._until_change(address, _STORE_POLL)
         return []
+
+    async def _pause(self, address: Address, at_most: float) -> object | None:
+        """Wait for a change beside the session's other waiters, who all get the same token."""
+
+        async def pause() -> object:
+            await self._until_change(address, _STORE_POLL)
+            return object()
+
+        with suppress(TimeoutError):
+            async with asyncio.timeout(at_most):
+                return await self._pauses.call(address, pause)
+        return None
 
     async def _until_change(self, address: Address, timeout: float) -> None:
         # The pause keeps a host that has the session, but cannot answer for it, from being spun on.
