@@ -8,12 +8,12 @@ from contextlib import suppress
 
 import pytest
 
-from rayagent import Agent, ConfigError, Limits, Runtime, Scaling, Unavailable, tool
+from rayagent import Agent, ConfigError, Limits, Runtime, Scaling, ToolContext, Unavailable, tool
 from rayagent.cluster.actors import actor_names
-from rayagent.placement.interfaces import DirectoryCalls
+from rayagent.placement.interfaces import DIRECTORY, DirectoryCalls
 from rayagent.rpc import Client, Disconnected
 from tests.cluster.conftest import is_gone, outcomes, pid_of
-from tests.support.bank import script, speak, teller, use
+from tests.support.bank import pay, script, speak, teller, use
 from tests.support.waiting import until
 
 LEAN = Scaling(spare_actors=0)
@@ -164,3 +164,25 @@ async def test_a_process_on_a_node_that_ray_takes_for_dead_starts_and_kills_no_a
 
         assert "stray" not in await cluster.actor_names()
         assert pid_of(app, "directory") == pid
+
+
+@tool(replicas=1)
+async def pay_on_a_replica(ctx: ToolContext) -> str:
+    return await pay(ctx, "replica", gate="go")
+
+
+async def test_a_write_on_a_replica_outlasts_the_hand_over(model, ledger, tmp_path):
+    agent, store = teller(model.model(), pay_on_a_replica), tmp_path / "store"
+    hasty = Scaling(spare_actors=0, drain_timeout=0.1)
+    async with Runtime(agent, store=store, scaling=hasty) as old:
+        text = script(use("pay_on_a_replica"))
+        turn = await old.session(agent, "s").send(text, metadata=ledger.metadata)
+        [payment] = await until(lambda: ledger.lines("pay"))
+        deployment = old._service.hosting.cluster.deployment.name
+        await old._service.hosting.close(hand_over=True)
+    await until(lambda: DIRECTORY not in actor_names(deployment))
+
+    async with Runtime(agent, store=store, scaling=LEAN) as new:
+        ledger.open("go")
+        assert (await new.session(agent, "s").turn(turn.id).wait()).output == "receipt for replica"
+    await until(lambda: is_gone(payment["pid"]))
