@@ -56,6 +56,16 @@ class CountingBucket:
             takewhile(lambda key: key.startswith(prefix), self._sorted[start : start + limit])
         )
 
+    async def folders(self, prefix, *, after="", limit=1000):
+        names = []
+        while len(names) < limit:
+            # "0" is the character after "/", so this starts just past all that is in `after`.
+            keys = await self.keys(prefix, after=f"{prefix}{after}0" if after else "", limit=1)
+            if not keys:
+                break
+            names.append(after := keys[0].removeprefix(prefix).partition("/")[0])
+        return names
+
 
 async def gather_a_crowd(sim, count):
     site = sim.add_deployment_site()
@@ -91,7 +101,7 @@ def run(count):
     sim.bucket, sim.scaling = CountingBucket(), Scaling(idle_timeout=3600)
     sim.model.follow()
     sim.model.fixed_seconds, sim.model.fixed_pieces = 1, 1
-    return sim.loop.run(gather_a_crowd(sim, count))
+    return sim.loop.run(gather_a_crowd(sim, count), max_callbacks=1_000_000 + 2000 * count)
 
 
 if __name__ == "__main__":

@@ -86,11 +86,11 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         self._ready.extend(self._held)
         self._held.clear()
 
-    def run(self, coroutine):
+    def run(self, coroutine, max_callbacks=_MAX_CALLBACKS):
         asyncio._set_running_loop(self)
         try:
             main = Process(self, "test").spawn(coroutine)
-            self._run_until(main)
+            self._run_until(main, max_callbacks)
             result = main.result()
             self.errors += [
                 task.exception()
@@ -102,9 +102,9 @@ class VirtualLoop(asyncio.AbstractEventLoop):
             self._discard_tasks()
             asyncio._set_running_loop(None)
 
-    def _run_until(self, main):
+    def _run_until(self, main, max_callbacks):
         ready, timers = self._ready, self._timers
-        for _ in range(_MAX_CALLBACKS):
+        for _ in range(max_callbacks):
             if main.done():
                 return
             if ready:

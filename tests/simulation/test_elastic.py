@@ -194,9 +194,10 @@ def test_waiters_on_a_sleeping_session_cost_what_one_does():
     assert 0 < requests_with(30) <= 1.5 * requests_with(1)
 
 
-def test_a_sweep_costs_the_same_however_many_sessions_are_awake(monkeypatch):
+def test_a_sweep_costs_the_same_however_many_sessions_are_awake(monkeypatch, caplog):
     monkeypatch.setattr(markers, "_PAGE", 10)
     few, many = crowd.run(30), crowd.run(300)
     assert many["turns"] == {"completed": 300} and many["awake"] > 280
     requests = f"requests in {crowd.QUIET_SECONDS} quiet seconds"
     assert many[requests]["list markers"] <= 1.1 * few[requests]["list markers"]
+    assert not caplog.records
