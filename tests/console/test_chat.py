@@ -128,6 +128,8 @@ if a < b: print("<b>")
 ![chart]({elsewhere}?secret) [site](https://example.com/)
 [run](javascript:window.ran=1) [here](/v1/agents)
 <img src="{elsewhere}"><style>@import "{elsewhere}";</style><a href="#" onclick="window.ran=1">x</a>
+
+[1]: https://example.com/source
 """
     api.script.add(text, "> " * 10_000 + "deep")
     addresses = []
@@ -139,6 +141,7 @@ if a < b: print("<b>")
     await expect(reply.get_by_role("cell")).to_contain_text(["Teapot", "4200"])
     await expect(reply.locator("pre code")).to_have_text('if a < b: print("<b>")')
     await expect(reply).to_contain_text(f'<img src="{elsewhere}">')
+    await expect(reply).to_contain_text("[1]: https://example.com/source")
     await expect(reply.get_by_role("link").first).to_have_text("Image: chart")
     targets = await reply.locator("a[href]").evaluate_all("all => all.map((a) => a.href)")
     assert all(each.startswith((elsewhere, "https://example.com/")) for each in targets)

@@ -101,6 +101,7 @@ async def test_scripts_background_calls_and_timers(api, page, exported):
     exported.set()
     await expect(replies(page).last).to_have_text("Exported.")
     await expect(call_of(page, "export").locator(".pill").first).to_have_text("Done")
+    await expect(call_of(page, "export")).to_contain_text("is still running, in the background")
     await expect(details).not_to_contain_text("In the background")
     await send(page, "Remind me")
     await expect(replies(page).last).to_have_text("Awake.")

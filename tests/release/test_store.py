@@ -92,6 +92,7 @@ def test_every_entry_is_written_again_byte_for_byte():
             OPEN_AGENT_STORE,
             SHELL_STORE,
             ROLLOUTS_STORE,
+            FLEET_STORE,
         )
         for p in root.rglob("journal/*/*")
     ]

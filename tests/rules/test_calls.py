@@ -1,5 +1,6 @@
 """Which calls run, wait or end, at moments that a whole run seldom meets."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
@@ -133,3 +134,13 @@ def test_moving_and_cancelling_name_one_call_and_can_be_repeated():
     assert not session.submit(commands.CancelCall(second))
     session.wait(5)
     assert session.outcome(first) == "background"
+
+
+def test_a_call_in_the_background_does_not_run_again_on_a_changed_tool():
+    session = Session().send()
+    [call] = session.reply("look")
+    session.submit(commands.MoveToBackground(session.start(call)))
+    running = session.state.background[call]
+    running.check = replace(running.check, signature="of the tool as it was")
+    session.record()
+    assert session.outcome(call) == "error"

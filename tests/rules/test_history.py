@@ -4,7 +4,9 @@ import pytest
 
 from rayagent import Conflict, InvalidInput, Unavailable
 from rayagent.core import commands
+from rayagent.core import milestones as m
 from rayagent.core.commands import Address
+from rayagent.core.fold import apply
 from rayagent.core.messages import ToolMessage
 from rayagent.core.repairs import Repair
 from rayagent.core.replies import Suspicion
@@ -66,6 +68,24 @@ def test_an_edit_waits_for_the_turn():
     session = after_two_turns().send()
     with pytest.raises(Conflict, match="is busy"):
         session.submit(forks.rewind_to_input(session.records, "Second."))
+
+
+def test_an_edit_does_not_pass_an_input_that_no_runtime_has_started():
+    session = after_two_turns()
+    queued = m.Record(m.Position(99, 1), session.now, m.InputAccepted("third:text", "Third."))
+    session.records.append(queued)
+    apply(session.state, queued)
+    with pytest.raises(Conflict, match="is busy"):
+        session.submit(forks.rewind_to_input(session.records, "Second."))
+
+
+def test_an_edit_tells_of_the_sub_agents_that_it_drops():
+    session = Session()
+    session.submit(commands.Send("first", "Go."))
+    session.end(session.start(*session.reply("clerk")))
+    session.reply()
+    session.submit(forks.rewind_to_input(session.records, "first"))
+    assert "their effects stand: clerk" in session.state.notices[0]
 
 
 @pytest.mark.parametrize(("warned_in", "is_allowed"), [("First.", True), ("Second.", False)])

@@ -11,7 +11,8 @@ const SLOWEST = 1000;
 
 const parser = new Marked({
   breaks: true,
-  tokenizer: { html: () => undefined, tag: () => undefined },
+  // A list of sources looks like link definitions, which Markdown would hide.
+  tokenizer: { html: () => undefined, tag: () => undefined, def: () => undefined },
   renderer: { checkbox: ({ checked }) => (checked ? "☑ " : "☐ ") },
   walkTokens(token) {
     if (token.type === "image") Object.assign(token, { type: "link", tokens: [{ type: "text", text: `Image: ${token.text || token.href}` }] });

@@ -8,7 +8,7 @@ import { insist } from "./connection.js";
 import { kept } from "./kept.js";
 
 const ROUTES = { approval: "decision", result: "result", settlement: "settlement" };
-const DEFAULT_SIGNER = "console";
+export const DEFAULT_SIGNER = "console";
 
 /**
  * By the ask's key. `state` is "sending", "checking", "answered" with the `stored` answer, "gone"

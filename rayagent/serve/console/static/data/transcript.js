@@ -161,8 +161,9 @@ function noteBeforeReply(turn, text) {
 }
 
 function finishCall(turn, event, transcript) {
-  const { outcome, output, images, at: endedAt } = event;
   const call = transcript.call(turn, event);
+  // The end of a background call has no output, since that arrives as the next input.
+  const { outcome, output = call.output, images = call.images, at: endedAt } = event;
   // The model is told of an expiry as of a denial.
   Object.assign(call, { state: call.state === "expired" ? call.state : outcome, output, images, endedAt, progress: null });
 }

@@ -8,7 +8,7 @@ import { h } from "../dom.js";
 import { link } from "../routes.js";
 import { decision, keptAs, pill, problem, time } from "./parts.js";
 
-export const NEEDS = { approval: "Needs approval", result: "Needs a result", settlement: "Outcome unknown", secrets: "Needs secrets" };
+const NEEDS = { approval: "Needs approval", result: "Needs a result", settlement: "Outcome unknown", secrets: "Needs secrets" };
 
 export function askPill(ask) {
   const { stored } = outcomeOf(ask) ?? {};

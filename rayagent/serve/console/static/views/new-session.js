@@ -23,10 +23,11 @@ export function newSession() {
   }
 
   function asking(agents, tenant) {
-    const agent = agents.find(({ name }) => name === form.name) ?? agents[0];
+    // Looked up each time, since choosing one does not draw the form again.
+    const chosen = () => agents.find(({ name }) => name === form.name) ?? agents[0];
     const onsubmit = (event) => {
       event.preventDefault();
-      start(agent, tenant, form.id.trim() ? [form.id.trim()] : newIds(agent));
+      start(chosen(), tenant, form.id.trim() ? [form.id.trim()] : newIds(chosen()));
     };
     // A browser takes an id of one or two dots for a step in the path.
     const limits = { maxlength: 512, pattern: "(?!\\s*\\.\\.?\\s*$).*" };
@@ -34,7 +35,7 @@ export function newSession() {
       h(
         "form",
         { onsubmit },
-        agents.length > 1 && h("label", "Agent", select("Agent to talk to", agent.name, agents.map(({ name }) => [name, name]), (name) => (form.name = name))),
+        agents.length > 1 && h("label", "Agent", select("Agent to talk to", chosen().name, agents.map(({ name }) => [name, name]), (name) => (form.name = name))),
         h("label", "Id", h("input", { placeholder: "Chosen for you", value: form.id, oninput: ({ target }) => (form.id = target.value), ...limits })),
         problem(starting.error?.message),
         h("div.choices", button("Cancel", close), button("Start", null, { type: "submit", look: "primary", busy: starting.busy })),

@@ -1,5 +1,6 @@
 // One session: its heading, one of its panes, and its details.
 
+import { DEFAULT_SIGNER } from "../data/answers.js";
 import { Action } from "../data/action.js";
 import { at, remove } from "../data/api.js";
 import { connection } from "../data/connection.js";
@@ -27,7 +28,7 @@ export function sessionPage(agent, address, inbox, signal) {
   async function erase() {
     const outbox = outboxOf(address);
     outbox.remove(...outbox.messages); // Or one of them would create the session again.
-    await remove(at(address), { by: "console" });
+    await remove(at(address), { by: DEFAULT_SIGNER });
     inbox.refresh();
     go(link.sessions({ agent: agent.name }));
   }
