@@ -144,3 +144,13 @@ def test_a_call_in_the_background_does_not_run_again_on_a_changed_tool():
     running.check = replace(running.check, signature="of the tool as it was")
     session.record()
     assert session.outcome(call) == "error"
+
+
+@pytest.mark.parametrize(
+    ("names", "at_once"),
+    [(("look", "look"), 2), (("pay", "look"), 1), (("look", "pay"), 1), (("look", "scout"), 1)],
+)
+def test_a_write_runs_beside_no_other_call_of_its_step(names, at_once):
+    session = Session().send()
+    calls = session.reply(*names)
+    assert session.running() == calls[:at_once]

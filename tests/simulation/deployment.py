@@ -82,6 +82,8 @@ class Deployment:
         self.nodes, self.draining, self.overloaded_until = [HEAD], set(), {}
         self.can_add_nodes, self.headroom = False, 2
         self.lost = set()
+        self.broken_at = []
+        """When a connection between living processes broke."""
 
     @property
     def session_actors(self):
@@ -263,6 +265,7 @@ class Cluster:
         await asyncio.sleep(sim.latency())
         while (cut := max(self.member.cut_until, other.cut_until) - sim.now) > 0:
             if other is not self.member and sim.random.random() < 0.3:
+                self.deployment.broken_at.append(sim.now)
                 raise Disconnected("The network is down.")
             await asyncio.sleep(min(cut, 5))
 
@@ -288,6 +291,8 @@ class Transport:
             self._actor = None if self._actor is actor else self._actor
             raise Died("It is gone.") from None
         await self._cluster.reach(actor)
+        if answer is None:
+            self._cluster.deployment.broken_at.append(actor.sim.now)
         return answer
 
     async def until_in_cluster(self):

@@ -57,9 +57,7 @@ def _versions(sim, client):
     story, versions, files = client.story, [], {}
     asked = Counter()
     for each in (each for each in client.log if "_file" in each.verb):
-        # It has no request id. If its actor dies before answering, the next one takes it again.
-        owners = story.of("Claimed", by=each.answered_at or sim.now) if sim.deployment else ()
-        asked[each.subject, each.detail] += 1 + sum(e.stored_at > each.asked_at for e in owners)
+        asked[each.subject, each.detail] += 1 + _answers_lost(sim, story, each)
     for fact, following in zip(story.facts, [*story.facts[1:], None], strict=False):
         if fact.type == "SessionDeleted":
             files = {}
@@ -86,6 +84,15 @@ def _versions(sim, client):
             continue
         versions.append((fact, files))
     return versions
+
+
+def _answers_lost(sim, story, exchange):
+    """A change to a file has no request id, so it is taken again if its answer is lost."""
+    if not sim.deployment:
+        return 0
+    began, ended = exchange.asked_at, exchange.answered_at or sim.now
+    new_owners = [each.stored_at for each in story.of("Claimed", by=ended)]
+    return sum(began < at <= ended for at in (*new_owners, *sim.deployment.broken_at))
 
 
 def _changes_a_file(fact):
