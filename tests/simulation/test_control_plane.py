@@ -30,6 +30,16 @@ async def test_a_deployment_without_clients_stays_until_a_dead_actors_session_is
 
 
 @story
+async def test_a_session_is_woken_after_each_death_without_a_sweep(sim, client):
+    await start_a_write(sim, client, seconds=9, sweep=False)
+    for _ in range(2):
+        hosting(sim).crash()
+        await asyncio.sleep(4)
+    await until(lambda: facts(sim, client, "TurnEnded"))
+    assert outcomes(sim, client) == ["ok"]
+
+
+@story
 async def test_a_directory_that_stalls_kills_nobody(sim, client):
     site, _ = await start_a_write(sim, client, seconds=1)
     sim.model.fixed_seconds = 45

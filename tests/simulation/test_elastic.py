@@ -53,10 +53,10 @@ def test_sessions_that_stay_get_their_own_actors_if_there_is_headroom(headroom, 
     play(script)
 
 
-async def hold_an_approval_and_fill_the_pool(sim, client):
+async def hold_an_approval_and_fill_the_pool(sim, client, **options):
     sim.scaling = ONE_PLACE
     sim.model.follow("refund", "mail")
-    site, sim.ledger.fixed_seconds = sim.add_deployment_site(), 8
+    site, sim.ledger.fixed_seconds = sim.add_deployment_site(**options), 8
     turn_id = await client.send()
     await until(lambda: facts(sim, client, "CallHeld"))
     [pending] = (await client.status()).pending
@@ -90,6 +90,14 @@ def test_a_full_pool_takes_an_answer_a_cancel_and_a_deletion(verb, stored):
         assert len(sim.ledger.runs) == 1 + (verb == "approve")
 
     play(script)
+
+
+@story
+async def test_an_answer_that_found_no_place_is_carried_on_without_a_sweep(sim, client):
+    site, _, call_id = await hold_an_approval_and_fill_the_pool(sim, client, sweep=False)
+    await client._exchange("approval", call_id, True, lambda s: s.approve(call_id), site)
+    await until(lambda: facts(sim, client, "TurnEnded"))
+    assert outcomes(sim, client) == ["ok"]
 
 
 @story
