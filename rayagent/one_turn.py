@@ -13,9 +13,9 @@ from rayagent.core.api.inputs import Input
 from rayagent.core.api.schemas import TurnState
 from rayagent.core.limits import Limits
 from rayagent.models.model import Model
+from rayagent.queued_turns import wait_unless_held_up
 from rayagent.runtime import Runtime
 from rayagent.session.scaling import Scaling
-from rayagent.waiting import wait_unless_held_up
 
 ONE_SHOT = Scaling(spare_actors=0)
 

@@ -24,7 +24,7 @@ from rayagent.core.digests import digest
 from rayagent.errors import ConfigError, Conflict, NotFound, RayAgentError, Unavailable
 from rayagent.handles import Session, Turn
 from rayagent.models.model import Model
-from rayagent.waiting import wait_or_turn_ahead
+from rayagent.queued_turns import wait_or_turn_ahead
 from rayagent.workspace import transfers
 
 T = TypeVar("T")

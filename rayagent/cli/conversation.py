@@ -11,7 +11,7 @@ from rayagent.core.api.inputs import Input
 from rayagent.core.api.schemas import Pending, SessionStatus, TurnState
 from rayagent.errors import Unavailable
 from rayagent.handles import Session, Turn
-from rayagent.waiting import wait_unless_held_up
+from rayagent.queued_turns import wait_unless_held_up
 
 Answer = Callable[[Pending], None]
 """Answers a waiting call, or raises KeyboardInterrupt to have its turn cancelled."""

@@ -3,19 +3,17 @@
 import asyncio
 import shutil
 import signal
-import subprocess
 
 import pytest
 
 from rayagent import Runtime
 from tests.chaos import processes
-from tests.nodes.conftest import ROOT
 from tests.support.bank import script, speak, use
+from tests.support.release import extract_release
 from tests.support.waiting import until
 
 pytestmark = [pytest.mark.own_ray, pytest.mark.timeout(400)]
 
-RELEASE = "563d6ac"
 INPUTS = {
     "paying": script(use("pay", key="order", gate="go"), use("pay", key="tip")),
     "waiting": script(use("refund", key="return")),
@@ -25,8 +23,7 @@ TALKING = script(speak("Hello.", hold="hello"))
 
 @pytest.fixture
 async def cluster(cluster):
-    archive = subprocess.check_output(["git", "archive", RELEASE, "rayagent"], cwd=ROOT)
-    subprocess.run(["tar", "--extract"], input=archive, cwd=cluster.site, check=True)
+    extract_release(cluster.site)
     await cluster.start_head()
     return cluster
 

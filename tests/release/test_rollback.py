@@ -12,7 +12,7 @@ from tests.release.stored import (
     ROLLOUTS_STORE,
     SHELL_STORE,
 )
-from tests.support.docs import CHECKOUT
+from tests.support.release import extract_release
 
 _READ_EACH = """
 import asyncio, sys
@@ -35,8 +35,7 @@ asyncio.run(main())
 
 
 def test_it_opens_the_sessions_of_format_1_and_refuses_the_others(tmp_path):
-    archive = subprocess.check_output(["git", "archive", "563d6ac", "rayagent"], cwd=CHECKOUT)
-    subprocess.run(["tar", "--extract"], input=archive, cwd=tmp_path, check=True)
+    extract_release(tmp_path)
     expected = {}
     for root in (REPAIRS_STORE, FORMAT_2_STORE, OPEN_AGENT_STORE, ROLLOUTS_STORE, SHELL_STORE):
         store = shutil.copytree(root, tmp_path / root.name)

@@ -2,9 +2,7 @@
 
 from contextlib import suppress
 
-from rayagent.core.api.schemas import (
-    TurnState,
-)
+from rayagent.core.api.schemas import TurnState
 from rayagent.errors import Conflict
 from rayagent.handles import Session, Turn
 
