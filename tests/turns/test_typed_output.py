@@ -84,6 +84,15 @@ async def test_a_crash_does_not_refill_the_budget(start):
         state.output_as(Verdict)
 
 
+async def test_a_retry_does_not_end_its_prompt_with_the_rejected_answer(start):
+    limits = Limits(output_attempts=1)
+    rig = await start("No.", '{"score": 1}', output_type=Verdict, limits=limits)
+    assert (await rig.ask()).status == "failed"
+    assert (await rig.rest(await rig.session.retry())).output == '{"score": 1}'
+    assert rig.sent(1)[-2] == ("assistant", "No.")
+    assert "Answer again" in rig.last_words(1)
+
+
 @pytest.mark.parametrize(
     "definition",
     [
