@@ -241,7 +241,9 @@ def slow_results_arrive_once(client):
             and moved["tool"] not in ("export", "peek", "shell")
         ):
             order = story.of("CallStarted", call=call)[0]["arguments"]["order"]
-            is_own = re.search(rf" order {order}\.|is withheld", results[0]["text"])
+            # A repeat of a write that an operator settled has no output to name its order.
+            own = rf" order {order}\.|is withheld|Its output was lost\.\n\[A repeat"
+            is_own = re.search(own, results[0]["text"])
             require("slow", is_own, "another's result", results)
         for cancel in client.exchanges("cancel_call"):
             if cancel.subject == call:
