@@ -31,6 +31,16 @@ class Notifier:
             async with asyncio.timeout(timeout):
                 await event.wait()
 
+    async def wait_for(self, condition: Callable[[], bool], silence: float) -> None:
+        """Until the condition holds, or a `SilenceTimer` of that length has run out."""
+        overdue = asyncio.Event()
+        timer = SilenceTimer(silence, overdue.set)
+        try:
+            while not (condition() or overdue.is_set()):
+                await self.wait(1)
+        finally:
+            timer.cancel()
+
 
 class Tasks:
     """Background tasks that nobody awaits. None is garbage collected, and none fails unseen."""

@@ -24,7 +24,7 @@ from rayagent.cluster.recycling import Recycling
 from rayagent.concurrency import SilenceTimer, Tasks
 from rayagent.execution.chunks import ChunkCache
 from rayagent.execution.work import Emit, ModelWork, Signal, ToolWork, Work, perform
-from rayagent.placement.interfaces import DIRECTORY
+from rayagent.placement.interfaces import DIRECTORY, HostsWrites
 from rayagent.placement.supervisors import Ticket
 from rayagent.rpc import Server, batching
 from rayagent.session.work import is_old_model_call
@@ -162,7 +162,7 @@ class SharedWorkerActor(Server):
         super().__init__(SharedWorker(deployment, end_after))
 
 
-class Replica(WorkerProcess):
+class Replica(WorkerProcess, HostsWrites):
     """It ends itself, since only it knows for certain that no call is running."""
 
     def __init__(self, deployment: str, idle_timeout: float) -> None:

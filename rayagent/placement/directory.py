@@ -32,6 +32,7 @@ from rayagent.placement.interfaces import (
     RETRY_PAUSE,
     Cluster,
     DirectoryCalls,
+    HostsWrites,
     KeyChange,
     KeyTable,
     Slots,
@@ -43,7 +44,7 @@ from rayagent.placement.pool import Pool
 from rayagent.placement.recovery import Recoveries
 from rayagent.placement.session_actor import SessionActor
 from rayagent.placement.slots import SlotBook
-from rayagent.placement.supervisors import SUPERVISOR, SupervisorCalls
+from rayagent.placement.supervisors import SUPERVISOR
 from rayagent.rpc import Client, Disconnected
 from rayagent.session.dependencies import Dependencies
 from rayagent.session.interfaces import FleetMethod, NotHere
@@ -277,10 +278,10 @@ class Directory(DirectoryCalls):
 
     async def _agrees_to_retire(self, name: str) -> bool:
         """A supervisor or a replica may have a write that outlasted its session's actor."""
-        client = Client[SupervisorCalls](self._cluster.find(name))
+        client = Client[HostsWrites](self._cluster.find(name))
         with suppress(Disconnected, TimeoutError):
             async with asyncio.timeout(_ASK_SUPERVISOR_WITHIN):
-                await client.call(SupervisorCalls.retire_when_done)
+                await client.call(HostsWrites.retire_when_done)
                 return True
         return False
 

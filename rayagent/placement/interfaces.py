@@ -88,6 +88,12 @@ class Cluster(Protocol):
         """Kill the actor for good, if there is one."""
 
 
+class HostsWrites(Protocol):
+    """A supervisor or a replica, whose writes can outlast the deployment that started them."""
+
+    async def retire_when_done(self) -> None: ...
+
+
 @dataclass(frozen=True)
 class Slots:
     """Numbered slots that all sessions share: a model's concurrent calls, or a tool's replicas."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import assert_never
 
-from rayagent.concurrency import Notifier, SilenceTimer, Tasks
+from rayagent.concurrency import Notifier, Tasks
 from rayagent.core.commands import Address
 from rayagent.errors import RayAgentError
 from rayagent.placement import policy
@@ -53,13 +53,10 @@ class Pool:
             if name.startswith(_NAME_PREFIX) and name not in self._clients:
                 self.handle(events.Discovered(name))
                 self._watch(name, self._cluster.find(name))
-        found, overdue = self.state.counted, asyncio.Event()
-        timer = SilenceTimer(SILENCE, overdue.set)
-        while not overdue.is_set() and any(
-            each.name in self.state.actors and not each.ready for each in found
-        ):
-            await self.changed.wait(1)
-        timer.cancel()
+        found = self.state.counted
+        await self.changed.wait_for(
+            lambda: all(each.ready for each in found if each.name in self.state.actors), SILENCE
+        )
 
     async def until_usable(self) -> None:
         """Raises if the agents' code cannot be loaded."""

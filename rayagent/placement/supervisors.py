@@ -9,7 +9,7 @@ from rayagent.concurrency import Tasks
 from rayagent.execution.calls import Ending
 from rayagent.execution.supervisor import FORGOTTEN, WriteSupervisor
 from rayagent.execution.work import Emit, ToolWork
-from rayagent.placement.interfaces import RETRY_PAUSE, Cluster
+from rayagent.placement.interfaces import RETRY_PAUSE, Cluster, HostsWrites
 from rayagent.rpc import SILENCE, Client, Died, Disconnected
 
 SUPERVISOR = "supervisor-"
@@ -43,7 +43,7 @@ class Ticket(NamedTuple):
         return cls(*["", "", *text.split("/")][-3:])
 
 
-class SupervisorCalls:
+class SupervisorCalls(HostsWrites):
     """A supervisor as other processes call it, those of other releases included."""
 
     def __init__(

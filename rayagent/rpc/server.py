@@ -97,11 +97,8 @@ class Server:
         It never comes if it went to a channel that has since expired. The client must hear that
         before it takes this process for frozen.
         """
-        channel, overdue = self._channels[name], asyncio.Event()
-        timer = SilenceTimer(POLL, overdue.set)
-        while channel.expected < number and not overdue.is_set():
-            await channel.changed.wait(1)
-        timer.cancel()
+        channel = self._channels[name]
+        await channel.changed.wait_for(lambda: channel.expected >= number, POLL)
         return channel.expected >= number and self._channels.get(name) is channel
 
     def _take(self, channel: _Channel, request: Request) -> None:
