@@ -1,6 +1,7 @@
 """The servers of a measurement: all children of this process, and all on loopback."""
 
 import os
+import secrets
 import shutil
 import signal
 import socket
@@ -29,9 +30,11 @@ class Store:
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    """Above the ports of Ray's workers, and below those that the system gives to connections."""
+    while True:
+        port = secrets.choice(range(20_000, 32_768))
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def wait_until(ready: Callable[[], object]) -> None:
