@@ -8,12 +8,14 @@ from rayagent import Agent, Image, OutcomeUnknown, Prices, ToolContext, shell_to
 from rayagent.core.claims import ClaimRecord
 from rayagent.core.milestones import Milestone
 from tests.release.describing import class_name, classes_within, stored_text
+from tests.serve.support import serving_agents
 
 STORE = Path(__file__).with_name("store")
 REPAIRS_STORE = STORE.with_name("repairs-store")
 FORMAT_2_STORE = STORE.with_name("format-2-store")
 OPEN_AGENT_STORE = STORE.with_name("open-agent-store")
 FLEET_STORE = STORE.with_name("fleet-store")
+RETRIES_STORE = STORE.with_name("retries-store")
 CONTENTS = STORE.with_name("store-contents.json")
 MILESTONES = STORE.with_name("store-milestones.txt")
 
@@ -35,6 +37,13 @@ def close(ctx: ToolContext, order: int) -> list:
     if order == 8:
         raise OutcomeUnknown("No reply.")
     return [f"Closed order {order} with {list(ctx.secrets)}.", Image(b"\x89PNG")]
+
+
+async def attempt_a_response(store, scripted, attempt):
+    headers = {"x-stainless-retry-count": str(attempt), "content-type": "application/json"}
+    async with serving_agents(store, scripted, [Agent("shop", model=scripted.model())]) as api:
+        body = b'{"model": "shop", "input": "Pay."}'
+        return (await api.http.post("/v1/responses", content=body, headers=headers)).json()
 
 
 def milestones_text():

@@ -4,10 +4,12 @@ import json
 import re
 import shutil
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from rayagent import Agent, Model, Runtime
+from rayagent.serve.protocols.openai import retries
 from rayagent.storage import codec, formats, outbox
 from rayagent.storage.folder import FolderStore
 from rayagent.testing import ScriptedModel, call
@@ -18,9 +20,11 @@ from tests.release.stored import (
     MILESTONES,
     OPEN_AGENT_STORE,
     REPAIRS_STORE,
+    RETRIES_STORE,
     ROLLOUTS_STORE,
     SHELL_STORE,
     STORE,
+    attempt_a_response,
     close,
     coder,
     contents,
@@ -222,3 +226,13 @@ async def test_stored_rollouts_give_their_tokens_and_scores(tmp_path):
     found = sorted((e["id"], e["sample"], e["segment"], e["reward"]) for e in records)
     assert found == [("q", n, segment, n) for n in (0, 1) for segment in (0, 1)]
     assert {(bytes(e["response_ids"][:-1]), *e["versions"]) for e in records} == {(b"Hm.Yes.", "7")}
+
+
+async def test_a_clients_retry_joins_the_attempt_that_is_stored(tmp_path, scripted, monkeypatch):
+    store = shutil.copytree(RETRIES_STORE, tmp_path / "store")
+    [record] = store.glob("requests/*/*")
+    soon_after = json.loads(record.read_bytes())["at"] + 1
+    monkeypatch.setattr(retries, "time", SimpleNamespace(time=lambda: soon_after))
+    scripted.add("Paid again.")
+    response = await attempt_a_response(store, scripted, 1)
+    assert (response["output"][0]["content"][0]["text"], scripted.requests) == ("Paid.", [])
