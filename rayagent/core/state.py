@@ -280,6 +280,8 @@ class State:
     """That of the last turn whose input joined the conversation. A fork begins with its own."""
     failed: m.InputAccepted | None = None
     """The input of the last turn, if that failed and can be tried again."""
+    last_flaw: str = ""
+    """What was wrong with the last turn's answer, if the model has not been told."""
     delegation: Delegation | None = None
     children: list[Address] = field(default_factory=list)
     last_entries: list[int] = field(default_factory=list)

@@ -17,7 +17,7 @@ from rayagent.errors import JournalError
 from rayagent.storage.formats import FIRST_FORMAT, FORMAT, MILESTONES, STORED_FIELD_NAMES, format_of
 
 _TAGS = {kind: tag for tag, (kind, _) in MILESTONES.items()}
-_SNAPSHOT_SHAPE = 11
+_SNAPSHOT_SHAPE = 12
 """Raise this with any change to `State`. Older snapshots are then ignored, and rebuilt."""
 
 

@@ -54,6 +54,14 @@ def test_a_retry_is_not_queued_behind_another(has_started):
         session.send("", purpose="retry")
 
 
+def test_a_retry_resumes_a_reply_that_the_provider_paused():
+    session = Session().send()
+    session.record(m.ModelReplied(session.turn.id, "m", "Searching.", finish="pause"))
+    session.record(m.AttemptFailed(session.turn.id, "fatal"), fail(session.turn, "error", "No."))
+    session.send("", purpose="retry")
+    assert session.turn.attempt and session.state.messages[-1].text == "Searching."
+
+
 def test_a_variant_of_a_request_repeats_only_itself():
     session = Session()
     session.submit(commands.Send("id", "Go.", variant="a"))

@@ -90,7 +90,7 @@ async def test_a_retry_does_not_end_its_prompt_with_the_rejected_answer(start):
     assert (await rig.ask()).status == "failed"
     assert (await rig.rest(await rig.session.retry())).output == '{"score": 1}'
     assert rig.sent(1)[-2] == ("assistant", "No.")
-    assert "Answer again" in rig.last_words(1)
+    assert "Invalid JSON" in rig.last_words(1)
 
 
 @pytest.mark.parametrize(

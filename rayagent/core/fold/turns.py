@@ -23,6 +23,9 @@ def begin(state: State, started: m.TurnStarted, at: float) -> None:
         conversation.admit(state, new.accepted)
     if new.accepted.purpose == "regenerate":
         state.turn.replaces = conversation.take_back_answer(state)
+    elif new.accepted.purpose == "retry":
+        # It brings no message of its own, so the prompt would end with the rejected answer.
+        state.turn.flaw = state.last_flaw
 
 
 def apply(state: State, turn: Turn, milestone: m.TurnMilestone, at: float) -> None:
@@ -107,6 +110,7 @@ def end(state: State, ended: m.TurnEnded) -> None:
         state.last_metadata = turn.input.accepted.metadata
     can_go_on = ended.error and not turn.unchecked
     state.failed = _to_try_again(state, turn.input.accepted) if can_go_on else None
+    state.last_flaw = turn.flaw
     for message in turn.replaces:  # Nothing came in its place.
         conversation.append(state, message)
     if delegation := state.delegation:

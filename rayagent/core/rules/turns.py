@@ -7,7 +7,6 @@ what follows from the state (`advance`), what should be running (`jobs`), and wh
 from dataclasses import dataclass, field
 
 from rayagent.core import milestones as m
-from rayagent.core.messages import AssistantMessage
 from rayagent.core.output import Output
 from rayagent.core.replies import Capacity
 from rayagent.core.rules import (
@@ -228,8 +227,6 @@ def _at_step_boundary(ctx: RuleContext) -> list[m.Milestone]:
     state, turn = ctx.state, ctx.turn
     if state.notices:
         return [m.Noted(turn.id, state.notices[0])]
-    if _follows_a_rejected_answer(ctx):
-        return [m.Noted(turn.id, "That could not be used as the answer. Answer again.")]
     if turn.wrap_up and turn.wrap_up_steps < budgets.WRAP_UP_STEPS:
         return []
     if turn.wrap_up and ctx.policy.typed:
@@ -240,14 +237,6 @@ def _at_step_boundary(ctx: RuleContext) -> list[m.Milestone]:
     return budgets.warn_or_wrap_up(ctx) or [
         m.Steered(turn.id, each.id) for each in state.queue if each.accepted.steers == turn.id
     ]
-
-
-def _follows_a_rejected_answer(ctx: RuleContext) -> bool:
-    """A retry brings no message of its own, and providers refuse a prompt that ends with theirs."""
-    is_new_retry = ctx.turn.input.accepted.purpose == "retry" and not ctx.turn.steps
-    return is_new_retry and any(
-        isinstance(each, AssistantMessage) and not each.partial for each in ctx.state.messages[-1:]
-    )
 
 
 def _attempt(ctx: RuleContext) -> list[m.Milestone]:
