@@ -9,6 +9,7 @@ from tests.simulation.agent import WRITES
 from tests.simulation.batch import ROWS, paused_rows_ask_nothing, scores_stand
 from tests.simulation.model import PATHS
 from tests.simulation.open_agent import said_by_users
+from tests.simulation.sharing import was_confirmed
 from tests.simulation.verdicts import require
 
 _FILE_CHANGES = ("workspace_write", "workspace_edit", "workspace_delete")
@@ -22,7 +23,7 @@ def check_all(sim):
         files_change_once(sim, client)
         children_follow_their_calls(client)
         timers_fire_once(client)
-        slow_results_arrive_once(client)
+        slow_results_arrive_once(sim, client)
         nothing_is_rerun(sim, client)
         if sim.registry.agents[client.address.agent].output_type:
             answers_are_typed(client)
@@ -222,7 +223,7 @@ def timers_fire_once(client):
 # Slow tools
 
 
-def slow_results_arrive_once(client):
+def slow_results_arrive_once(sim, client):
     story = client.story
     for asked in client.exchanges("background"):
         moved = story.of(
@@ -241,8 +242,9 @@ def slow_results_arrive_once(client):
             and moved["tool"] not in ("export", "peek", "shell")
         ):
             order = story.of("CallStarted", call=call)[0]["arguments"]["order"]
-            # A repeat of a write that an operator settled has no output to name its order.
-            own = rf" order {order}\.|is withheld|Its output was lost\.\n\[A repeat"
+            own = rf" order {order}\.|is withheld"
+            if was_confirmed(sim, client.tenant, order, results[0].stored_at):
+                own += "|Its output was lost"
             is_own = re.search(own, results[0]["text"])
             require("slow", is_own, "another's result", results)
         for cancel in client.exchanges("cancel_call"):

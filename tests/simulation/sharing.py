@@ -73,6 +73,12 @@ def _had_secrets(client, run):
     )
 
 
+def was_confirmed(sim, tenant, order, by):
+    """Whether an operator has said that a write for this order took effect."""
+    runs = (each for each in sim.ledger.runs if (each.tenant, each.order) == (tenant, order))
+    return any(_was_settled(sim, each.call_id, True, by) for each in runs)
+
+
 def _was_settled(sim, call_id, applied, by):
     return any(
         (each.verb, each.subject, each.detail) == ("settlement", call_id, applied)
