@@ -100,7 +100,7 @@ def run(count):
     sim = Simulation(features=())
     sim.bucket, sim.scaling = CountingBucket(), Scaling(idle_timeout=3600)
     sim.model.follow()
-    # An idle session gives its place to a newcomer, so no turn may end before the last has begun.
+    # An idle session gives its place to a newcomer, so the turns must outlast the arrivals.
     sim.model.fixed_seconds, sim.model.fixed_pieces = 1 + 1.1 * count / ARRIVALS_A_SECOND, 1
     return sim.loop.run(gather_a_crowd(sim, count), max_callbacks=1_000_000 + 2000 * count)
 
