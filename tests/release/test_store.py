@@ -97,6 +97,7 @@ def test_every_entry_is_written_again_byte_for_byte():
             SHELL_STORE,
             ROLLOUTS_STORE,
             FLEET_STORE,
+            RETRIES_STORE,
         )
         for p in root.rglob("journal/*/*")
     ]
