@@ -40,7 +40,9 @@ docs-serve: .venv/installed-dev
 	PATH="$(BIN):$$PATH" zensical serve --dev-addr 127.0.0.1:8001
 
 # The peers get an environment of their own. Pass options as ARGS='--scenarios latency'.
+# They are installed with bytecode, so rayagent is compiled too.
 bench: .venv-bench/installed
+	.venv-bench/bin/python -m compileall -q rayagent benchmarks
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 .venv-bench/installed: pyproject.toml benchmarks/requirements.txt
