@@ -42,6 +42,25 @@ class Notifier:
             timer.cancel()
 
 
+def take_error(ended: asyncio.Future[Any]) -> BaseException | None:
+    """What it failed with, or None. Also the done callback for a task that may never be awaited.
+
+    asyncio logs an error that nobody has asked for. And until it is asked, a cancelled task keeps
+    its traceback, with every local variable. An `asyncio.timeout` among those refers back to the
+    task, so they would all stay until a garbage collection, which a quiet process seldom runs.
+    """
+    try:
+        return ended.exception()
+    except asyncio.CancelledError:
+        return None
+
+
+def abandon(task: asyncio.Task[Any]) -> None:
+    """Cancel it, without waiting for its end."""
+    task.cancel()
+    task.add_done_callback(take_error)
+
+
 class Tasks:
     """Background tasks that nobody awaits. None is garbage collected, and none fails unseen."""
 
@@ -75,7 +94,7 @@ class Tasks:
 
     def _ended(self, task: asyncio.Task[Any]) -> None:
         del self._running[task]
-        if not task.cancelled() and (error := task.exception()):
+        if error := take_error(task):
             logger.error("A background task failed.", exc_info=error)
 
 
@@ -97,9 +116,7 @@ class SharedCalls(Generic[T]):
             self._waiters[task] -= 1
             if not self._waiters[task]:
                 del self._waiters[task]
-                task.cancel()
-                # It may fail just as it is cancelled, which asyncio would log as an unseen error.
-                task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+                abandon(task)
                 if self._calls.get(key) is task:
                     del self._calls[key]
 

@@ -14,6 +14,7 @@ from rayagent.cluster.actors import QUIET
 from rayagent.cluster.load import this_node
 from rayagent.cluster.resources import refusals_as_unschedulable
 from rayagent.cluster.transport import result_of
+from rayagent.concurrency import take_error
 from rayagent.execution.work import Emit, ModelWork, ToolWork, Waiting, Work
 
 GRACE = 2.0
@@ -55,7 +56,7 @@ class TaskRunner:
         if self._warming and not self._warming.done():
             return False
         self._warming = asyncio.ensure_future(self.warm_up())
-        self._warming.add_done_callback(_ignore_failure)
+        self._warming.add_done_callback(take_error)
         done, _ = await asyncio.wait([self._warming], timeout=_WARM_ANSWERS_WITHIN)
         return bool(done)
 
@@ -107,13 +108,8 @@ class TaskRunner:
 
 async def _stop(running: Any, ended: asyncio.Future[bytes], gently: bool) -> None:
     """Return once the task has ended, so that the next write does not overlap it."""
-    ended.add_done_callback(_ignore_failure)
+    ended.add_done_callback(take_error)
     for force in (False, True) if gently else (True,):
         if not ended.done():
             ray.cancel(running, force=force)
             await asyncio.wait([ended], timeout=GRACE)
-
-
-def _ignore_failure(future: asyncio.Future[Any]) -> None:
-    if not future.cancelled():
-        future.exception()

@@ -21,7 +21,7 @@ from rayagent.cluster import ray_internals
 from rayagent.cluster.actors import collect_less_often, exit_now
 from rayagent.cluster.lifespan_closer import Closer
 from rayagent.cluster.recycling import Recycling
-from rayagent.concurrency import SilenceTimer, Tasks
+from rayagent.concurrency import SilenceTimer, Tasks, abandon, take_error
 from rayagent.execution.chunks import ChunkCache
 from rayagent.execution.work import Emit, ModelWork, Signal, ToolWork, Work, perform
 from rayagent.placement.interfaces import DIRECTORY, HostsWrites
@@ -133,7 +133,7 @@ class SharedWorker(WorkerProcess):
             try:
                 return await asyncio.shield(running), self.recycling.is_due
             finally:
-                running.cancel()
+                abandon(running)
 
     @contextmanager
     def _in_use(self) -> Iterator[None]:
@@ -234,6 +234,8 @@ def call(deployment: str, caller: str, number: int, pickled_work: bytes) -> byte
             urgent.set()
 
     async def run() -> Any:
+        if task := asyncio.current_task():
+            task.add_done_callback(take_error)
         try:
             return await process.perform(work, emit)
         finally:

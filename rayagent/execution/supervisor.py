@@ -11,6 +11,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 
+from rayagent.concurrency import take_error
 from rayagent.core.results import Interruption
 from rayagent.execution.calls import Ending
 from rayagent.execution.work import Began, Emit, Signal, ToolWork
@@ -114,12 +115,11 @@ class WriteSupervisor:
 
 
 def _ending(ticket: _Ticket, task: asyncio.Task[Ending]) -> Ending:
+    error = take_error(task)
     if task.cancelled():
         when = "while this call ran" if ticket.began else "before this call ran"
         return Interruption("stopped", ticket.began, f"The turn was stopped {when}.")
-    ending = (
-        Interruption("lost", True, repr(task.exception())) if task.exception() else task.result()
-    )
+    ending = Interruption("lost", True, repr(error)) if error else task.result()
     return replace(ending, began=ticket.began) if isinstance(ending, Interruption) else ending
 
 

@@ -1,6 +1,5 @@
 """httpx's requests over aiohttp, which takes less than half the CPU of httpx's own transport."""
 
-import asyncio
 import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Iterator
@@ -10,6 +9,8 @@ from types import SimpleNamespace
 import aiohttp
 import httpx
 from yarl import URL
+
+from rayagent.concurrency import take_error
 
 KEEP_ALIVE_SECONDS = 30
 CONNECT_SECONDS = 30
@@ -82,8 +83,8 @@ class _Body(httpx.AsyncByteStream):
         protocol = response.connection.protocol if response.connection else None
         self._closed = None if protocol is None else protocol.closed
         if self._closed:
-            self._closed.remove_done_callback(_ignore_failure)
-            self._closed.add_done_callback(_ignore_failure)
+            self._closed.remove_done_callback(take_error)
+            self._closed.add_done_callback(take_error)
             self._closed.add_done_callback(self._cut)
 
     def _cut(self, _: object) -> None:
@@ -110,11 +111,6 @@ class _Body(httpx.AsyncByteStream):
         if self._closed:
             self._closed.remove_done_callback(self._cut)
         self._response.release()  # This closes the connection unless the body was read.
-
-
-def _ignore_failure(closed: asyncio.Future[None]) -> None:
-    if not closed.cancelled():
-        closed.exception()
 
 
 @contextmanager

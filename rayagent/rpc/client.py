@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, cast
 
-from rayagent.concurrency import SilenceTimer
+from rayagent.concurrency import SilenceTimer, take_error
 from rayagent.rpc.messages import SILENCE, Died, Disconnected, Request, Response, encode_requests
 
 logger = logging.getLogger(__name__)
@@ -109,8 +109,7 @@ class Client(Generic[S]):
         requests, self._requests = encode_requests(self._requests), []
         sending = self.transport.exchange(self._channel, self._sent, self._established, requests)
         self._in_flight.append(task := asyncio.create_task(sending))
-        # After one failure, nobody awaits the other message, and asyncio would log its error.
-        task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        task.add_done_callback(take_error)  # After one failure, nobody awaits the other message.
         self._sent += 1
 
     async def _read(self) -> None:

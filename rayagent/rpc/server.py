@@ -6,7 +6,7 @@ import pickle
 from dataclasses import dataclass, field
 from functools import partial
 
-from rayagent.concurrency import Notifier, SilenceTimer
+from rayagent.concurrency import Notifier, SilenceTimer, abandon
 from rayagent.errors import RayAgentError
 from rayagent.rpc import batching
 from rayagent.rpc.messages import POLL, SILENCE, Refusal, Request, Response, decode_requests
@@ -105,7 +105,7 @@ class Server:
         if request.method:
             channel.calls[request.call] = asyncio.create_task(self._answer(channel, request))
         elif task := channel.calls.pop(request.call, None):
-            task.cancel()
+            abandon(task)
 
     async def _answer(self, channel: _Channel, request: Request) -> None:
         def emit(signal: object) -> None:
@@ -133,4 +133,4 @@ class Server:
         channel = self._channels.pop(name)
         channel.changed.notify()
         for task in channel.calls.values():
-            task.cancel()
+            abandon(task)

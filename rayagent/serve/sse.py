@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from starlette.responses import StreamingResponse
 
+from rayagent.concurrency import abandon
 from rayagent.core.api.events import AnyEvent, Event
 from rayagent.errors import RayAgentError, Unavailable
 from rayagent.serve.context import AppState
@@ -91,7 +92,7 @@ async def with_heartbeats(frames: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
             yield b"".join([first, *(ready.get_nowait() for _ in range(ready.qsize()))])
         pumping.result()
     finally:
-        pumping.cancel()
+        abandon(pumping)
 
 
 async def _frames(

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from rayagent.concurrency import Notifier
+from rayagent.concurrency import Notifier, take_error
 from rayagent.core import commands
 from rayagent.core import milestones as m
 from rayagent.core.commands import Address, Command
@@ -395,7 +395,7 @@ class Driver:
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         def check(task: asyncio.Task[None]) -> None:
-            if not task.cancelled() and isinstance(error := task.exception(), Exception):
+            if isinstance(error := take_error(task), Exception):
                 self.fail(error)
 
         task = asyncio.create_task(work, context=self.deps.new_context())
