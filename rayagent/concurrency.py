@@ -43,11 +43,12 @@ class Notifier:
 
 
 def take_error(ended: asyncio.Future[Any]) -> BaseException | None:
-    """What it failed with, or None. Also the done callback for a task that may never be awaited.
+    """What it failed with, or None if it succeeded or was cancelled.
 
-    asyncio logs an error that nobody has asked for. And until it is asked, a cancelled task keeps
-    its traceback, with every local variable. An `asyncio.timeout` among those refers back to the
-    task, so they would all stay until a garbage collection, which a quiet process seldom runs.
+    Also the done callback for a task that may never be awaited. asyncio logs an error that nobody
+    has asked for. And a cancelled task keeps its traceback until it is asked, which `gather` and
+    `shield` do not do. If a variable there holds an `asyncio.timeout`, that refers back to the
+    task, and all the variables stay until a garbage collection, which a quiet process seldom runs.
     """
     try:
         return ended.exception()
@@ -56,7 +57,7 @@ def take_error(ended: asyncio.Future[Any]) -> BaseException | None:
 
 
 def abandon(task: asyncio.Task[Any]) -> None:
-    """Cancel it, without waiting for its end."""
+    """Cancel it without waiting. An error that it ends with is not logged."""
     task.cancel()
     task.add_done_callback(take_error)
 
@@ -184,5 +185,5 @@ async def in_thread(function: Callable[..., T], *args: Any) -> T:
 
 async def _stop(tasks: list[asyncio.Task[Any]]) -> None:
     for task in tasks:
-        task.cancel()
+        abandon(task)
     await asyncio.gather(*tasks, return_exceptions=True)

@@ -9,7 +9,7 @@ import pytest
 
 from rayagent import rpc
 from rayagent.cluster.workers import SharedWorker
-from rayagent.concurrency import SharedCalls, Tasks
+from rayagent.concurrency import SharedCalls, Tasks, first_of
 from rayagent.execution.supervisor import WriteSupervisor
 from rayagent.execution.work import ToolWork
 from rayagent.serve.sse import with_heartbeats
@@ -43,6 +43,10 @@ async def in_the_background(stalled):
 
 async def shared_between_callers(stalled):
     await SharedCalls().call("key", stalled.call)
+
+
+async def in_a_race(stalled):
+    await first_of(stalled.call(), asyncio.Event().wait())
 
 
 async def under_a_supervisor(stalled):
@@ -85,6 +89,7 @@ def no_garbage_collection():
     [
         in_the_background,
         shared_between_callers,
+        in_a_race,
         under_a_supervisor,
         over_rpc,
         on_a_shared_worker,

@@ -234,6 +234,7 @@ def call(deployment: str, caller: str, number: int, pickled_work: bytes) -> byte
             urgent.set()
 
     async def run() -> Any:
+        # `run_coroutine_threadsafe` hides this task, and never asks it for its cancellation.
         if task := asyncio.current_task():
             task.add_done_callback(take_error)
         try:

@@ -115,7 +115,7 @@ class WriteSupervisor:
 
 
 def _ending(ticket: _Ticket, task: asyncio.Task[Ending]) -> Ending:
-    error = take_error(task)
+    error = take_error(task)  # Of a cancelled task too, which frees what its call held.
     if task.cancelled():
         when = "while this call ran" if ticket.began else "before this call ran"
         return Interruption("stopped", ticket.began, f"The turn was stopped {when}.")
