@@ -94,10 +94,11 @@ class Nodes:
             for node in _living_nodes()
         ]
         workers = [worker for node in stats for worker in node.core_workers_stats]
-        return {
-            "actors": len(state.actors(actor_state_name="ALIVE")),
-            "objects": sum(worker.num_object_refs_in_scope for worker in workers),
-        }
+        actors = state.actors(actor_state_name="ALIVE").values()
+        proxies = {each["Pid"] for each in actors if each["ActorClassName"] == "ProxyActor"}
+        objects = {each.pid: each.num_object_refs_in_scope for each in workers}
+        in_proxies = sum(objects.pop(pid, 0) for pid in proxies)
+        return {"actors": len(actors), "objects": sum(objects.values()), "in proxy": in_proxies}
 
     def _add_worker(self):
         if self._addresses is None:

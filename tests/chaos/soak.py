@@ -1,4 +1,8 @@
-"""Light load and no faults, to see whether anything grows."""
+"""Light load and no faults, to see whether anything grows.
+
+It needs the machine to itself. A default pool adds actors only with idle CPU, until each session
+has its own, and beside other work that outlasts the warm-up.
+"""
 
 import asyncio
 import time
@@ -34,6 +38,9 @@ TOLERANCES = {
     "markers": 5,
 }
 """How far the median of the last third may exceed that of the second. The first is warm-up."""
+# Serve's proxy leaves objects of its own in cycles, which pile up between its full collections.
+# They are shown and not judged.
+COLUMNS = [*TOLERANCES, "in proxy"]
 
 
 async def run(testbed, *, seed, minutes):
@@ -71,13 +78,13 @@ def growth(samples):
 
 async def _take_samples(testbed, cluster, minutes):
     count, began, samples = max(FEWEST_SAMPLES, round(minutes)), time.monotonic(), []
-    _print_row(["minute", *TOLERANCES])
+    _print_row(["minute", *COLUMNS])
     _print_row(["tolerance", *(f"+{each}" for each in TOLERANCES.values())])
     for minute in (minutes * number / count for number in range(1, count + 1)):
         await asyncio.sleep(began + 60 * minute - time.monotonic())
         sample = await cluster.nodes.counts() | await asyncio.to_thread(_memory, cluster)
         samples.append(sample := sample | {"markers": await asyncio.to_thread(testbed.markers)})
-        _print_row([f"{minute:.1f}", *(sample[name] for name in TOLERANCES)])
+        _print_row([f"{minute:.1f}", *(sample[name] for name in COLUMNS)])
     return samples
 
 
