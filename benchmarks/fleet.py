@@ -219,8 +219,9 @@ async def print_memory() -> None:
     async with Runtime(store=STORE) as runtime:
         before = process.memory_info().rss
         await runtime.count()
-        opened = Path(f"/proc/{process.pid}/fd").iterdir()
-        sizes = (each.stat().st_size for each in opened if "etilqs" in str(each.resolve()))
+        # SQLite's temporary file is in no folder, so it is the open file that has no links.
+        opened = [each.stat() for each in Path("/proc/self/fd").iterdir() if each.exists()]
+        sizes = (each.st_size for each in opened if each.st_nlink == 0)
         print((process.memory_info().rss - before) / 1e6, sum(sizes) / 1e6)
 
 
